@@ -1,0 +1,317 @@
+/* warpknit: deep-learning kernels for NVIDIA GPUs and for the CPU. This is the whole C API.
+ *
+ * Open a device, describe an operation, plan it once and run the plan as often as you like.
+ *
+ * Errors.   A call that can fail returns a wk_status, and wk_last_error() then names the cause. A refused
+ *           call leaves its outputs untouched. The library never prints, exits or aborts.
+ * Structs.  One that starts with `size` may grow in later releases: start from its WK_*_INIT macro, which
+ *           sets the size and the defaults. Nothing that you pass is kept after the call returns.
+ * Threads.  Any thread may use a device or a plan, also while others do, until it is closed or destroyed.
+ * Memory.   Data pointers belong to the device: host memory on the CPU, device memory on a GPU, whether it
+ *           comes from wk_allocate, the CUDA runtime, the driver API or a framework.
+ * Streams.  A wk_stream is a cudaStream_t or CUstream; NULL is the legacy stream. The CPU ignores it.
+ */
+#ifndef WARPKNIT_H
+#define WARPKNIT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define WK_API __attribute__((visibility("default")))
+
+#define WK_VERSION_MAJOR 0
+#define WK_VERSION_MINOR 1
+#define WK_VERSION_PATCH 0
+
+/* The version of the library that is loaded, as "MAJOR.MINOR.PATCH". */
+WK_API const char *wk_version(void);
+
+/* ---- Errors ---------------------------------------------------------------------------------------- */
+
+typedef enum wk_status {
+    WK_OK = 0,
+    WK_ERR_INVALID = 1,       /* an argument is wrong, whatever the device */
+    WK_ERR_UNSUPPORTED = 2,   /* a legal request that this device has no kernel for */
+    WK_ERR_MISSING = 3,       /* the driver, NVRTC or the device is absent or too old */
+    WK_ERR_OUT_OF_MEMORY = 4, /* on the host or on the device */
+    WK_ERR_COMPILE = 5,       /* NVRTC rejected a kernel; the message holds its log */
+    WK_ERR_DEVICE = 6         /* the driver or the operating system reported a failure */
+} wk_status;
+
+/* Why this thread's latest failed call failed. Valid until the thread's next call to the library. */
+WK_API const char *wk_last_error(void);
+
+/* ---- Types and tensors ----------------------------------------------------------------------------- */
+
+typedef enum wk_dtype {
+    WK_F32 = 1,
+    WK_F16 = 2,
+    WK_BF16 = 3,
+    WK_S32 = 4,
+    WK_S8 = 5,
+    /* Two to a byte, the lower index in the low nibble. Channels are adjacent (stride 1) and every other
+     * stride is even, so each pixel starts on a byte. With an odd number of channels the spare nibble
+     * belongs to the tensor: it is ignored in an input and set to zero in an output. */
+    WK_S4 = 6
+} wk_dtype;
+
+/* "f16", "s4" and so on, or NULL if `dtype` is not a type. */
+WK_API const char *wk_dtype_name(wk_dtype dtype);
+
+/* Bits in one element, or 0 if `dtype` is not a type. */
+WK_API int wk_dtype_bits(wk_dtype dtype);
+
+#define WK_MAX_RANK 8
+
+/* How a tensor lies in memory. The shape is always in logical order, such as (N, C, H, W); the strides
+ * alone tell NHWC from NCHW. This struct will not grow. */
+typedef struct wk_tensor {
+    wk_dtype dtype;
+    int32_t rank;
+    int64_t shape[WK_MAX_RANK];
+    int64_t strides[WK_MAX_RANK]; /* in elements, not negative */
+    int64_t alignment;            /* a power of two that you promise the address is a multiple of */
+} wk_tensor;
+
+/* A tensor without gaps, aligned to 16 bytes, whose last axis is the fastest in memory (NCHW, KCRS) or
+ * whose axis 1 is (NHWC, KRSC). A bad rank or shape is reported by the call that is given the tensor. */
+WK_API wk_tensor wk_tensor_contiguous(wk_dtype dtype, int rank, const int64_t *shape);
+WK_API wk_tensor wk_tensor_channels_last(wk_dtype dtype, int rank, const int64_t *shape);
+
+/* The bytes from a tensor's first element to the end of its last: 0 if it is empty, -1 if it is invalid. */
+WK_API int64_t wk_tensor_bytes(const wk_tensor *tensor);
+
+/* ---- Devices --------------------------------------------------------------------------------------- */
+
+typedef struct wk_device wk_device;
+typedef void *wk_stream;
+
+/* `name` is "cpu", "cuda:N", "cuda" (the first GPU) or "auto" (the first GPU if there is one, or else the
+ * CPU). A GPU uses its primary context, as the CUDA runtime does. No call changes the current context. */
+WK_API wk_status wk_device_open(const char *name, wk_device **device);
+
+/* Opens the GPU of a CUcontext of yours, which must outlive the device. */
+WK_API wk_status wk_device_open_context(void *context, wk_device **device);
+
+/* Destroy the device's plans and timers, and any graph that captured them, first. NULL is ignored. */
+WK_API void wk_device_close(wk_device *device);
+
+typedef struct wk_device_info {
+    size_t size;
+    const char *name;  /* "cpu" or "cuda:N"; the strings live as long as the device */
+    const char *model; /* such as "NVIDIA H100 80GB HBM3" */
+    bool is_gpu;
+    int32_t compute_capability; /* 90 for 9.0; 0 on the CPU */
+    int32_t processors;         /* multiprocessors, or the threads that the CPU back end uses */
+    int32_t max_threads_per_block;
+    int64_t memory_bytes;
+    int64_t cache_bytes; /* the last level */
+    int64_t shared_bytes_per_block;
+    int64_t shared_bytes_per_processor;
+} wk_device_info;
+#define WK_DEVICE_INFO_INIT                                            \
+    {                                                                  \
+        sizeof(wk_device_info), NULL, NULL, false, 0, 0, 0, 0, 0, 0, 0 \
+    }
+
+WK_API wk_status wk_device_get_info(const wk_device *device, wk_device_info *info);
+
+/* What the library finds on this machine. The strings live as long as the process. */
+typedef struct wk_system_info {
+    size_t size;
+    int32_t gpus;
+    int32_t driver_version;   /* 13000 for CUDA 13.0; 0 if there is no driver */
+    int32_t nvrtc_version;    /* likewise */
+    const char *nvrtc_path;   /* NULL if there is no NVRTC */
+    const char *gpu_advice;   /* why no GPU can be used and how to get one going; NULL if one can */
+    const char *nvrtc_advice; /* likewise for NVRTC */
+    const char *cache_folder; /* compiled kernels; NULL if there is no place for them */
+    const char *tuning_file;  /* tuning records; likewise */
+} wk_system_info;
+#define WK_SYSTEM_INFO_INIT                                           \
+    {                                                                 \
+        sizeof(wk_system_info), 0, 0, 0, NULL, NULL, NULL, NULL, NULL \
+    }
+
+WK_API wk_status wk_system_get_info(wk_system_info *info);
+
+/* ---- Memory and time, for programs that have no other way to reach the device ---------------------- */
+
+/* Uninitialised memory, aligned to 256 bytes. Zero bytes give NULL, which wk_free ignores. */
+WK_API wk_status wk_allocate(wk_device *device, int64_t bytes, void **memory);
+WK_API void wk_free(wk_device *device, void *memory);
+
+/* Copies come after the work that is already in `stream`, and are complete when the call returns. */
+WK_API wk_status wk_upload(wk_device *device, void *to, const void *from_host, int64_t bytes,
+                           wk_stream stream);
+WK_API wk_status wk_download(wk_device *device, void *to_host, const void *from, int64_t bytes,
+                             wk_stream stream);
+
+/* Waits for the work in `stream`, and reports a failure in it. */
+WK_API wk_status wk_synchronize(wk_device *device, wk_stream stream);
+
+/* Measures the work put into a stream between start and stop; stop waits for it. One thread at a time. */
+typedef struct wk_timer wk_timer;
+WK_API wk_status wk_timer_create(wk_device *device, wk_timer **timer);
+WK_API wk_status wk_timer_start(wk_timer *timer, wk_stream stream);
+WK_API wk_status wk_timer_stop(wk_timer *timer, wk_stream stream, double *milliseconds);
+WK_API void wk_timer_destroy(wk_timer *timer);
+
+/* ---- Plans ----------------------------------------------------------------------------------------- */
+
+/* An operation with its kernels chosen and compiled. It never changes. Running it on a GPU only launches:
+ * it does not allocate, compile or wait, so it can be captured in a CUDA graph. On the CPU a run blocks.
+ * The same plan gives the same bits on every run. */
+typedef struct wk_plan wk_plan;
+
+/* Every effort takes the problem's tuning record if there is one. The efforts differ in what comes next. */
+typedef enum wk_effort {
+    WK_EFFORT_REUSE = 1, /* a suitable kernel that is already loaded, or else as WK_EFFORT_MODEL */
+    WK_EFFORT_MODEL = 2, /* the best configuration by the cost model */
+    WK_EFFORT_TUNE = 3   /* check and time the model's best few, and record the winner */
+} wk_effort;
+
+typedef struct wk_plan_options {
+    size_t size;
+    wk_effort effort;
+    int32_t tune_candidates; /* how many configurations WK_EFFORT_TUNE times */
+    int64_t workspace_limit; /* in bytes */
+    /* NULL, or settings that the plan must have, such as "family=conv_wgmma tile=128x128x64 split_k=2".
+     * Tuning under a pin is not recorded. Names and values may change between releases. */
+    const char *pin;
+} wk_plan_options;
+#define WK_PLAN_OPTIONS_INIT                                          \
+    {                                                                 \
+        sizeof(wk_plan_options), WK_EFFORT_MODEL, 24, INT64_MAX, NULL \
+    }
+
+/* The strings live as long as the plan. They are for people, and may change between releases. */
+typedef struct wk_plan_info {
+    size_t size;
+    int64_t workspace_bytes;     /* what each run needs: uninitialised, aligned to 16 bytes */
+    int64_t packed_filter_bytes; /* what wk_pack_filter writes */
+    bool tensor_cores;
+    const char *family;
+    const char *choice;      /* every setting; as a pin it gives this plan again */
+    const char *instruction; /* the one that does the multiplying */
+    const char *origin;      /* of the choice: "model", "reuse", "record" or "tuner" */
+    const char
+        *explanation; /* lines of text: all of the above, the runners-up, why other families declined */
+} wk_plan_info;
+#define WK_PLAN_INFO_INIT                                               \
+    {                                                                   \
+        sizeof(wk_plan_info), 0, 0, false, NULL, NULL, NULL, NULL, NULL \
+    }
+
+WK_API wk_status wk_plan_get_info(const wk_plan *plan, wk_plan_info *info);
+
+/* Calls `visit` with each choice that could run the plan's problem on its device, the model's best first.
+ * A choice can be used as a pin; the string lives until `visit` returns. */
+typedef void wk_choice_visitor(void *context, const char *choice, double modelled_microseconds);
+WK_API wk_status wk_plan_list_choices(const wk_plan *plan, wk_choice_visitor *visit, void *context);
+
+/* Work that was already launched is not affected. NULL is ignored. */
+WK_API void wk_plan_destroy(wk_plan *plan);
+
+/* ---- The epilogue: from a sum of products to an output element ------------------------------------- */
+
+/* Floating-point inputs sum in f32. Integers sum in s32: exactly up to 131,071 terms of s8 and 33,554,431
+ * of s4, and with saturation beyond. Then, in f32 and in this order on every device:
+ *
+ *     sum = sum + bias[k]              if the bias is s32 (an integer addition that saturates)
+ *     v   = fma(alpha, sum, bias[k])   if the bias is floating-point; otherwise v = alpha * sum
+ *     v   = fma(beta, addend, v)       unless beta is 0: then the addend is not read
+ *     y   = v, rounded to nearest even; integers saturate, and NaN becomes 0 in them
+ *
+ * An integer sum is stored exactly, without passing through f32, if y is s32, alpha is 1, beta is 0 and
+ * there is no floating-point bias. */
+typedef struct wk_epilogue {
+    size_t size;
+    float alpha;
+    float beta;
+    const wk_tensor *bias;   /* NULL, or shape (K): floating-point, or s32 with integer inputs */
+    const wk_tensor *addend; /* y's type and shape; NULL means that it is laid out as y is */
+} wk_epilogue;
+#define WK_EPILOGUE_INIT                            \
+    {                                               \
+        sizeof(wk_epilogue), 1.0F, 0.0F, NULL, NULL \
+    }
+
+/* ---- Convolution ----------------------------------------------------------------------------------- */
+
+#define WK_MAX_SPATIAL 3
+
+typedef enum wk_conv_mode {
+    WK_CORRELATION = 0, /* what deep learning calls convolution */
+    WK_CONVOLUTION = 1  /* the filter is mirrored along each spatial axis */
+} wk_conv_mode;
+
+/* y = epilogue(conv(x, w)) over one, two or three spatial axes. The geometry arrays hold one entry for each
+ * axis, in the order of the shapes: {height, width} in 2D. docs/numerics.md says what runs where. */
+typedef struct wk_conv_desc {
+    size_t size;
+    const wk_tensor *x; /* (N, C, spatial...): f32, f16, bf16, s8 or s4 */
+    const wk_tensor *w; /* (K, C / groups, spatial...), of x's type */
+    const wk_tensor *y; /* (N, K, spatial...), of any type; see wk_conv_output_shape */
+    int64_t stride[WK_MAX_SPATIAL];
+    int64_t dilation[WK_MAX_SPATIAL];
+    int64_t pad_before[WK_MAX_SPATIAL];
+    int64_t pad_after[WK_MAX_SPATIAL];
+    int64_t groups;
+    wk_conv_mode mode;
+    bool filter_is_packed;       /* runs are given what wk_pack_filter made of `w` */
+    const wk_epilogue *epilogue; /* NULL means WK_EPILOGUE_INIT */
+} wk_conv_desc;
+#define WK_CONV_DESC_INIT                                                                      \
+    {                                                                                          \
+        sizeof(wk_conv_desc), NULL, NULL, NULL, {1, 1, 1}, {1, 1, 1}, {0, 0, 0}, {0, 0, 0}, 1, \
+            WK_CORRELATION, false, NULL                                                        \
+    }
+
+/* The data of one run. y must not overlap an input, except that the addend may be y itself. */
+typedef struct wk_conv_args {
+    size_t size;
+    const void *x;
+    const void *w;
+    void *y;
+    const void *bias;
+    const void *addend; /* NULL means y, if the epilogue describes no addend of its own */
+} wk_conv_args;
+#define WK_CONV_ARGS_INIT                                  \
+    {                                                      \
+        sizeof(wk_conv_args), NULL, NULL, NULL, NULL, NULL \
+    }
+
+/* Writes the shape that y must have, as many entries as x has axes. Ignores desc->y and the epilogue. */
+WK_API wk_status wk_conv_output_shape(const wk_conv_desc *desc, int64_t *shape);
+
+/* `options` may be NULL. */
+WK_API wk_status wk_conv_plan(wk_device *device, const wk_conv_desc *desc, const wk_plan_options *options,
+                              wk_plan **plan);
+
+/* `workspace` may be NULL if the plan needs none. Runs that overlap in time need one each. */
+WK_API wk_status wk_conv_run(const wk_plan *plan, const wk_conv_args *args, void *workspace,
+                             wk_stream stream);
+
+/* Plans and runs in one call. The device keeps the latest plans, and the workspace is allocated in stream
+ * order. The plan is made for the alignment that the pointers have, not the one that the tensors promise.
+ * NULL options mean WK_EFFORT_REUSE. While `stream` is being captured, tuning gives way to the model. */
+WK_API wk_status wk_conv(wk_device *device, const wk_conv_desc *desc, const wk_conv_args *args,
+                         const wk_plan_options *options, wk_stream stream);
+
+/* Rewrites a constant filter, laid out as the plan's `w`, into the form that the device reads fastest, so
+ * that runs need not. `packed` has packed_filter_bytes and is aligned to 16 bytes. It serves every plan
+ * with filter_is_packed on this device whose filter has the same type, shape and groups, at any batch and
+ * image size. The form is private to a release: do not store it. */
+WK_API wk_status wk_pack_filter(const wk_plan *plan, const void *filter, void *packed, wk_stream stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,78 @@
+/* Hopper's warpgroup matrix instruction: sums[64 x WGMMA_N] (+)= A[64 x k] * B[WGMMA_N x k]^T, where k is
+ * 32 bytes of WGMMA_TYPE (f16, bf16 or s8). All 128 threads of a warpgroup take part in every call here.
+ *
+ * Thread l of warp w holds sums[4 * j + 2 * h + e] for row 16 * w + 8 * h + l / 4 and column
+ * 8 * j + 2 * (l % 4) + e. The host generates the operand lists, which depend on WGMMA_N:
+ *     WGMMA_SUMS         "{%0, %1, ...}"
+ *     WGMMA_BIND(c, d)   c(d[0]), c(d[1]), ...
+ *     WGMMA_IN0 to IN5   the names of the operands after those, such as "%64" */
+#pragma once
+
+#include "arch/base.cuh"
+#include "parts/dtype.h"
+
+#define WGMMA_TEXT_(value) #value
+#define WGMMA_TEXT(value) WGMMA_TEXT_(value)
+
+#if WGMMA_TYPE == TYPE_S8
+typedef s32 wgmma_sum;
+#define WGMMA_SUM_CONSTRAINT "+r"
+#define WGMMA_KIND "k32.s32.s8.s8.satfinite"
+#define WGMMA_SHARED_FLAGS ""
+#define WGMMA_REGISTER_FLAGS ""
+#else
+typedef float wgmma_sum;
+#define WGMMA_SUM_CONSTRAINT "+f"
+#if WGMMA_TYPE == TYPE_F16
+#define WGMMA_KIND "k16.f32.f16.f16"
+#else
+#define WGMMA_KIND "k16.f32.bf16.bf16"
+#endif
+#define WGMMA_SHARED_FLAGS ", 1, 1, 0, 0" /* neither negated nor transposed */
+#define WGMMA_REGISTER_FLAGS ", 1, 1, 0"
+#endif
+
+#define WGMMA_HEAD                                                                                           \
+    "{ .reg .pred p; setp.ne.b32 p, " WGMMA_IN0 ", 0; wgmma.mma_async.sync.aligned.m64n" WGMMA_TEXT(WGMMA_N) \
+        WGMMA_KIND " " WGMMA_SUMS ", "
+
+/* `a` and `b` are descriptors of shared memory. Without `add` the old sums are ignored. */
+INLINE void wgmma_from_shared(wgmma_sum *sums, u64 a, u64 b, bool add)
+{
+    asm volatile(WGMMA_HEAD WGMMA_IN2 ", " WGMMA_IN1 ", p" WGMMA_SHARED_FLAGS "; }"
+                 : WGMMA_BIND(WGMMA_SUM_CONSTRAINT, sums)
+                 : "r"((u32)add), "l"(b), "l"(a));
+}
+
+/* a[i] is word l % 4 + 4 * (i / 2) of row 16 * w + 8 * (i % 2) + l / 4. It is in use until a wait. */
+INLINE void wgmma_from_registers(wgmma_sum *sums, const u32 *a, u64 b, bool add)
+{
+    asm volatile(WGMMA_HEAD "{" WGMMA_IN2 ", " WGMMA_IN3 ", " WGMMA_IN4 ", " WGMMA_IN5 "}, " WGMMA_IN1
+                            ", p" WGMMA_REGISTER_FLAGS "; }"
+                 : WGMMA_BIND(WGMMA_SUM_CONSTRAINT, sums)
+                 : "r"((u32)add), "l"(b), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));
+}
+
+/* Comes between ordinary uses of registers and a wgmma that uses them. */
+INLINE void wgmma_fence(void)
+{
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+INLINE void wgmma_commit(void)
+{
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+/* Waits for all but the latest `pending` committed groups. */
+#define wgmma_wait(pending) asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory")
+
+/* No instruction: after the last wait, it keeps the compiler from reading the sums any earlier. */
+INLINE void wgmma_hold(wgmma_sum *sums)
+{
+    asm volatile("" : WGMMA_BIND(WGMMA_SUM_CONSTRAINT, sums)::"memory");
+}
+
+/* Moves registers between the block's warpgroups: `count` a thread, a multiple of 8 from 24 to 256. */
+#define warpgroup_shrink_registers(count) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count))
+#define warpgroup_grow_registers(count) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count))

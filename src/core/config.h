@@ -1,0 +1,41 @@
+/* A configuration is a family and a value for each of its knobs. The planner ranks, prints, pins and
+ * records configurations without knowing what the knobs mean. */
+#pragma once
+
+#include "warpknit.h"
+
+typedef struct wk_family wk_family;
+
+enum { WK_MAX_KNOBS = 16, WK_UNPINNED = -1 };
+
+/* Every family's first knobs. The tile's three are written as one setting, tile=MxNxK: output pixels,
+ * output channels and input channels. */
+enum { WK_TILE_M, WK_TILE_N, WK_TILE_K, WK_SPLIT_K, WK_FIRST_OWN_KNOB };
+
+typedef struct {
+    const char *name;
+    const char *const *words; /* NULL for a number, or else the names of values 0, 1, ... and a NULL */
+} wk_knob;
+
+typedef struct {
+    const wk_family *family;
+    int32_t knob[WK_MAX_KNOBS];
+    int64_t workspace_bytes;
+    double microseconds; /* modelled */
+} wk_config;
+
+typedef struct {
+    wk_config *items;
+    int count, capacity;
+    bool out_of_memory; /* an addition was lost */
+} wk_config_list;
+
+/* Adds a copy of `config`, unless it disagrees with a pinned knob. */
+void wk_config_list_add(wk_config_list *list, const wk_config *config, const wk_config *pins);
+
+/* Reads settings such as "tile=64x64x64 split_k=2" for one family; other knobs become WK_UNPINNED. Gives
+ * WK_ERR_UNSUPPORTED for a setting that this family lacks, and WK_ERR_INVALID for malformed text. */
+wk_status wk_config_parse(const wk_family *family, const char *text, wk_config *pins);
+
+enum { WK_CONFIG_TEXT_BYTES = 384 };
+void wk_config_text(const wk_config *config, char text[WK_CONFIG_TEXT_BYTES]);

@@ -1,0 +1,54 @@
+/* A device, and the services that its back end gives to the layers above. */
+#pragma once
+
+#include "core/kernel_spec.h"
+
+#include "warpknit.h"
+
+typedef enum { WK_CPU = 1, WK_CUDA } wk_device_kind;
+
+/* Puts call number `index` of a timed series into `stream`. */
+typedef wk_status wk_timed_call(void *context, int index, wk_stream stream);
+
+/* Every function may be called from any thread, with any context current. The public wrappers have checked
+ * the arguments, and never pass zero bytes. */
+typedef struct {
+    wk_device_kind kind;
+    void (*close)(wk_device *device);
+
+    wk_status (*allocate)(wk_device *device, int64_t bytes, void **memory);
+    void (*release)(wk_device *device, void *memory);
+    wk_status (*allocate_in_stream)(wk_device *device, int64_t bytes, wk_stream stream, void **memory);
+    void (*release_in_stream)(wk_device *device, void *memory, wk_stream stream);
+    wk_status (*upload)(wk_device *device, void *to, const void *from, int64_t bytes, wk_stream stream);
+    wk_status (*download)(wk_device *device, void *to, const void *from, int64_t bytes, wk_stream stream);
+    /* Within the device, in stream order. */
+    wk_status (*copy)(wk_device *device, void *to, const void *from, int64_t bytes, wk_stream stream);
+
+    /* A stream that never waits for the legacy stream, for work of the library's own. */
+    wk_status (*stream_create)(wk_device *device, wk_stream *stream);
+    void (*stream_destroy)(wk_device *device, wk_stream stream);
+    wk_status (*synchronize)(wk_device *device, wk_stream stream);
+    bool (*is_capturing)(wk_device *device, wk_stream stream);
+
+    wk_status (*timer_create)(wk_device *device, void **timer);
+    wk_status (*timer_start)(wk_device *device, void *timer, wk_stream stream);
+    wk_status (*timer_stop)(wk_device *device, void *timer, wk_stream stream, double *milliseconds);
+    void (*timer_destroy)(wk_device *device, void *timer);
+
+    /* Runs calls 0 to calls - 1 back to back, `rounds` times after a warm-up, and gives each round's time
+     * for one call. A GPU replays them from a graph, so that the host's cost stays out of the figure. */
+    wk_status (*time_calls)(wk_device *device, wk_stream stream, wk_timed_call *call, void *context,
+                            int calls, int rounds, double *microseconds);
+
+    /* NULL where nothing is compiled at run time. Different kernels load in parallel. */
+    wk_status (*load_kernel)(wk_device *device, const wk_kernel_spec *spec);
+    bool (*kernel_is_loaded)(wk_device *device, const wk_kernel_spec *spec);
+} wk_backend;
+
+/* The first member of a back end's own device struct, which the back end allocates zeroed. */
+struct wk_device {
+    const wk_backend *backend;
+    wk_device_info info;
+    struct wk_plan_cache *plans; /* of the one-call form; owned by src/plan */
+};

@@ -1,0 +1,12 @@
+/* Single elements of any type, on the host. An index counts elements, so it reaches the nibbles of s4. */
+#pragma once
+
+#include "warpknit.h"
+
+bool wk_dtype_is_integer(wk_dtype dtype);
+
+float wk_load_float(wk_dtype dtype, const void *data, int64_t index);
+int32_t wk_load_integer(wk_dtype dtype, const void *data, int64_t index);
+
+/* Rounds and saturates as warpknit.h says. For s4 it reads and rewrites the whole byte. */
+void wk_store_float(wk_dtype dtype, void *data, int64_t index, float value);

@@ -1,0 +1,55 @@
+/* A problem is a descriptor after checking, in one canonical form. Families see nothing else. */
+#pragma once
+
+#include "warpknit.h"
+
+typedef enum { WK_OP_CONV_FORWARD = 1 } wk_op;
+
+/* Slots, both in a problem's tensors and in the pointers of a run. */
+typedef enum { WK_X, WK_W, WK_BIAS, WK_ADDEND, WK_Y, WK_OPERANDS } wk_operand;
+
+/* A convolution's tensors always have these five axes; a 2D problem has a depth of 1. */
+enum { WK_AXIS_BATCH, WK_AXIS_CHANNEL, WK_AXIS_DEPTH, WK_AXIS_HEIGHT, WK_AXIS_WIDTH, WK_CONV_RANK };
+
+typedef struct {
+    int64_t in, filter, out;
+    int64_t stride, dilation, pad_before, pad_after;
+} wk_conv_axis;
+
+typedef struct {
+    int64_t n, c, k, groups; /* c and k are totals over the groups */
+    wk_conv_axis depth, height, width;
+    bool mirrored; /* true convolution */
+} wk_conv_geometry;
+
+/* Built from zeroed bytes, so that problems can be compared and hashed as bytes. An absent operand stays
+ * zero (dtype 0); the addend is present exactly when beta is not 0. An axis of length 1 has stride 0. */
+typedef struct {
+    wk_op op;
+    wk_tensor operand[WK_OPERANDS];
+    wk_conv_geometry conv;
+    float alpha, beta;
+    bool filter_is_packed; /* operand[WK_W] still describes the filter before packing */
+} wk_problem;
+
+/* The pointers of one run. Only the output is written. */
+typedef struct {
+    void *operand[WK_OPERANDS];
+    void *workspace;
+} wk_buffers;
+
+static inline bool wk_problem_has(const wk_problem *problem, wk_operand operand)
+{
+    return problem->operand[operand].dtype != 0;
+}
+
+/* Products in the sum for one output element. */
+int64_t wk_problem_terms(const wk_problem *problem);
+
+/* Whether integer sums go to y without passing through f32. */
+bool wk_problem_stores_exact_sums(const wk_problem *problem);
+
+/* One line that holds everything a kernel's speed depends on. It keys the tuning records, so a problem's
+ * text must never change: a new feature adds a word, and only when it is in use. */
+enum { WK_PROBLEM_TEXT_BYTES = 1536 };
+void wk_problem_text(const wk_problem *problem, char text[WK_PROBLEM_TEXT_BYTES]);

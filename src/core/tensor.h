@@ -1,0 +1,20 @@
+/* Checks and questions on tensor layouts. */
+#pragma once
+
+#include "warpknit.h"
+
+/* Checks type, rank, shape, strides, alignment and that the extent fits 64 bits. `name` is for the message.
+ */
+wk_status wk_tensor_check(const char *name, const wk_tensor *tensor);
+
+/* Refuses a layout in which two elements might share an address. */
+wk_status wk_tensor_check_writable(const char *name, const wk_tensor *tensor);
+
+int64_t wk_tensor_elements(const wk_tensor *tensor);
+
+/* Whether the two have the same strides along every axis longer than 1. Their shapes must agree. */
+bool wk_tensor_same_layout(const wk_tensor *a, const wk_tensor *b);
+
+/* Writes a shape as "2x3x4". */
+enum { WK_SHAPE_TEXT_BYTES = 21 * WK_MAX_RANK };
+const char *wk_shape_text(int rank, const int64_t *shape, char text[WK_SHAPE_TEXT_BYTES]);

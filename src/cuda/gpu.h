@@ -1,0 +1,15 @@
+/* The CUDA back end, as the layers above see it. */
+#pragma once
+
+#include "core/family.h"
+
+/* Usable GPUs: 0 where there is no driver. */
+int wk_cuda_device_count(void);
+
+wk_status wk_cuda_open(int ordinal, wk_device **device);
+wk_status wk_cuda_open_context(void *context, wk_device **device);
+
+/* Fills every field but `size` and `tuning_file`. */
+void wk_cuda_describe_system(wk_system_info *info);
+
+extern const wk_family wk_conv_wgmma;
