@@ -13,7 +13,8 @@
 /* Computes all of args->y. Returns false if memory runs out. */
 bool ref_conv(const wk_conv_desc *desc, const wk_conv_args *args);
 
-/* What ref_conv would store at `index`, which is in logical order, such as (n, k, p, q). Writes nothing. */
+/* What ref_conv would store at `index`, which is in logical order, such as (n, k, p, q), or NaN if memory
+ * runs out. Writes nothing. */
 double ref_conv_element(const wk_conv_desc *desc, const wk_conv_args *args, const int64_t *index);
 
 typedef struct {
@@ -34,7 +35,8 @@ typedef struct {
  * before the run: args->y is never written, and is read only where it is the addend.
  *
  * Integer inputs must give exactly the reference's value. Floating-point inputs must give a value that some
- * order of summing in f32 could give, NaN for NaN and infinity for infinity.
+ * order of summing in f32 could give, NaN for NaN and infinity for infinity; small whole numbers sum exactly
+ * in every order, so they get no tolerance. A spare s4 nibble that is not zero is wrong, at channel K.
  *
  * If checking everything takes more than `budget` multiplications, a sample is checked, the same on every
  * call: the first and the last element, the corners and edges of the first and last image with their first

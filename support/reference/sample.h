@@ -1,0 +1,21 @@
+/* Which output elements to visit: some pixels, counted through all images, and some channels of each. */
+#pragma once
+
+#include "warpknit.h"
+
+typedef struct {
+    int64_t pixels, channels; /* how many are chosen */
+    int64_t *pixel_numbers;   /* ascending; NULL means all. Release it with free(). */
+} ref_sample;
+
+/* Chooses as ref_conv_check promises. Returns false if memory runs out. */
+bool ref_sample_choose(const wk_conv_desc *desc, int64_t budget, ref_sample *sample);
+
+/* Sets all of `index` but the channel to the sample's i-th pixel. */
+void ref_sample_pixel(const ref_sample *sample, const wk_tensor *y, int64_t i, int64_t *index);
+
+/* The j-th channel of the sample's i-th pixel. */
+int64_t ref_sample_channel(const ref_sample *sample, const wk_tensor *y, int64_t i, int64_t j);
+
+/* The pixels of all images. */
+int64_t ref_pixels(const wk_tensor *y);
