@@ -1,0 +1,1 @@
+"""ctypes bindings for the tests and the benchmarks. They are private, and no part of the library's API."""

@@ -1,0 +1,215 @@
+"""include/warpknit.h in ctypes, name for name. tests/test_binding.py holds the two against each other."""
+
+import ctypes
+import enum
+from ctypes import (
+    POINTER,
+    c_bool,
+    c_char_p,
+    c_double,
+    c_float,
+    c_int,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_void_p,
+)
+
+MAX_RANK = 8
+MAX_SPATIAL = 3
+
+
+class Status(enum.IntEnum):
+    OK = 0
+    ERR_INVALID = 1
+    ERR_UNSUPPORTED = 2
+    ERR_MISSING = 3
+    ERR_OUT_OF_MEMORY = 4
+    ERR_COMPILE = 5
+    ERR_DEVICE = 6
+
+
+class Dtype(enum.IntEnum):
+    F32 = 1
+    F16 = 2
+    BF16 = 3
+    S32 = 4
+    S8 = 5
+    S4 = 6
+
+
+class Effort(enum.IntEnum):
+    REUSE = 1
+    MODEL = 2
+    TUNE = 3
+
+
+class Mode(enum.IntEnum):
+    CORRELATION = 0
+    CONVOLUTION = 1
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("dtype", c_int),
+        ("rank", c_int32),
+        ("shape", c_int64 * MAX_RANK),
+        ("strides", c_int64 * MAX_RANK),
+        ("alignment", c_int64),
+    )
+
+
+class Growable(ctypes.Structure):
+    """A struct that starts with its size. Fields that are not given take their WK_*_INIT defaults."""
+
+    def __init__(self, **fields: object) -> None:
+        super().__init__(**{"size": ctypes.sizeof(self), **self.defaults(), **fields})
+
+    @staticmethod
+    def defaults() -> dict[str, object]:
+        return {}
+
+
+class DeviceInfo(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("name", c_char_p),
+        ("model", c_char_p),
+        ("is_gpu", c_bool),
+        ("compute_capability", c_int32),
+        ("processors", c_int32),
+        ("max_threads_per_block", c_int32),
+        ("memory_bytes", c_int64),
+        ("cache_bytes", c_int64),
+        ("shared_bytes_per_block", c_int64),
+        ("shared_bytes_per_processor", c_int64),
+    )
+
+
+class SystemInfo(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("gpus", c_int32),
+        ("driver_version", c_int32),
+        ("nvrtc_version", c_int32),
+        ("nvrtc_path", c_char_p),
+        ("gpu_advice", c_char_p),
+        ("nvrtc_advice", c_char_p),
+        ("cache_folder", c_char_p),
+        ("tuning_file", c_char_p),
+    )
+
+
+class PlanOptions(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("effort", c_int),
+        ("tune_candidates", c_int32),
+        ("workspace_limit", c_int64),
+        ("pin", c_char_p),
+    )
+
+    @staticmethod
+    def defaults() -> dict[str, object]:
+        return {"effort": Effort.MODEL, "tune_candidates": 24, "workspace_limit": 2**63 - 1}
+
+
+class PlanInfo(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("workspace_bytes", c_int64),
+        ("packed_filter_bytes", c_int64),
+        ("tensor_cores", c_bool),
+        ("family", c_char_p),
+        ("choice", c_char_p),
+        ("instruction", c_char_p),
+        ("origin", c_char_p),
+        ("explanation", c_char_p),
+    )
+
+
+class Epilogue(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("alpha", c_float),
+        ("beta", c_float),
+        ("bias", POINTER(Tensor)),
+        ("addend", POINTER(Tensor)),
+    )
+
+    @staticmethod
+    def defaults() -> dict[str, object]:
+        return {"alpha": 1.0}
+
+
+class ConvDesc(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("x", POINTER(Tensor)),
+        ("w", POINTER(Tensor)),
+        ("y", POINTER(Tensor)),
+        ("stride", c_int64 * MAX_SPATIAL),
+        ("dilation", c_int64 * MAX_SPATIAL),
+        ("pad_before", c_int64 * MAX_SPATIAL),
+        ("pad_after", c_int64 * MAX_SPATIAL),
+        ("groups", c_int64),
+        ("mode", c_int),
+        ("filter_is_packed", c_bool),
+        ("epilogue", POINTER(Epilogue)),
+    )
+
+    @staticmethod
+    def defaults() -> dict[str, object]:
+        return {"stride": (1, 1, 1), "dilation": (1, 1, 1), "groups": 1}
+
+
+class ConvArgs(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("x", c_void_p),
+        ("w", c_void_p),
+        ("y", c_void_p),
+        ("bias", c_void_p),
+        ("addend", c_void_p),
+    )
+
+
+ChoiceVisitor = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, c_double)
+
+STATUS = c_int
+_HANDLE = _STREAM = _DATA = c_void_p
+_NEW_HANDLE = POINTER(c_void_p)
+_SHAPE = POINTER(c_int64)
+
+# The result and the arguments of each function, by its name less "wk_".
+FUNCTIONS: dict[str, tuple[type | None, tuple[type, ...]]] = {
+    "version": (c_char_p, ()),
+    "last_error": (c_char_p, ()),
+    "dtype_name": (c_char_p, (c_int,)),
+    "dtype_bits": (c_int, (c_int,)),
+    "tensor_contiguous": (Tensor, (c_int, c_int, _SHAPE)),
+    "tensor_channels_last": (Tensor, (c_int, c_int, _SHAPE)),
+    "tensor_bytes": (c_int64, (POINTER(Tensor),)),
+    "device_open": (STATUS, (c_char_p, _NEW_HANDLE)),
+    "device_open_context": (STATUS, (_HANDLE, _NEW_HANDLE)),
+    "device_close": (None, (_HANDLE,)),
+    "device_get_info": (STATUS, (_HANDLE, POINTER(DeviceInfo))),
+    "system_get_info": (STATUS, (POINTER(SystemInfo),)),
+    "allocate": (STATUS, (_HANDLE, c_int64, _NEW_HANDLE)),
+    "free": (None, (_HANDLE, _DATA)),
+    "upload": (STATUS, (_HANDLE, _DATA, _DATA, c_int64, _STREAM)),
+    "download": (STATUS, (_HANDLE, _DATA, _DATA, c_int64, _STREAM)),
+    "synchronize": (STATUS, (_HANDLE, _STREAM)),
+    "timer_create": (STATUS, (_HANDLE, _NEW_HANDLE)),
+    "timer_start": (STATUS, (_HANDLE, _STREAM)),
+    "timer_stop": (STATUS, (_HANDLE, _STREAM, POINTER(c_double))),
+    "timer_destroy": (None, (_HANDLE,)),
+    "plan_get_info": (STATUS, (_HANDLE, POINTER(PlanInfo))),
+    "plan_list_choices": (STATUS, (_HANDLE, ChoiceVisitor, c_void_p)),
+    "plan_destroy": (None, (_HANDLE,)),
+    "conv_output_shape": (STATUS, (POINTER(ConvDesc), _SHAPE)),
+    "conv_plan": (STATUS, (_HANDLE, POINTER(ConvDesc), POINTER(PlanOptions), _NEW_HANDLE)),
+    "conv_run": (STATUS, (_HANDLE, POINTER(ConvArgs), _DATA, _STREAM)),
+    "conv": (STATUS, (_HANDLE, POINTER(ConvDesc), POINTER(ConvArgs), POINTER(PlanOptions), _STREAM)),
+    "pack_filter": (STATUS, (_HANDLE, _DATA, _DATA, _STREAM)),
+}

@@ -1,0 +1,98 @@
+"""Fixtures that all tests share. docs/testing.md says how the suite is laid out."""
+
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from targets import BUILD, ROOT, open_target
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Asking for the `sim` or `gpu` fixture marks a test."""
+    for item in items:
+        for name in {"sim", "gpu"}.intersection(item.fixturenames):
+            item.add_marker(name)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory):
+    """Keeps the tests away from the user's settings, kernel cache and tuning records."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith("WARPKNIT_") and name not in ("WARPKNIT_BUILD", "WARPKNIT_TEST_DATA"):
+                patch.delenv(name)
+        patch.setenv("WARPKNIT_CACHE", os.environ.get("KEEP_KERNELS") or str(shared / "kernels"))
+        patch.setenv("WARPKNIT_TUNING", str(own / "tuning.txt"))
+        if "libasan" in os.environ.get("LD_PRELOAD", ""):
+            # These are for Python itself. A sanitized program needs neither, and is checked for leaks.
+            patch.delenv("LD_PRELOAD")
+            patch.delenv("ASAN_OPTIONS", raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def gpu_where_marked(request):
+    """A test that is marked for the GPU fails without one."""
+    if request.node.get_closest_marker("gpu"):
+        request.getfixturevalue("gpu")
+
+
+@pytest.fixture(scope="session")
+def build():
+    """The build folder: $WARPKNIT_BUILD, or build/."""
+    return BUILD
+
+
+@pytest.fixture(scope="session")
+def program():
+    return BUILD / "warpknit"
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    """The folder of cases from other projects, which are not in the repository."""
+    folder = Path(os.environ.get("WARPKNIT_TEST_DATA") or ROOT.parent / "shared" / "data")
+    if not folder.is_dir():
+        pytest.skip(f"no outside test data in {folder}; set WARPKNIT_TEST_DATA")
+    return folder
+
+
+def target_fixture(name):
+    @pytest.fixture(scope="session", name=name)
+    def fixture(private_environment, tmp_path_factory):
+        target = open_target(name, tmp_path_factory.getbasetemp())
+        with target.device:
+            yield target
+
+    return fixture
+
+
+cpu, sim, gpu = map(target_fixture, ["cpu", "sim", "gpu"])
+ON_SIM = pytest.param("sim", marks=pytest.mark.sim)
+ON_GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+
+
+@pytest.fixture(params=["cpu", ON_SIM, ON_GPU])
+def target(request):
+    """A targets.Target: the test runs on the CPU, the simulator and the GPU."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=[ON_SIM, ON_GPU])
+def cuda(request):
+    """As `target`, without the CPU."""
+    return request.getfixturevalue(request.param)
