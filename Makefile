@@ -1,0 +1,72 @@
+# CMake does the building; these are the everyday commands. docs/testing.md describes the tests.
+
+BUILD ?= build
+VENV ?= .venv
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+# More arguments for pytest or for the benchmarks, such as ARGS='-k s4'.
+ARGS ?=
+
+export WARPKNIT_BUILD = $(abspath $(BUILD))
+
+# $(call cmake,FOLDER,OPTIONS) configures and builds.
+cmake = cmake -S . -B $(1) --log-level=WARNING $(2) && cmake --build $(1) -j $(JOBS) -- --no-print-directory
+
+# $(call python_with,MODULES) is the system's Python if it has the modules, or else the one in $(VENV).
+python_with = $(shell $(PYTHON) -c 'import importlib.util, sys; \
+	sys.exit(not all(map(importlib.util.find_spec, sys.argv[1:])))' $(1) && echo $(PYTHON) || echo $(VENV)/bin/python)
+
+C_FOLDERS = $(wildcard bench cli examples include kernels src support tests)
+C_FILES = $(shell find $(C_FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
+
+.PHONY: all run test test-plain test-sanitized test-gpu bench lint format clean
+
+all:
+	$(call cmake,$(BUILD))
+
+run: all
+	$(BUILD)/warpknit conv --ref-check
+
+test: test-plain test-sanitized
+
+test-plain: $(VENV)/tests.installed
+	$(call cmake,$(BUILD),-DWARPKNIT_TESTS=ON)
+	$(VENV)/bin/python -m pytest -n $(JOBS) $(ARGS)
+
+# Python is not built with ASan, so the runtime is preloaded; leaks are checked in the programs alone.
+test-sanitized: SANITIZE = -DWARPKNIT_TESTS=ON -DWARPKNIT_SANITIZE=address,undefined
+test-sanitized: $(VENV)/tests.installed
+	$(call cmake,$(BUILD)/sanitized,$(SANITIZE))
+	WARPKNIT_BUILD=$(WARPKNIT_BUILD)/sanitized LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) \
+		ASAN_OPTIONS=detect_leaks=0 $(VENV)/bin/python -m pytest -n $(JOBS) -m 'not gpu and not sim' $(ARGS)
+
+test-gpu:
+	$(call cmake,$(BUILD),-DWARPKNIT_TESTS=ON)
+	$(call python_with,hypothesis numpy pytest pytest_timeout xdist) -m pytest -n $(JOBS) -m gpu \
+		--timeout=60 $(ARGS)
+
+bench: all
+	$(call python_with,numpy torch) -m bench $(ARGS)
+
+lint: STRICT = -DWARPKNIT_TESTS=ON -DWARPKNIT_WERROR=ON
+lint: $(VENV)/tests.installed $(VENV)/.ci.installed
+	$(VENV)/bin/clang-format --dry-run --Werror $(C_FILES)
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/mypy
+	$(call cmake,$(BUILD)/strict,$(STRICT))
+	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 4 $(VENV)/bin/clang-tidy --quiet -p $(BUILD)/strict
+
+format: $(VENV)/.ci.installed
+	$(VENV)/bin/clang-format -i $(C_FILES)
+	$(VENV)/bin/ruff check --select I --fix
+	$(VENV)/bin/ruff format
+
+clean:
+	rm -rf $(BUILD)
+
+# Installs FOLDER/requirements.txt, unless the same list is installed already.
+$(VENV)/%.installed: %/requirements.txt
+	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	cmp -s $< $@ || $(VENV)/bin/pip install --quiet --disable-pip-version-check -r $<
+	cp $< $@
