@@ -1,6 +1,17 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 
-add_library(warpknit_objects OBJECT ${sources})
+set(kernels ${PROJECT_SOURCE_DIR}/kernels)
+set(embed ${PROJECT_SOURCE_DIR}/cmake/embed_kernels.cmake)
+file(GLOB_RECURSE kernel_names CONFIGURE_DEPENDS RELATIVE ${kernels} ${kernels}/*.cu ${kernels}/*.cuh ${kernels}/*.h)
+list(TRANSFORM kernel_names PREPEND ${kernels}/ OUTPUT_VARIABLE kernel_files)
+add_custom_command(
+  OUTPUT kernel_sources.c
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${kernels} "-DFILES=${kernel_names}" -DOUTPUT=kernel_sources.c -P ${embed}
+  DEPENDS ${kernel_files} ${embed}
+  COMMENT "Embedding kernels/"
+  VERBATIM)
+
+add_library(warpknit_objects OBJECT ${sources} ${CMAKE_CURRENT_BINARY_DIR}/kernel_sources.c)
 target_include_directories(warpknit_objects PRIVATE . ../include ../kernels)
 
 add_library(warpknit SHARED $<TARGET_OBJECTS:warpknit_objects>)

@@ -4,7 +4,7 @@
 
 #include "warpknit.h"
 
-typedef struct _nvrtcProgram *nvrtcProgram; /* NOLINT(bugprone-reserved-identifier): NVIDIA's name */
+typedef struct _nvrtcProgram *nvrtcProgram;
 
 typedef enum {
     NVRTC_SUCCESS = 0,

@@ -1,0 +1,102 @@
+/* Opens the driver on first need, and turns its failures into messages. */
+#include "cuda/driver.h"
+
+#include "core/files.h"
+#include "core/status.h"
+#include "cuda/symbols.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+
+enum { OLDEST_DRIVER = 12000 };
+
+#define DRIVER_NEEDED "an NVIDIA driver of release 525 (CUDA 12.0) or later"
+
+wk_cuda_driver wk_driver;
+
+static char advice[WK_MESSAGE_BYTES];
+
+#define advise(...) ((void)snprintf(advice, sizeof advice, __VA_ARGS__), wk_driver.advice = advice, false)
+
+#define X(name, symbol, ...) {#symbol, (void *)&wk_driver.name},
+static const wk_symbol symbols[] = {WK_DRIVER_FUNCTIONS(X)};
+#undef X
+
+static bool open_library(void)
+{
+    const char *override = wk_environment("WARPKNIT_DRIVER"), *path = override ? override : "libcuda.so.1";
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!library && override)
+        return advise(
+            "WARPKNIT_DRIVER cannot be loaded (%s); set it to the path of libcuda.so.1, or unset it",
+            dlerror());
+    if (!library)
+        return advise("no NVIDIA driver was found (%s); install " DRIVER_NEEDED
+                      ", or set WARPKNIT_DRIVER to the path of libcuda.so.1",
+                      dlerror());
+
+    const char *lacking = wk_resolve_symbols(library, symbols, sizeof symbols / sizeof *symbols);
+    int version = 0;
+    if (wk_driver.cuDriverGetVersion && wk_driver.cuDriverGetVersion(&version) == CUDA_SUCCESS)
+        wk_driver.version = version;
+    if (wk_driver.version > 0 && wk_driver.version < OLDEST_DRIVER)
+        return advise("the NVIDIA driver is for CUDA %d.%d, which is too old; install " DRIVER_NEEDED,
+                      version / 1000, version % 1000 / 10);
+    if (lacking)
+        return advise("%s%s lacks %s; it must be the libcuda.so.1 of " DRIVER_NEEDED,
+                      override ? "WARPKNIT_DRIVER=" : "", path, lacking);
+    return true;
+}
+
+static const char *name_of(CUresult result)
+{
+    const char *name = NULL;
+    return wk_driver.cuGetErrorName(result, &name) == CUDA_SUCCESS && name ? name : "unknown to the driver";
+}
+
+static bool start(void)
+{
+    int gpus = 0;
+    CUresult result = wk_driver.cuInit(0);
+    if (result == CUDA_SUCCESS)
+        result = wk_driver.cuDeviceGetCount(&gpus);
+    if (result == CUDA_SUCCESS && wk_driver.version == 0)
+        result = wk_driver.cuDriverGetVersion(&wk_driver.version);
+
+    if (result == CUDA_ERROR_NO_DEVICE || (result == CUDA_SUCCESS && gpus == 0))
+        return advise("the NVIDIA driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES, and that a "
+                      "container was started with access to one");
+    if (result == CUDA_ERROR_STUB_LIBRARY)
+        return advise("the libcuda that was found is the toolkit's stub; take the stubs folder off "
+                      "LD_LIBRARY_PATH or WARPKNIT_DRIVER, and install " DRIVER_NEEDED);
+    if (result == CUDA_ERROR_SYSTEM_DRIVER_MISMATCH)
+        return advise("libcuda.so.1 and the NVIDIA kernel module are of different releases; restart the "
+                      "machine, or install the driver again");
+    if (result != CUDA_SUCCESS)
+        return advise("the NVIDIA driver failed to start, with error %d (%s); check that nvidia-smi works",
+                      (int)result, name_of(result));
+    wk_driver.gpus = gpus;
+    return true;
+}
+
+static void load(void)
+{
+    if (open_library())
+        start();
+}
+
+wk_status wk_driver_load(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load);
+    return wk_driver.advice ? wk_fail(WK_ERR_MISSING, "%s", wk_driver.advice) : WK_OK;
+}
+
+void wk_driver_set_error(const char *function, CUresult result)
+{
+    const char *meaning = NULL;
+    if (wk_driver.cuGetErrorString(result, &meaning) != CUDA_SUCCESS || !meaning)
+        meaning = "no description";
+    wk_set_error("%s failed with error %d (%s): %s", function, (int)result, name_of(result), meaning);
+}

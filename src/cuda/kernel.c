@@ -1,0 +1,177 @@
+/* A device's kernels are a hash table that is read without a lock. An entry is added before its kernel is
+ * compiled and stays until the device closes, so the entry's own lock decides who compiles it. */
+#include "cuda/kernel.h"
+
+#include "core/hash.h"
+#include "cuda/compile.h"
+#include "cuda/context.h"
+#include "cuda/services.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+struct wk_cuda_kernel {
+    wk_device *device;
+    CUfunction function;
+    CUmodule module;
+    int registers;
+    atomic_bool loaded; /* the fields above may be read once this is seen to be set */
+    pthread_mutex_t loading;
+    wk_cuda_kernel *next;
+    wk_kernel_spec spec;
+};
+
+/* The names of the constants are left out: for one kernel they hardly vary, and they are most of the bytes.
+ */
+static wk_cuda_kernel *_Atomic *bucket_of(wk_device *device, const wk_kernel_spec *spec)
+{
+    uint64_t hash = wk_hash(0, spec->name, strlen(spec->name));
+    for (int i = 0; i < WK_MAX_DEFINES && spec->defines[i].name; i++)
+        hash = wk_hash_word(hash, (uint32_t)spec->defines[i].value);
+    return &wk_gpu_of(device)->kernels[hash % WK_KERNEL_BUCKETS];
+}
+
+static bool same_name(const char *a, const char *b)
+{
+    return a == b || (a && b && strcmp(a, b) == 0);
+}
+
+static bool same_spec(const wk_kernel_spec *a, const wk_kernel_spec *b)
+{
+    for (int i = 0; i < WK_MAX_DEFINES && (a->defines[i].name || b->defines[i].name); i++)
+        if (a->defines[i].value != b->defines[i].value || !same_name(a->defines[i].name, b->defines[i].name))
+            return false;
+    return same_name(a->name, b->name);
+}
+
+static wk_cuda_kernel *find(wk_cuda_kernel *chain, const wk_kernel_spec *spec)
+{
+    while (chain && !same_spec(&chain->spec, spec))
+        chain = chain->next;
+    return chain;
+}
+
+static void free_entry(wk_cuda_kernel *kernel)
+{
+    pthread_mutex_destroy(&kernel->loading);
+    free(kernel);
+}
+
+static wk_cuda_kernel *find_or_add(wk_device *device, const wk_kernel_spec *spec)
+{
+    wk_cuda_kernel *_Atomic *bucket = bucket_of(device, spec);
+    wk_cuda_kernel *chain = *bucket, *found = find(chain, spec);
+    wk_cuda_kernel *added = found ? NULL : malloc(sizeof *added);
+    if (!added)
+        return found;
+
+    *added = (wk_cuda_kernel){.device = device, .next = chain, .spec = *spec};
+    pthread_mutex_init(&added->loading, NULL);
+    while (!atomic_compare_exchange_weak(bucket, &added->next, added)) {
+        found = find(added->next, spec);
+        if (found) {
+            free_entry(added);
+            return found;
+        }
+    }
+    return added;
+}
+
+static wk_status load_module(wk_cuda_kernel *kernel, const void *cubin)
+{
+    char entry_point[128];
+    (void)snprintf(entry_point, sizeof entry_point, "wk_%s", kernel->spec.name);
+    if (!kernel->module) /* an earlier attempt may have come this far */
+        WK_TRY(WK_CU(cuModuleLoadData, &kernel->module, cubin));
+    WK_TRY(WK_CU(cuModuleGetFunction, &kernel->function, kernel->module, entry_point));
+
+    int static_bytes = 0;
+    WK_TRY(WK_CU(cuFuncGetAttribute, &kernel->registers, CU_FUNC_ATTRIBUTE_NUM_REGS, kernel->function));
+    WK_TRY(WK_CU(cuFuncGetAttribute, &static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, kernel->function));
+    return WK_CU(cuFuncSetAttribute, kernel->function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                 (int)kernel->device->info.shared_bytes_per_block - static_bytes);
+}
+
+static wk_status load(wk_cuda_kernel *kernel)
+{
+    wk_text cubin = {0};
+    wk_gpu_scope scope;
+    wk_status status = wk_cuda_compile(&kernel->spec, kernel->device->info.compute_capability, &cubin);
+    if (status == WK_OK)
+        status = wk_gpu_enter_relaxed(kernel->device, &scope);
+    if (status == WK_OK)
+        status = wk_gpu_leave(&scope, load_module(kernel, cubin.bytes));
+    wk_text_free(&cubin);
+    kernel->loaded = status == WK_OK;
+    return status;
+}
+
+wk_status wk_cuda_kernel_get(wk_device *device, const wk_kernel_spec *spec, const wk_cuda_kernel **kernel)
+{
+    wk_cuda_kernel *entry = find_or_add(device, spec);
+    if (!entry)
+        return wk_fail(WK_ERR_OUT_OF_MEMORY, "out of host memory for the kernel wk_%s", spec->name);
+    if (!entry->loaded) {
+        pthread_mutex_lock(&entry->loading);
+        const wk_status status = entry->loaded ? WK_OK : load(entry);
+        pthread_mutex_unlock(&entry->loading);
+        WK_TRY(status);
+    }
+    *kernel = entry;
+    return WK_OK;
+}
+
+wk_status wk_cuda_load_kernel(wk_device *device, const wk_kernel_spec *spec)
+{
+    const wk_cuda_kernel *kernel = NULL;
+    return wk_cuda_kernel_get(device, spec, &kernel);
+}
+
+bool wk_cuda_kernel_is_loaded(wk_device *device, const wk_kernel_spec *spec)
+{
+    const wk_cuda_kernel *kernel = find(*bucket_of(device, spec), spec);
+    return kernel && kernel->loaded;
+}
+
+void wk_cuda_unload_kernels(wk_device *device)
+{
+    for (int i = 0; i < WK_KERNEL_BUCKETS; i++)
+        for (wk_cuda_kernel *kernel = wk_gpu_of(device)->kernels[i], *next; kernel; kernel = next) {
+            next = kernel->next;
+            if (kernel->module)
+                WK_GPU_RELEASE(device, cuModuleUnload, kernel->module);
+            free_entry(kernel);
+        }
+}
+
+int wk_cuda_kernel_registers(const wk_cuda_kernel *kernel)
+{
+    return kernel->registers;
+}
+
+wk_status wk_cuda_launch(const wk_cuda_kernel *kernel, const wk_launch_shape *shape, const void *args,
+                         wk_stream stream)
+{
+    CUlaunchAttribute attributes[2];
+    CUlaunchConfig config = {shape->blocks, 1,          1, shape->threads, 1, 1, shape->shared_bytes,
+                             stream,        attributes, 0};
+    if (shape->cluster_blocks > 1)
+        attributes[config.numAttrs++] = (CUlaunchAttribute){
+            .id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {shape->cluster_blocks, 1, 1}};
+    if (shape->overlap)
+        attributes[config.numAttrs++] =
+            (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                .value.programmaticStreamSerializationAllowed = 1};
+
+    void *parameters[] = {(void *)args};
+    wk_gpu_scope scope;
+    WK_TRY(wk_gpu_enter(kernel->device, &scope));
+    const wk_status status =
+        wk_gpu_leave(&scope, WK_CU(cuLaunchKernelEx, &config, kernel->function, parameters, NULL));
+    if (status != WK_OK)
+        wk_set_error("launching wk_%s with %u blocks of %u threads and %u bytes of shared memory: %s",
+                     kernel->spec.name, shape->blocks, shape->threads, shape->shared_bytes, wk_last_error());
+    return status;
+}

@@ -1,0 +1,26 @@
+/* The functions of the CUDA wk_backend that live outside device.c. core/device.h says what they do. */
+#pragma once
+
+#include "core/device.h"
+
+/* kernel.c */
+wk_status wk_cuda_load_kernel(wk_device *device, const wk_kernel_spec *spec);
+bool wk_cuda_kernel_is_loaded(wk_device *device, const wk_kernel_spec *spec);
+void wk_cuda_unload_kernels(wk_device *device);
+
+/* memory.c */
+wk_status wk_cuda_allocate(wk_device *device, int64_t bytes, void **memory);
+void wk_cuda_release(wk_device *device, void *memory);
+wk_status wk_cuda_allocate_in_stream(wk_device *device, int64_t bytes, wk_stream stream, void **memory);
+void wk_cuda_release_in_stream(wk_device *device, void *memory, wk_stream stream);
+wk_status wk_cuda_upload(wk_device *device, void *to, const void *from, int64_t bytes, wk_stream stream);
+wk_status wk_cuda_download(wk_device *device, void *to, const void *from, int64_t bytes, wk_stream stream);
+wk_status wk_cuda_copy(wk_device *device, void *to, const void *from, int64_t bytes, wk_stream stream);
+
+/* timing.c */
+wk_status wk_cuda_timer_create(wk_device *device, void **timer);
+wk_status wk_cuda_timer_start(wk_device *device, void *timer, wk_stream stream);
+wk_status wk_cuda_timer_stop(wk_device *device, void *timer, wk_stream stream, double *milliseconds);
+void wk_cuda_timer_destroy(wk_device *device, void *timer);
+wk_status wk_cuda_time_calls(wk_device *device, wk_stream stream, wk_timed_call *call, void *context,
+                             int calls, int rounds, double *microseconds);

@@ -1,0 +1,312 @@
+/* The tuning file is text, laid out as OPENING says. It is only ever replaced whole, so readers need no
+ * lock; writers take turns, and each starts from what the one before it left. */
+#include "plan/records.h"
+
+#include "core/device.h"
+#include "core/files.h"
+#include "core/hash.h"
+#include "core/problem.h"
+#include "core/status.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <math.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define TITLE "# warpknit tuning records, format "
+#define SEPARATOR " | "
+#define OPENING                                                                                        \
+    TITLE "1\n"                                                                                        \
+          "# One a line: device | problem | choice | time. Of two for one problem the later counts.\n" \
+          "# Delete a line to have its problem tuned again. Any other line is kept, and ignored.\n"
+
+enum { FORMAT = 1, SEPARATOR_BYTES = sizeof SEPARATOR - 1, KEY_BYTES = WK_PROBLEM_TEXT_BYTES + 512 };
+
+static const wk_user_place place = {"WARPKNIT_TUNING", "XDG_DATA_HOME", ".local/share",
+                                    "warpknit/tuning.txt"};
+
+/* ---- Lines ----------------------------------------------------------------------------------------- */
+
+typedef struct {
+    const char *start;
+    size_t length;
+} span;
+
+/* Steps `line`, which starts zeroed, to the next line of `text`. A line includes its end. */
+static bool next_line(const wk_text *text, span *line)
+{
+    const size_t offset = line->start ? (size_t)(line->start - text->bytes) + line->length : 0;
+    if (offset >= text->length)
+        return false;
+    line->start = text->bytes + offset;
+    const char *end = memchr(line->start, '\n', text->length - offset);
+    line->length = end ? (size_t)(end - line->start) + 1 : text->length - offset;
+    return true;
+}
+
+/* A record's key is its first two fields with their separators. */
+typedef struct {
+    span key, choice;
+} record;
+
+static bool parse_record(span line, record *parsed)
+{
+    const char *field = line.start, *end = line.start + line.length, *choice = NULL;
+    for (int i = 0; i < 3; i++) {
+        const char *separator = memmem(field, (size_t)(end - field), SEPARATOR, SEPARATOR_BYTES);
+        if (!separator)
+            return false;
+        choice = field;
+        field = separator + SEPARATOR_BYTES;
+    }
+    parsed->key = (span){line.start, (size_t)(choice - line.start)};
+    parsed->choice = (span){choice, (size_t)(field - choice) - SEPARATOR_BYTES};
+    return line.start[0] != '#' && parsed->choice.length > 0 && parsed->choice.length < WK_CONFIG_TEXT_BYTES;
+}
+
+static bool same_span(span a, span b)
+{
+    return a.length == b.length && memcmp(a.start, b.start, a.length) == 0;
+}
+
+static span key_of(const wk_device *device, const char *problem, char key[KEY_BYTES])
+{
+    const wk_device_info *info = &device->info;
+    (void)snprintf(key, KEY_BYTES, "%.256s, capability %d.%d, %d processors" SEPARATOR "%s" SEPARATOR,
+                   info->model, info->compute_capability / 10, info->compute_capability % 10,
+                   info->processors, problem);
+    return (span){key, strlen(key)};
+}
+
+/* `old` without its records for `key`, and then `line`. */
+static void rewrite(const wk_text *old, span key, const char *line, wk_text *updated)
+{
+    for (span kept = {0}; next_line(old, &kept);) {
+        record parsed;
+        if (parse_record(kept, &parsed) && same_span(parsed.key, key))
+            continue;
+        wk_text_add(updated, kept.start, kept.length);
+        if (kept.start[kept.length - 1] != '\n')
+            wk_text_add(updated, "\n", 1);
+    }
+    wk_text_add(updated, line, strlen(line));
+}
+
+/* 0 if the text is not a tuning file. */
+static long format_of(const wk_text *text)
+{
+    const bool titled = text->length > strlen(TITLE) && strncmp(text->bytes, TITLE, strlen(TITLE)) == 0;
+    return titled ? strtol(text->bytes + strlen(TITLE), NULL, 10) : 0;
+}
+
+/* ---- Records in memory ----------------------------------------------------------------------------- */
+
+/* A text and a hash table of its records, with linear probing. */
+typedef struct {
+    wk_text text;
+    record *slots;
+    size_t slot_count;
+} table;
+
+static record *slot_for(const table *records, span key)
+{
+    size_t i = wk_hash(0, key.start, key.length) % records->slot_count;
+    while (records->slots[i].key.start && !same_span(records->slots[i].key, key))
+        i = (i + 1) % records->slot_count;
+    return &records->slots[i];
+}
+
+/* Takes over `text`. Without memory the table ends up empty. */
+static void fill(table *records, wk_text text)
+{
+    wk_text_free(&records->text);
+    free(records->slots);
+    *records = (table){.text = text, .slot_count = 1};
+    record parsed;
+    for (span line = {0}; next_line(&text, &line);)
+        records->slot_count += parse_record(line, &parsed) ? 2 : 0;
+    records->slots = calloc(records->slot_count, sizeof(record));
+    for (span line = {0}; records->slots && next_line(&text, &line);)
+        if (parse_record(line, &parsed))
+            *slot_for(records, parsed.key) = parsed;
+}
+
+static bool look_up(const table *records, span key, char choice[WK_CONFIG_TEXT_BYTES])
+{
+    const record *found = records->slots ? slot_for(records, key) : NULL;
+    if (!found || !found->key.start)
+        return false;
+    memcpy(choice, found->choice.start, found->choice.length);
+    choice[found->choice.length] = '\0';
+    return true;
+}
+
+static struct {
+    pthread_mutex_t lock;
+    table saved, unsaved; /* the file's records, and those that could not be put there */
+    struct stat file;     /* as `saved` found it; zero if there was none */
+} memory = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static bool same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+static void reload_if_changed(const char *path)
+{
+    struct stat now;
+    if (!path || stat(path, &now) != 0 || !S_ISREG(now.st_mode))
+        now = (struct stat){0};
+    if (same_file(&now, &memory.file) && now.st_size == memory.file.st_size &&
+        now.st_ctim.tv_sec == memory.file.st_ctim.tv_sec &&
+        now.st_ctim.tv_nsec == memory.file.st_ctim.tv_nsec)
+        return;
+
+    wk_text text = {0};
+    const int file = path && now.st_size > 0 ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+    if (file < 0 || !wk_read_file(file, &text) || format_of(&text) != FORMAT)
+        wk_text_free(&text);
+    if (file >= 0)
+        close(file);
+    fill(&memory.saved, text);
+    memory.file = now;
+}
+
+static void lock_memory(void)
+{
+    pthread_mutex_lock(&memory.lock);
+}
+
+static void unlock_memory(void)
+{
+    pthread_mutex_unlock(&memory.lock);
+}
+
+static void guard_forks(void)
+{
+    pthread_atfork(lock_memory, unlock_memory, unlock_memory);
+}
+
+/* Locks, and sees to it that a child which is forked meanwhile does not inherit a lock that nobody holds. */
+static void enter_memory(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, guard_forks);
+    lock_memory();
+}
+
+/* ---- Records on disk ------------------------------------------------------------------------------- */
+
+static wk_status cannot_save(const char *path, const char *reason)
+{
+    return wk_fail(WK_ERR_DEVICE, "the tuning record was not saved in %s: %s", path, reason);
+}
+
+static void unlock_file(int file)
+{
+    flock(file, LOCK_UN); /* closing is not enough if a forked child shares the descriptor */
+    close(file);
+}
+
+/* Opens the file, empty if it is new, and waits for its lock. Whoever held that has probably put another
+ * file in its place, and then we start again. */
+static wk_status lock_file(const char *path, int *file, struct stat *locked)
+{
+    for (;;) {
+        if (stat(path, locked) == 0 && !S_ISREG(locked->st_mode))
+            return cannot_save(path, "it is not a regular file");
+        *file = wk_make_parent_folders(path) ? open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666) : -1;
+        if (*file < 0)
+            return cannot_save(path, strerror(errno));
+
+        struct stat current;
+        const int error = flock(*file, LOCK_EX) == 0 && fstat(*file, locked) == 0 ? 0 : errno;
+        if (!error && stat(path, &current) == 0 && same_file(locked, &current))
+            return WK_OK;
+        unlock_file(*file);
+        if (error && error != EINTR && error != ESTALE)
+            return cannot_save(path, strerror(error));
+    }
+}
+
+static wk_status replace_records(const char *path, mode_t mode, wk_text *old, span key, const char *line)
+{
+    if (old->length == 0)
+        wk_text_print(old, OPENING);
+    if (old->out_of_memory)
+        return cannot_save(path, strerror(ENOMEM));
+    if (format_of(old) > FORMAT)
+        return cannot_save(path,
+                           "it is in the format of a later release; set WARPKNIT_TUNING to another file");
+    if (format_of(old) != FORMAT)
+        return cannot_save(path,
+                           "it does not start with \"" TITLE "1\"; set WARPKNIT_TUNING to another file");
+
+    wk_text updated = {0};
+    rewrite(old, key, line, &updated);
+    char target[PATH_MAX]; /* so that a symbolic link stays one */
+    const bool replaced = realpath(path, target) && wk_replace_file(AT_FDCWD, target, &updated, mode, true);
+    const wk_status status = replaced ? WK_OK : cannot_save(path, strerror(errno));
+    wk_text_free(&updated);
+    return status;
+}
+
+static wk_status save(const char *path, span key, const char *line)
+{
+    if (!path)
+        return wk_fail(WK_ERR_DEVICE, "the tuning record was not saved: set WARPKNIT_TUNING or HOME");
+    int file = -1;
+    struct stat locked;
+    WK_TRY(lock_file(path, &file, &locked));
+    wk_text old = {0};
+    const wk_status status = wk_read_file(file, &old)
+                                 ? replace_records(path, locked.st_mode & 0777, &old, key, line)
+                                 : cannot_save(path, strerror(errno));
+    wk_text_free(&old);
+    unlock_file(file);
+    return status;
+}
+
+/* ---- The interface --------------------------------------------------------------------------------- */
+
+const char *wk_records_path(void)
+{
+    return wk_user_path(&place);
+}
+
+bool wk_records_find(const wk_device *device, const char *problem, char choice[WK_CONFIG_TEXT_BYTES])
+{
+    char key_text[KEY_BYTES];
+    const span key = key_of(device, problem, key_text);
+    const char *path = wk_records_path();
+    enter_memory();
+    reload_if_changed(path);
+    const bool found = look_up(&memory.unsaved, key, choice) || look_up(&memory.saved, key, choice);
+    unlock_memory();
+    return found;
+}
+
+wk_status wk_records_keep(const wk_device *device, const char *problem, const char *choice,
+                          double microseconds)
+{
+    char key_text[KEY_BYTES], line[KEY_BYTES + WK_CONFIG_TEXT_BYTES + 64];
+    const span key = key_of(device, problem, key_text);
+    const long long hundredths = llround(100 * microseconds); /* %f would follow the program's locale */
+    (void)snprintf(line, sizeof line, "%s%s" SEPARATOR "%lld.%02lld us\n", key_text, choice, hundredths / 100,
+                   hundredths % 100);
+    const wk_status status = save(wk_records_path(), key, line);
+
+    enter_memory();
+    wk_text unsaved = {0};
+    rewrite(&memory.unsaved.text, key, status == WK_OK ? "" : line, &unsaved);
+    fill(&memory.unsaved, unsaved);
+    memory.file.st_size = -1; /* a file's clock may be too coarse to show the change */
+    unlock_memory();
+    return status;
+}
