@@ -33,6 +33,9 @@ typedef struct {
 /* Adds a copy of `config`, unless it disagrees with a pinned knob. */
 void wk_config_list_add(wk_config_list *list, const wk_config *config, const wk_config *pins);
 
+/* Moves the `count` cheapest to the front, in order. */
+void wk_config_list_rank(wk_config_list *list, int count);
+
 /* Reads settings such as "tile=64x64x64 split_k=2" for one family; other knobs become WK_UNPINNED. Gives
  * WK_ERR_UNSUPPORTED for a setting that this family lacks, and WK_ERR_INVALID for malformed text. */
 wk_status wk_config_parse(const wk_family *family, const char *text, wk_config *pins);

@@ -11,6 +11,11 @@ typedef enum { WK_X, WK_W, WK_BIAS, WK_ADDEND, WK_Y, WK_OPERANDS } wk_operand;
 /* A convolution's tensors always have these five axes; a 2D problem has a depth of 1. */
 enum { WK_AXIS_BATCH, WK_AXIS_CHANNEL, WK_AXIS_DEPTH, WK_AXIS_HEIGHT, WK_AXIS_WIDTH, WK_CONV_RANK };
 
+/* No kernel gains from more, so a problem promises no more. */
+enum { WK_USEFUL_ALIGNMENT = 16 };
+
+/* Values without effect are normalised: pad_after is only what some output reads, and with one output the
+ * stride is 1. So take `out` from here rather than working it out again. */
 typedef struct {
     int64_t in, filter, out;
     int64_t stride, dilation, pad_before, pad_after;
@@ -30,6 +35,8 @@ typedef struct {
     wk_conv_geometry conv;
     float alpha, beta;
     bool filter_is_packed; /* operand[WK_W] still describes the filter before packing */
+    bool addend_defaults_to_y;
+    bool is_empty; /* an empty batch: planned as a batch of 1, and never run */
 } wk_problem;
 
 /* The pointers of one run. Only the output is written. */
@@ -37,6 +44,8 @@ typedef struct {
     void *operand[WK_OPERANDS];
     void *workspace;
 } wk_buffers;
+
+const char *wk_operand_name(wk_operand operand);
 
 static inline bool wk_problem_has(const wk_problem *problem, wk_operand operand)
 {

@@ -18,6 +18,11 @@ void wk_set_error(const char *format, ...) __attribute__((format(printf, 1, 2)))
             return tried_;               \
     } while (0)
 
+static inline wk_status wk_check_given(const char *name, const void *pointer)
+{
+    return pointer ? WK_OK : wk_fail(WK_ERR_INVALID, "%s is NULL", name);
+}
+
 /* Copies a struct that starts with its size over `known`, which holds this release's defaults and size. */
 wk_status wk_read_struct(const char *name, const void *given, void *known);
 

@@ -7,6 +7,9 @@
  */
 wk_status wk_tensor_check(const char *name, const wk_tensor *tensor);
 
+/* The same, and that it has this shape. */
+wk_status wk_tensor_check_shape(const char *name, const wk_tensor *tensor, int rank, const int64_t *shape);
+
 /* Refuses a layout in which two elements might share an address. */
 wk_status wk_tensor_check_writable(const char *name, const wk_tensor *tensor);
 
@@ -15,6 +18,9 @@ int64_t wk_tensor_elements(const wk_tensor *tensor);
 /* Whether the two have the same strides along every axis longer than 1. Their shapes must agree. */
 bool wk_tensor_same_layout(const wk_tensor *a, const wk_tensor *b);
 
+/* Whether every element between the first and the last belongs to the tensor. */
+bool wk_tensor_is_gapless(const wk_tensor *tensor);
+
 /* Writes a shape as "2x3x4". */
-enum { WK_SHAPE_TEXT_BYTES = 21 * WK_MAX_RANK };
+enum { WK_SHAPE_TEXT_BYTES = 22 * WK_MAX_RANK };
 const char *wk_shape_text(int rank, const int64_t *shape, char text[WK_SHAPE_TEXT_BYTES]);

@@ -1,0 +1,26 @@
+/* Small sums on sizes. */
+#pragma once
+
+#include <stdint.h>
+
+static inline int64_t wk_min(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline int64_t wk_max(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline int64_t wk_divide_up(int64_t value, int64_t divisor)
+{
+    return (value + divisor - 1) / divisor;
+}
+
+static inline int64_t wk_round_up(int64_t value, int64_t multiple)
+{
+    return wk_divide_up(value, multiple) * multiple;
+}
+
+#define WK_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))

@@ -1,0 +1,78 @@
+#include "plan/families.h"
+
+#include "core/arithmetic.h"
+#include "core/status.h"
+#include "cpu/cpu.h"
+#include "cuda/gpu.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static const wk_family *const families[] = {
+    &wk_conv_cpu,
+};
+
+/* Drops the configurations from `first` on that need too much workspace. */
+static wk_status apply_workspace_limit(wk_config_list *list, int first, int64_t limit)
+{
+    int kept = first;
+    int64_t least = INT64_MAX;
+    for (int index = first; index < list->count; index++) {
+        least = wk_min(least, list->items[index].workspace_bytes);
+        if (list->items[index].workspace_bytes <= limit)
+            list->items[kept++] = list->items[index];
+    }
+    list->count = kept;
+    if (kept == first)
+        return wk_fail(WK_ERR_UNSUPPORTED, "needs %" PRId64 " bytes of workspace, but the limit is %" PRId64,
+                       least, limit);
+    return WK_OK;
+}
+
+/* Gives WK_ERR_UNSUPPORTED, with the reason as the message, if the family adds nothing. */
+static wk_status add_family(const wk_family *family, const wk_request *request, wk_config_list *list)
+{
+    if (family->device_kind != request->device->backend->kind)
+        return wk_fail(WK_ERR_UNSUPPORTED, "runs on %s", family->device_kind == WK_CPU ? "the CPU" : "a GPU");
+    wk_config pins;
+    WK_TRY(wk_config_parse(family, request->pin, &pins));
+    const char *reason = family->supports(request->problem, request->device);
+    if (reason)
+        return wk_fail(WK_ERR_UNSUPPORTED, "%s", reason);
+
+    const int first = list->count;
+    family->candidates(request->problem, request->device, &pins, list);
+    if (list->out_of_memory)
+        return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for the list of configurations");
+    if (list->count == first)
+        return wk_fail(WK_ERR_UNSUPPORTED, "has no configuration for this problem that meets the pin \"%s\"",
+                       request->pin);
+    for (int index = first; index < list->count; index++)
+        list->items[index].family = family;
+    return apply_workspace_limit(list, first, request->workspace_limit);
+}
+
+wk_status wk_list_candidates(const wk_request *request, wk_config_list *list, FILE *declined)
+{
+    char reasons[WK_MESSAGE_BYTES] = "";
+    for (int index = 0; index < WK_COUNT(families); index++) {
+        const wk_family *family = families[index];
+        if (family->op != request->problem->op)
+            continue;
+        const wk_status status = add_family(family, request, list);
+        if (status == WK_OK)
+            continue;
+        if (status != WK_ERR_UNSUPPORTED)
+            return status;
+        if (declined)
+            (void)fprintf(declined, "declined: %s: %s\n", family->name, wk_last_error());
+        const size_t length = strlen(reasons);
+        if (family->device_kind == request->device->backend->kind)
+            (void)snprintf(reasons + length, sizeof reasons - length, "%s%s: %s", length ? "; " : "",
+                           family->name, wk_last_error());
+    }
+    if (list->count == 0)
+        return wk_fail(WK_ERR_UNSUPPORTED, "%s has no kernel for this problem (%s)",
+                       request->device->info.name, reasons);
+    return WK_OK;
+}

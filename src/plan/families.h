@@ -1,0 +1,18 @@
+/* The table of families, and the search through it. */
+#pragma once
+
+#include "core/family.h"
+
+#include <stdio.h>
+
+typedef struct {
+    wk_device *device;
+    const wk_problem *problem;
+    const char *pin; /* "" for none */
+    int64_t workspace_limit;
+} wk_request;
+
+/* Lists, unranked, every configuration that meets the request; if there is none, fails with each family's
+ * reason. `declined`, if given, gets a line for each family that has none. The caller frees list->items,
+ * after a failure too. */
+wk_status wk_list_candidates(const wk_request *request, wk_config_list *list, FILE *declined);

@@ -1,0 +1,28 @@
+/* Plans, for the operations' entry points. */
+#pragma once
+
+#include "core/family.h"
+
+struct wk_plan {
+    wk_device *device;
+    wk_problem problem;
+    wk_config config;
+    wk_prepared prepared;
+    /* What a run's pointers are checked against. With a packed filter, WK_W is the packed one. */
+    struct {
+        int64_t bytes, alignment;
+        bool gapless;
+    } extent[WK_OPERANDS];
+    const char *origin;
+    char choice[WK_CONFIG_TEXT_BYTES];
+    char *explanation;
+};
+
+/* Checks `given` and copies it over the defaults in `options`, unless it is NULL. The pin is then never NULL.
+ */
+wk_status wk_read_options(const wk_plan_options *given, wk_plan_options *options);
+
+wk_status wk_plan_create(wk_device *device, const wk_problem *problem, const wk_plan_options *options,
+                         wk_plan **plan);
+
+wk_status wk_plan_run(const wk_plan *plan, const wk_buffers *buffers, wk_stream stream);

@@ -1,0 +1,169 @@
+/* Chooses a configuration for a problem and makes the plan. */
+#include "core/arithmetic.h"
+#include "core/status.h"
+#include "core/tensor.h"
+#include "plan/families.h"
+#include "plan/plan.h"
+#include "plan/records.h"
+#include "plan/tuner.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum { RANKS_EXPLAINED = 4 };
+
+/* WK_EFFORT_REUSE would rather compile than take a kernel that is modelled to be this much slower. */
+static const double reuse_slowdown_limit = 2.0;
+
+wk_status wk_read_options(const wk_plan_options *given, wk_plan_options *options)
+{
+    if (given)
+        WK_TRY(wk_read_struct("options", given, options));
+    if (options->effort < WK_EFFORT_REUSE || options->effort > WK_EFFORT_TUNE)
+        return wk_fail(WK_ERR_INVALID, "effort is %d; it must be WK_EFFORT_REUSE, _MODEL or _TUNE",
+                       (int)options->effort);
+    if (options->tune_candidates < 1)
+        return wk_fail(WK_ERR_INVALID, "tune_candidates is %d; it must be at least 1",
+                       options->tune_candidates);
+    if (options->workspace_limit < 0)
+        return wk_fail(WK_ERR_INVALID, "workspace_limit is %" PRId64 "; it must not be negative",
+                       options->workspace_limit);
+    if (!options->pin)
+        options->pin = "";
+    return WK_OK;
+}
+
+/* A record is only a pin, so whatever comes of it is a configuration that the family vouches for today. */
+static bool choose_recorded(const wk_request *request, const char *problem_text, wk_config *config,
+                            FILE *notes)
+{
+    char choice[WK_CONFIG_TEXT_BYTES];
+    if (request->pin[0] || !wk_records_find(request->device, problem_text, choice))
+        return false;
+    wk_request pinned = *request;
+    pinned.pin = choice;
+    wk_config_list list = {0};
+    const bool usable = wk_list_candidates(&pinned, &list, NULL) == WK_OK;
+    if (usable) {
+        wk_config_list_rank(&list, 1);
+        *config = list.items[0];
+    } else
+        (void)fprintf(notes, "ignored the tuning record: %s\n", wk_last_error());
+    free(list.items);
+    return usable;
+}
+
+static bool choose_loaded(const wk_request *request, const wk_config_list *list, wk_config *config)
+{
+    double limit = list->items[0].microseconds * reuse_slowdown_limit;
+    bool found = false;
+    for (int index = 0; index < list->count; index++) {
+        const wk_config *candidate = &list->items[index];
+        if (candidate->microseconds >= limit || !candidate->family->specialise)
+            continue;
+        wk_kernel_spec spec = {0};
+        candidate->family->specialise(request->problem, candidate, &spec);
+        if (request->device->backend->kernel_is_loaded(request->device, &spec)) {
+            *config = *candidate;
+            limit = candidate->microseconds;
+            found = true;
+        }
+    }
+    return found;
+}
+
+static wk_status choose_by_tuning(const wk_request *request, const char *problem_text, int count,
+                                  wk_config_list *list, wk_config *config, FILE *notes)
+{
+    double microseconds = 0;
+    wk_config_list_rank(list, count);
+    WK_TRY(wk_tune(request->device, request->problem, list->items, (int)wk_min(count, list->count), notes,
+                   config, &microseconds));
+    if (request->pin[0])
+        return WK_OK;
+    char choice[WK_CONFIG_TEXT_BYTES];
+    wk_config_text(config, choice);
+    if (wk_records_keep(request->device, problem_text, choice, microseconds) != WK_OK)
+        (void)fprintf(notes, "the tuning record was not saved: %s\n", wk_last_error());
+    return WK_OK;
+}
+
+static wk_status choose(wk_plan *plan, const wk_plan_options *options, wk_config_list *list, FILE *notes)
+{
+    const wk_request request = {plan->device, &plan->problem, options->pin, options->workspace_limit};
+    char problem_text[WK_PROBLEM_TEXT_BYTES];
+    wk_problem_text(&plan->problem, problem_text);
+    (void)fprintf(notes, "problem: %s\n", problem_text);
+
+    WK_TRY(wk_list_candidates(&request, list, notes));
+    wk_config_list_rank(list, RANKS_EXPLAINED);
+    for (int rank = 0; rank < wk_min(RANKS_EXPLAINED, list->count); rank++) {
+        char choice[WK_CONFIG_TEXT_BYTES];
+        wk_config_text(&list->items[rank], choice);
+        (void)fprintf(notes, "modelled: %.2f us, rank %d of %d: %s\n", list->items[rank].microseconds,
+                      rank + 1, list->count, choice);
+    }
+
+    if (choose_recorded(&request, problem_text, &plan->config, notes))
+        plan->origin = "record";
+    else if (options->effort == WK_EFFORT_TUNE) {
+        plan->origin = "tuner";
+        WK_TRY(
+            choose_by_tuning(&request, problem_text, options->tune_candidates, list, &plan->config, notes));
+    } else if (options->effort == WK_EFFORT_REUSE && choose_loaded(&request, list, &plan->config))
+        plan->origin = "reuse";
+    else {
+        plan->origin = "model";
+        plan->config = list->items[0];
+    }
+    wk_config_text(&plan->config, plan->choice);
+    return WK_OK;
+}
+
+static void measure_operands(wk_plan *plan)
+{
+    for (wk_operand operand = 0; operand < WK_OPERANDS; operand++) {
+        if (!wk_problem_has(&plan->problem, operand))
+            continue;
+        const wk_tensor *tensor = &plan->problem.operand[operand];
+        const bool packed = operand == WK_W && plan->problem.filter_is_packed;
+        plan->extent[operand].bytes = packed ? plan->prepared.packed_filter_bytes : wk_tensor_bytes(tensor);
+        plan->extent[operand].alignment = packed ? WK_USEFUL_ALIGNMENT : tensor->alignment;
+        plan->extent[operand].gapless = packed || wk_tensor_is_gapless(tensor);
+    }
+}
+
+static wk_status build(wk_plan *plan, const wk_plan_options *options, FILE *notes)
+{
+    wk_config_list list = {0};
+    const wk_status status = choose(plan, options, &list, notes);
+    free(list.items);
+    WK_TRY(status);
+    WK_TRY(plan->config.family->prepare(&plan->problem, plan->device, &plan->config, &plan->prepared));
+    measure_operands(plan);
+    (void)fprintf(notes, "choice: %s\norigin: %s\ninstruction: %s\nworkspace: %" PRId64 " bytes\n",
+                  plan->choice, plan->origin, plan->prepared.instruction, plan->config.workspace_bytes);
+    return WK_OK;
+}
+
+wk_status wk_plan_create(wk_device *device, const wk_problem *problem, const wk_plan_options *options,
+                         wk_plan **plan)
+{
+    size_t length = 0;
+    wk_plan *made = calloc(1, sizeof *made);
+    FILE *notes = made ? open_memstream(&made->explanation, &length) : NULL;
+    if (!notes) {
+        free(made);
+        return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
+    }
+    made->device = device;
+    made->problem = *problem;
+    wk_status status = build(made, options, notes);
+    if ((fclose(notes) != 0 || !made->explanation) && status == WK_OK)
+        status = wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan's explanation");
+    if (status == WK_OK)
+        *plan = made;
+    else
+        wk_plan_destroy(made);
+    return status;
+}

@@ -1,0 +1,116 @@
+#include "plan/scratch.h"
+
+#include "core/arithmetic.h"
+#include "core/dtype.h"
+#include "core/status.h"
+
+#include <stdlib.h>
+
+enum {
+    PERIOD = 2 * 32749, /* twice a prime: whole bytes of s4, and no multiple of any usual stride */
+    CACHE_MULTIPLE = 3,
+    MAX_SETS = 96,
+    SET_ALIGNMENT = 256,
+};
+
+int wk_scratch_value(wk_operand operand, int64_t offset)
+{
+    uint32_t bits = ((uint32_t)(offset % PERIOD) * WK_OPERANDS + operand + 1) * 0x9E3779B1U;
+    bits = (bits ^ bits >> 15) * 0x85EBCA77U;
+    return (int)((bits ^ bits >> 13) % (2 * WK_SCRATCH_LARGEST + 1)) - WK_SCRATCH_LARGEST;
+}
+
+/* Copies the first `filled` bytes over the rest, doubling each time. */
+static wk_status repeat(const wk_scratch *scratch, char *memory, int64_t filled, int64_t bytes)
+{
+    for (; filled < bytes; filled *= 2)
+        WK_TRY(scratch->device->backend->copy(scratch->device, memory + filled, memory,
+                                              wk_min(filled, bytes - filled), scratch->stream));
+    return WK_OK;
+}
+
+static wk_status fill(const wk_scratch *scratch, wk_operand operand, int64_t bytes)
+{
+    const wk_dtype dtype = scratch->problem->operand[operand].dtype;
+    const int64_t period_bytes = (int64_t)PERIOD * wk_dtype_bits(dtype) / 8;
+    void *period = calloc(1, (size_t)period_bytes);
+    if (!period)
+        return wk_fail(WK_ERR_OUT_OF_MEMORY, "tuning: no host memory for scratch data");
+    for (int64_t offset = 0; offset < PERIOD; offset++)
+        wk_store_float(dtype, period, offset, (float)wk_scratch_value(operand, offset));
+    const wk_status status = scratch->device->backend->upload(
+        scratch->device, scratch->memory[operand], period, wk_min(period_bytes, bytes), scratch->stream);
+    free(period);
+    WK_TRY(status);
+    return repeat(scratch, scratch->memory[operand], period_bytes, bytes);
+}
+
+wk_status wk_scratch_create(wk_scratch *scratch, wk_device *device, const wk_problem *problem,
+                            int64_t workspace_bytes)
+{
+    scratch->device = device;
+    scratch->problem = problem;
+    int64_t total = 0;
+    for (wk_operand operand = 0; operand < WK_OPERANDS; operand++) {
+        if (wk_problem_has(problem, operand))
+            scratch->set_bytes[operand] =
+                wk_round_up(wk_tensor_bytes(&problem->operand[operand]), SET_ALIGNMENT);
+        total += scratch->set_bytes[operand];
+    }
+    /* The CPU is bound by arithmetic, so a cold cache would only make its tuning slower. */
+    const int64_t cold_bytes = device->info.is_gpu ? CACHE_MULTIPLE * device->info.cache_bytes : 0;
+    scratch->sets = (int)wk_min(1 + cold_bytes / wk_max(total, 1), MAX_SETS);
+
+    WK_TRY(device->backend->stream_create(device, &scratch->stream));
+    WK_TRY(wk_allocate(device, workspace_bytes, &scratch->workspace));
+    for (wk_operand operand = 0; operand < WK_OPERANDS; operand++) {
+        if (!wk_problem_has(problem, operand))
+            continue;
+        /* y has one more set, which is never written: the poison. */
+        const int64_t bytes = scratch->set_bytes[operand] * (scratch->sets + (operand == WK_Y));
+        WK_TRY(wk_allocate(device, bytes, (void **)&scratch->memory[operand]));
+        WK_TRY(fill(scratch, operand, bytes));
+    }
+    return WK_OK;
+}
+
+void wk_scratch_destroy(wk_scratch *scratch)
+{
+    for (wk_operand operand = 0; operand < WK_OPERANDS; operand++)
+        wk_free(scratch->device, scratch->memory[operand]);
+    wk_free(scratch->device, scratch->workspace);
+    if (scratch->stream)
+        scratch->device->backend->stream_destroy(scratch->device, scratch->stream);
+}
+
+wk_status wk_scratch_pack_filters(wk_scratch *scratch, const wk_family *family, const wk_prepared *prepared)
+{
+    char *plain = scratch->memory[WK_W];
+    const int64_t set_bytes = wk_round_up(prepared->packed_filter_bytes, SET_ALIGNMENT);
+    WK_TRY(wk_allocate(scratch->device, set_bytes * scratch->sets, (void **)&scratch->memory[WK_W]));
+    scratch->set_bytes[WK_W] = set_bytes;
+    wk_status status = family->pack_filter(prepared->state, plain, scratch->memory[WK_W], scratch->stream);
+    if (status == WK_OK)
+        status = wk_synchronize(scratch->device, scratch->stream);
+    wk_free(scratch->device, plain);
+    WK_TRY(status);
+    return repeat(scratch, scratch->memory[WK_W], set_bytes, set_bytes * scratch->sets);
+}
+
+wk_status wk_scratch_poison_output(const wk_scratch *scratch)
+{
+    char *y = scratch->memory[WK_Y];
+    const int64_t bytes = scratch->set_bytes[WK_Y];
+    return scratch->device->backend->copy(scratch->device, y, y + bytes * scratch->sets, bytes,
+                                          scratch->stream);
+}
+
+wk_buffers wk_scratch_set(const wk_scratch *scratch, int index)
+{
+    wk_buffers buffers = {.workspace = scratch->workspace};
+    for (wk_operand operand = 0; operand < WK_OPERANDS; operand++)
+        if (scratch->memory[operand])
+            buffers.operand[operand] =
+                scratch->memory[operand] + scratch->set_bytes[operand] * (index % scratch->sets);
+    return buffers;
+}

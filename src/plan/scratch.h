@@ -1,0 +1,35 @@
+/* The tuner's buffers: enough sets of operands that going round them leaves the cache cold.
+ *
+ * They hold small random whole numbers, so every sum is exact in whatever order it is added. The numbers
+ * repeat with a long prime period, so the host knows each one without a copy of the tensors. */
+#pragma once
+
+#include "core/family.h"
+
+enum { WK_SCRATCH_LARGEST = 7 }; /* magnitude of a number; it fits every type */
+
+typedef struct {
+    wk_device *device;
+    const wk_problem *problem;
+    wk_stream stream;
+    int sets;
+    char *memory[WK_OPERANDS];
+    int64_t set_bytes[WK_OPERANDS];
+    void *workspace;
+} wk_scratch;
+
+/* `scratch` starts zeroed, and is destroyed after a failure too. */
+wk_status wk_scratch_create(wk_scratch *scratch, wk_device *device, const wk_problem *problem,
+                            int64_t workspace_bytes);
+void wk_scratch_destroy(wk_scratch *scratch);
+
+/* Replaces the filters with their packed form. */
+wk_status wk_scratch_pack_filters(wk_scratch *scratch, const wk_family *family, const wk_prepared *prepared);
+
+/* Overwrites set 0's y, so that one candidate's result cannot stand in for the next one's. */
+wk_status wk_scratch_poison_output(const wk_scratch *scratch);
+
+wk_buffers wk_scratch_set(const wk_scratch *scratch, int index);
+
+/* What an input of set 0 holds at an offset in elements. */
+int wk_scratch_value(wk_operand operand, int64_t offset);

@@ -1,0 +1,172 @@
+#include "plan/tuner.h"
+
+#include "core/arithmetic.h"
+#include "core/status.h"
+#include "plan/scratch.h"
+#include "plan/spot_check.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* A quick heat for all, then a longer final, since the best few often differ by less than a heat's noise. */
+enum { HEAT_ROUNDS = 3, FINAL_ROUNDS = 9, FINALISTS = 4, MAX_COMPILERS = 32, MAX_CALLS = 24 };
+static const double round_microseconds = 250; /* long enough to hide the start of a round */
+
+typedef struct {
+    const wk_config *config;
+    const wk_scratch *scratch;
+    wk_prepared prepared;
+    double microseconds; /* infinite if the result was wrong */
+} trial;
+
+typedef struct {
+    wk_device *device;
+    wk_problem problem;
+    trial *trials;
+    int count;
+    atomic_int next_to_compile;
+    wk_scratch scratch;
+    wk_spot_check check;
+} contest;
+
+/* Only warms the device's kernels: a failure shows again, with its message, when the trial is prepared. */
+static void *compile_some(void *context)
+{
+    contest *all = context;
+    for (int index = atomic_fetch_add(&all->next_to_compile, 1); index < all->count;
+         index = atomic_fetch_add(&all->next_to_compile, 1)) {
+        const wk_config *config = all->trials[index].config;
+        wk_kernel_spec spec = {0};
+        if (!config->family->specialise)
+            continue;
+        config->family->specialise(&all->problem, config, &spec);
+        (void)all->device->backend->load_kernel(all->device, &spec);
+    }
+    return NULL;
+}
+
+static wk_status prepare_all(contest *all)
+{
+    pthread_t threads[MAX_COMPILERS];
+    const int64_t others = wk_min(wk_min(sysconf(_SC_NPROCESSORS_ONLN), all->count), MAX_COMPILERS) - 1;
+    int started = 0;
+    while (started < others && pthread_create(&threads[started], NULL, compile_some, all) == 0)
+        started++;
+    compile_some(all);
+    while (started > 0)
+        pthread_join(threads[--started], NULL);
+
+    for (trial *each = all->trials; each < all->trials + all->count; each++)
+        WK_TRY(each->config->family->prepare(&all->problem, all->device, each->config, &each->prepared));
+    return WK_OK;
+}
+
+static wk_status run_trial(void *context, int index, wk_stream stream)
+{
+    const trial *one = context;
+    const wk_buffers buffers = wk_scratch_set(one->scratch, index);
+    return one->config->family->run(one->prepared.state, &buffers, stream);
+}
+
+static int compare_doubles(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static int compare_trials(const void *a, const void *b)
+{
+    const trial *first = a, *second = b;
+    const int order = compare_doubles(&first->microseconds, &second->microseconds);
+    return order ? order : (first->config > second->config) - (first->config < second->config);
+}
+
+static wk_status time_trial(contest *all, trial *one, int rounds)
+{
+    const int64_t wanted =
+        (int64_t)fmin(ceil(round_microseconds / all->trials[0].config->microseconds), MAX_CALLS);
+    const int calls = (int)wk_round_up(wk_max(wanted, 1), all->scratch.sets);
+    double times[FINAL_ROUNDS];
+    WK_TRY(all->device->backend->time_calls(all->device, all->scratch.stream, run_trial, one, calls, rounds,
+                                            times));
+    qsort(times, (size_t)rounds, sizeof *times, compare_doubles);
+    one->microseconds = times[rounds / 2];
+    return WK_OK;
+}
+
+static wk_status hold_heats(contest *all)
+{
+    for (trial *each = all->trials; each < all->trials + all->count; each++) {
+        bool right = false;
+        WK_TRY(wk_scratch_poison_output(&all->scratch));
+        WK_TRY(run_trial(each, 0, all->scratch.stream));
+        WK_TRY(wk_spot_check_run(&all->check, &all->scratch, &right));
+        if (right)
+            WK_TRY(time_trial(all, each, HEAT_ROUNDS));
+    }
+    qsort(all->trials, (size_t)all->count, sizeof *all->trials, compare_trials);
+    if (isinf(all->trials[0].microseconds))
+        return wk_fail(WK_ERR_DEVICE, "tuning: all %d candidates gave wrong results on %s", all->count,
+                       all->device->info.name);
+    return WK_OK;
+}
+
+static wk_status hold_contest(contest *all)
+{
+    int64_t workspace_bytes = 0;
+    for (int index = 0; index < all->count; index++)
+        workspace_bytes = wk_max(workspace_bytes, all->trials[index].config->workspace_bytes);
+    WK_TRY(prepare_all(all));
+    WK_TRY(wk_scratch_create(&all->scratch, all->device, &all->problem, workspace_bytes));
+    if (all->problem.filter_is_packed)
+        WK_TRY(
+            wk_scratch_pack_filters(&all->scratch, all->trials[0].config->family, &all->trials[0].prepared));
+    wk_spot_check_prepare(&all->check, &all->scratch);
+    WK_TRY(hold_heats(all));
+
+    int finalists = 0;
+    for (; finalists < wk_min(FINALISTS, all->count) && !isinf(all->trials[finalists].microseconds);
+         finalists++)
+        WK_TRY(time_trial(all, &all->trials[finalists], FINAL_ROUNDS));
+    qsort(all->trials, (size_t)finalists, sizeof *all->trials, compare_trials);
+    return WK_OK;
+}
+
+static void write_note(const trial *one, FILE *notes)
+{
+    char choice[WK_CONFIG_TEXT_BYTES];
+    wk_config_text(one->config, choice);
+    if (isinf(one->microseconds))
+        (void)fprintf(notes, "wrong result: %s\n", choice);
+    else
+        (void)fprintf(notes, "timed: %.2f us, modelled %.2f us: %s\n", one->microseconds,
+                      one->config->microseconds, choice);
+}
+
+wk_status wk_tune(wk_device *device, const wk_problem *problem, const wk_config *candidates, int count,
+                  FILE *notes, wk_config *winner, double *microseconds)
+{
+    contest all = {.device = device,
+                   .problem = *problem,
+                   .count = count,
+                   .trials = calloc((size_t)count, sizeof(trial))};
+    if (!all.trials)
+        return wk_fail(WK_ERR_OUT_OF_MEMORY, "tuning: no host memory for %d candidates", count);
+    wk_spot_check_choose_factors(&all.problem);
+    for (int index = 0; index < count; index++)
+        all.trials[index] =
+            (trial){.config = &candidates[index], .scratch = &all.scratch, .microseconds = INFINITY};
+
+    const wk_status status = hold_contest(&all);
+    *winner = *all.trials[0].config;
+    *microseconds = all.trials[0].microseconds;
+    wk_scratch_destroy(&all.scratch);
+    for (int index = 0; index < count; index++) {
+        write_note(&all.trials[index], notes);
+        free(all.trials[index].prepared.state);
+    }
+    free(all.trials);
+    return status;
+}
