@@ -1,0 +1,196 @@
+/* The family that runs every forward convolution on the CPU.
+ *
+ * tile=MxNxK  A task's pixels and channels, and the terms that it packs at a time: each from 1 to 1024.
+ * split_k     Cuts the sum into equal slices. One task takes them in turn, so they need no workspace. Nor do
+ *             they add parallelism, which narrow tiles give for less, so only a pin asks for them.
+ * vectors     The set of microkernels: the best that the processor has, unless pinned. */
+#include "cpu/cpu.h"
+
+#include "core/arithmetic.h"
+#include "core/status.h"
+#include "cpu/implicit_gemm.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { KNOB_VECTORS = WK_FIRST_OWN_KNOB };
+enum { BASELINE, AVX2 };
+static const char *const vector_names[] = {[BASELINE] = "baseline", [AVX2] = "avx2", NULL};
+static const wk_knob knobs[] = {{"vectors", vector_names}, {NULL, NULL}};
+
+/* Every proposal has this depth, so the model's choice, which follows the thread count, changes no bits. */
+enum { PROPOSED_DEPTH = 256, LARGEST_TILE = WK_MICRO_MAX_DEPTH };
+
+static const wk_microkernels *microkernels_of(int32_t vectors)
+{
+    return vectors == AVX2 ? wk_microkernels_avx2() : wk_microkernels_baseline();
+}
+
+/* ---- Choosing -------------------------------------------------------------------------------------- */
+
+/* Rough costs on one core, in nanoseconds. */
+static const double multiply_add_ns[] = {[BASELINE] = 0.08, [AVX2] = 0.022};
+static const double input_ns = 0.1, weight_ns = 0.5, output_ns = 0.3, row_ns = 8, thread_ns = 40000;
+
+static double tile_nanoseconds(const wk_problem *problem, const wk_blocking *blocking, int32_t vectors)
+{
+    const wk_conv_geometry *conv = &problem->conv;
+    const int64_t group_columns = wk_min(blocking->columns, conv->k / conv->groups);
+    const double groups = (double)wk_divide_up(blocking->columns, group_columns);
+    const double rows = (double)wk_round_up(blocking->rows, WK_MICRO_ROWS);
+    const double columns = (double)wk_round_up(group_columns, WK_MICRO_COLUMNS);
+    const double terms = (double)wk_problem_terms(problem);
+    const double pieces = terms / (double)wk_min(blocking->depth, conv->c / conv->groups);
+
+    const double packing =
+        terms * (rows * input_ns + columns * weight_ns) + pieces * (rows + columns) * row_ns;
+    const double multiplying = rows * columns * terms * multiply_add_ns[vectors];
+    return groups * (packing + multiplying) + rows * (2 * row_ns + (double)blocking->columns * output_ns);
+}
+
+/* Fits a configuration to the problem, and gives the modelled time. */
+static double choose_blocking(const wk_problem *problem, const wk_device *device, const wk_config *config,
+                              wk_blocking *blocking)
+{
+    const int64_t pixels = wk_output_pixels(&problem->conv), terms = wk_problem_terms(problem);
+    const int64_t columns_per_byte = problem->operand[WK_Y].dtype == WK_S4 ? 2 : 1;
+    *blocking = (wk_blocking){
+        .rows = wk_min(config->knob[WK_TILE_M], pixels),
+        .columns = wk_round_up(wk_min(config->knob[WK_TILE_N], problem->conv.k), columns_per_byte),
+        .depth = wk_min(config->knob[WK_TILE_K], terms),
+        .slices = config->knob[WK_SPLIT_K],
+        .threads = 1};
+
+    /* Start threads for as long as each saves more than it costs. */
+    const int64_t tiles = wk_count_tiles(&problem->conv, blocking);
+    const double tile_ns = tile_nanoseconds(problem, blocking, config->knob[KNOB_VECTORS]);
+    double best = (double)tiles * tile_ns;
+    for (int threads = 2; threads <= device->info.processors && threads <= tiles; threads++) {
+        const double time = (double)wk_divide_up(tiles, threads) * tile_ns + (threads - 1) * thread_ns;
+        if (time < best) {
+            best = time;
+            blocking->threads = threads;
+        }
+    }
+    return best / 1000;
+}
+
+static int32_t pinned_or(const wk_config *pins, int knob, int32_t proposal)
+{
+    return pins->knob[knob] == WK_UNPINNED ? proposal : pins->knob[knob];
+}
+
+static bool is_legal(const wk_problem *problem, const wk_config *config)
+{
+    for (int knob = WK_TILE_M; knob <= WK_TILE_K; knob++)
+        if (config->knob[knob] < 1 || config->knob[knob] > LARGEST_TILE)
+            return false;
+    const int32_t slices = config->knob[WK_SPLIT_K];
+    return slices >= 1 && slices <= wk_problem_terms(problem) && microkernels_of(config->knob[KNOB_VECTORS]);
+}
+
+static const char *supports(const wk_problem *problem, const wk_device *device)
+{
+    (void)problem, (void)device;
+    return NULL;
+}
+
+/* Each side of the tile doubles until it covers the problem. */
+static void candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
+                       wk_config_list *list)
+{
+    wk_config config = {.family = &wk_conv_cpu};
+    config.knob[WK_TILE_K] = pinned_or(pins, WK_TILE_K, PROPOSED_DEPTH);
+    config.knob[WK_SPLIT_K] = pinned_or(pins, WK_SPLIT_K, 1);
+    config.knob[KNOB_VECTORS] = pinned_or(pins, KNOB_VECTORS, wk_microkernels_avx2() ? AVX2 : BASELINE);
+    for (int32_t rows = 48; rows <= 384; rows *= 2) {
+        for (int32_t columns = 32; columns <= 256; columns *= 2) {
+            config.knob[WK_TILE_M] = pinned_or(pins, WK_TILE_M, rows);
+            config.knob[WK_TILE_N] = pinned_or(pins, WK_TILE_N, columns);
+            if (!is_legal(problem, &config))
+                return;
+            wk_blocking blocking;
+            config.microseconds = choose_blocking(problem, device, &config, &blocking);
+            wk_config_list_add(list, &config, pins);
+            if (pins->knob[WK_TILE_N] != WK_UNPINNED || columns >= problem->conv.k)
+                break;
+        }
+        if (pins->knob[WK_TILE_M] != WK_UNPINNED || rows >= wk_output_pixels(&problem->conv))
+            break;
+    }
+}
+
+/* ---- Running --------------------------------------------------------------------------------------- */
+
+typedef struct {
+    wk_implicit_gemm gemm;
+    wk_tensor filter; /* before packing */
+} conv_state;
+
+static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_config *config,
+                         wk_prepared *prepared)
+{
+    conv_state *state = malloc(sizeof *state);
+    if (!state)
+        return wk_fail(WK_ERR_OUT_OF_MEMORY, "cannot allocate %zu bytes for a plan", sizeof *state);
+    state->filter = problem->operand[WK_W];
+    const wk_tensor packed = wk_tensor_channels_last(state->filter.dtype, WK_CONV_RANK, state->filter.shape);
+    state->gemm.problem = *problem;
+    if (problem->filter_is_packed)
+        state->gemm.problem.operand[WK_W] = packed;
+    state->gemm.microkernels = microkernels_of(config->knob[KNOB_VECTORS]);
+    choose_blocking(problem, device, config, &state->gemm.blocking);
+
+    prepared->state = state;
+    prepared->packed_filter_bytes = wk_tensor_bytes(&packed);
+    snprintf(prepared->instruction, sizeof prepared->instruction, "%s",
+             state->gemm.microkernels->instruction);
+    return WK_OK;
+}
+
+static wk_status run(const void *state, const wk_buffers *buffers, wk_stream stream)
+{
+    (void)stream;
+    return wk_implicit_gemm_run(&((const conv_state *)state)->gemm, buffers);
+}
+
+/* Copies the channels of one tap, and returns the end of the copy. Two of s4 move as one byte. */
+static char *copy_channels(const wk_tensor *w, const char *filter, int64_t first, char *packed)
+{
+    const int64_t channels = w->shape[WK_AXIS_CHANNEL], bytes = wk_dtype_bits(w->dtype) / 8;
+    if (w->dtype == WK_S4)
+        return mempcpy(packed, filter + first / 2, (size_t)wk_divide_up(channels, 2));
+    for (int64_t c = 0; c < channels; c++)
+        packed = mempcpy(packed, filter + (first + c * w->strides[WK_AXIS_CHANNEL]) * bytes, (size_t)bytes);
+    return packed;
+}
+
+/* The packed form is the filter with its channels last and no gaps, which is the order of the terms. */
+static wk_status pack_filter(const void *state, const void *filter, void *packed, wk_stream stream)
+{
+    (void)stream;
+    const wk_tensor *w = &((const conv_state *)state)->filter;
+    const int64_t *shape = w->shape, *strides = w->strides;
+    for (int64_t k = 0; k < shape[WK_AXIS_BATCH]; k++)
+        for (int64_t t = 0; t < shape[WK_AXIS_DEPTH]; t++)
+            for (int64_t r = 0; r < shape[WK_AXIS_HEIGHT]; r++)
+                for (int64_t s = 0; s < shape[WK_AXIS_WIDTH]; s++) {
+                    const int64_t first = k * strides[WK_AXIS_BATCH] + t * strides[WK_AXIS_DEPTH] +
+                                          r * strides[WK_AXIS_HEIGHT] + s * strides[WK_AXIS_WIDTH];
+                    packed = copy_channels(w, filter, first, packed);
+                }
+    return WK_OK;
+}
+
+const wk_family wk_conv_cpu = {
+    .name = "conv_cpu",
+    .op = WK_OP_CONV_FORWARD,
+    .device_kind = WK_CPU,
+    .knobs = knobs,
+    .supports = supports,
+    .candidates = candidates,
+    .prepare = prepare,
+    .run = run,
+    .pack_filter = pack_filter,
+};

@@ -1,0 +1,253 @@
+/* A task owns one tile of y. For each group that the tile's channels belong to, and each block of terms, it
+ * packs inputs and weights into f32 panels and multiplies them into its sums. Then it runs the epilogue. */
+#include "cpu/implicit_gemm.h"
+
+#include "core/arithmetic.h"
+#include "core/dtype.h"
+#include "cpu/threads.h"
+
+#include <string.h>
+
+typedef struct {
+    int64_t first, count;
+} span;
+
+typedef struct {
+    int64_t image, depth, height, width;
+} position;
+
+typedef struct {
+    const wk_implicit_gemm *gemm;
+    const wk_buffers *buffers;
+} job;
+
+typedef struct {
+    const wk_problem *problem;
+    const wk_microkernels *microkernels;
+    const wk_buffers *buffers;
+    span rows, columns;
+    int64_t sums_stride;
+
+    /* In the thread's scratch memory. */
+    position *pixels; /* of each row, in y */
+    float *inputs;    /* [row][term] */
+    float *weights;   /* [term][WK_MICRO_COLUMNS] */
+    wk_sum *sums;     /* [row][column] */
+    float *line;      /* a column of weights, or the epilogue's scratch */
+    void *bias;
+} tile;
+
+static void *take(char *scratch, int64_t *used, int64_t count, size_t element_bytes)
+{
+    void *piece = scratch ? scratch + *used : NULL;
+    *used += wk_round_up(count * (int64_t)element_bytes, 64);
+    return piece;
+}
+
+/* Shares out the scratch memory, and returns its size. NULL only measures. */
+static int64_t lay_out(tile *t, const wk_blocking *blocking, char *scratch)
+{
+    const int64_t rows = wk_round_up(blocking->rows, WK_MICRO_ROWS);
+    int64_t used = 0;
+    /* A group may start at any column, so a microkernel may overhang the last. */
+    t->sums_stride = wk_round_up(blocking->columns, WK_MICRO_COLUMNS) + WK_MICRO_COLUMNS;
+    t->pixels = take(scratch, &used, rows, sizeof(position));
+    t->inputs = take(scratch, &used, rows * blocking->depth, sizeof(float));
+    t->weights = take(scratch, &used, blocking->depth * WK_MICRO_COLUMNS, sizeof(float));
+    t->sums = take(scratch, &used, rows * t->sums_stride, sizeof(wk_sum));
+    t->line = take(scratch, &used, wk_max(blocking->depth, 2 * blocking->columns), sizeof(float));
+    t->bias = take(scratch, &used, blocking->columns, sizeof(float));
+    return used;
+}
+
+/* ---- Addresses ------------------------------------------------------------------------------------- */
+
+static position unravel(int64_t index, int64_t depth, int64_t height, int64_t width)
+{
+    const int64_t line = index / width, plane = line / height;
+    return (position){plane / depth, plane % depth, line % height, index % width};
+}
+
+/* The channels of an operand at one position, from `channel` on. */
+static wk_row row_at(const tile *t, wk_operand operand, position at, int64_t channel)
+{
+    const wk_tensor *tensor = &t->problem->operand[operand];
+    const int64_t *strides = tensor->strides;
+    const int64_t first = at.image * strides[WK_AXIS_BATCH] + channel * strides[WK_AXIS_CHANNEL] +
+                          at.depth * strides[WK_AXIS_DEPTH] + at.height * strides[WK_AXIS_HEIGHT] +
+                          at.width * strides[WK_AXIS_WIDTH];
+    return (wk_row){tensor->dtype, t->buffers->operand[operand], first, strides[WK_AXIS_CHANNEL]};
+}
+
+/* Turns an output coordinate into that of the input under a tap. Returns false in the padding. */
+static bool reach(const wk_conv_axis *axis, bool mirrored, int64_t tap, int64_t *coordinate)
+{
+    const int64_t step = mirrored ? axis->filter - 1 - tap : tap;
+    *coordinate = *coordinate * axis->stride - axis->pad_before + step * axis->dilation;
+    return *coordinate >= 0 && *coordinate < axis->in;
+}
+
+/* The leading part of `terms` that lies under one tap, as channels within a group. */
+static span first_tap(const wk_conv_geometry *conv, span terms, position *tap)
+{
+    const int64_t channels = conv->c / conv->groups, first = terms.first % channels;
+    *tap = unravel(terms.first / channels, conv->depth.filter, conv->height.filter, conv->width.filter);
+    return (span){first, wk_min(terms.count, channels - first)};
+}
+
+static span without_first(span whole, int64_t count)
+{
+    return (span){whole.first + count, whole.count - count};
+}
+
+/* ---- Packing --------------------------------------------------------------------------------------- */
+
+/* Padding is packed as zeros and multiplied, as on a GPU. So are the rows that fill the last microkernel. */
+static void pack_inputs(const tile *t, int64_t group, span terms)
+{
+    const wk_conv_geometry *conv = &t->problem->conv;
+    const int64_t rows = wk_round_up(t->rows.count, WK_MICRO_ROWS);
+    const int64_t group_start = group * (conv->c / conv->groups);
+    for (int64_t done = 0; done < terms.count;) {
+        position tap;
+        const span channels = first_tap(conv, without_first(terms, done), &tap);
+        for (int64_t i = 0; i < rows; i++) {
+            float *values = t->inputs + i * terms.count + done;
+            position at = t->pixels[i];
+            if (i < t->rows.count && reach(&conv->depth, conv->mirrored, tap.depth, &at.depth) &&
+                reach(&conv->height, conv->mirrored, tap.height, &at.height) &&
+                reach(&conv->width, conv->mirrored, tap.width, &at.width)) {
+                const wk_row row = row_at(t, WK_X, at, group_start + channels.first);
+                t->microkernels->widen(&row, channels.count, values);
+            } else {
+                memset(values, 0, (size_t)channels.count * sizeof *values);
+            }
+        }
+        done += channels.count;
+    }
+}
+
+/* Packs the columns of one microkernel. */
+static void pack_weights(const tile *t, span columns, span terms)
+{
+    if (columns.count < WK_MICRO_COLUMNS)
+        memset(t->weights, 0, (size_t)terms.count * WK_MICRO_COLUMNS * sizeof *t->weights);
+    for (int64_t done = 0; done < terms.count;) {
+        position tap;
+        const span channels = first_tap(&t->problem->conv, without_first(terms, done), &tap);
+        for (int64_t j = 0; j < columns.count; j++) {
+            tap.image = columns.first + j;
+            const wk_row row = row_at(t, WK_W, tap, channels.first);
+            t->microkernels->widen(&row, channels.count, t->line);
+            for (int64_t c = 0; c < channels.count; c++)
+                t->weights[(done + c) * WK_MICRO_COLUMNS + j] = t->line[c];
+        }
+        done += channels.count;
+    }
+}
+
+/* ---- One tile -------------------------------------------------------------------------------------- */
+
+static void multiply_block(const tile *t, span columns, span terms)
+{
+    wk_multiply_tile *multiply = wk_dtype_is_integer(t->problem->operand[WK_X].dtype)
+                                     ? t->microkernels->multiply_integers
+                                     : t->microkernels->multiply_reals;
+    for (; columns.count > 0; columns = without_first(columns, WK_MICRO_COLUMNS)) {
+        pack_weights(t, (span){columns.first, wk_min(columns.count, WK_MICRO_COLUMNS)}, terms);
+        wk_sum *sums = t->sums + (columns.first - t->columns.first);
+        for (int64_t i = 0; i < t->rows.count; i += WK_MICRO_ROWS)
+            multiply(t->inputs + i * terms.count, t->weights, terms.count, sums + i * t->sums_stride,
+                     t->sums_stride, terms.first > 0);
+    }
+}
+
+/* Spoils the sums just beyond `columns`, so groups must come in rising order. */
+static void sum_group(const tile *t, const wk_blocking *blocking, int64_t group, span columns)
+{
+    span rest = {0, wk_problem_terms(t->problem)};
+    for (int64_t slices = blocking->slices; slices > 0; slices--) {
+        span slice = {rest.first, rest.count / slices};
+        rest = without_first(rest, slice.count);
+        for (; slice.count > 0; slice = without_first(slice, blocking->depth)) {
+            const span terms = {slice.first, wk_min(slice.count, blocking->depth)};
+            pack_inputs(t, group, terms);
+            multiply_block(t, columns, terms);
+        }
+    }
+}
+
+static void load_bias(const tile *t, wk_row_epilogue *epilogue)
+{
+    const wk_tensor *bias = &t->problem->operand[WK_BIAS];
+    const void *data = t->buffers->operand[WK_BIAS];
+    int32_t *integers = t->bias;
+    float *reals = t->bias;
+    for (int64_t j = 0; j < t->columns.count; j++) {
+        const int64_t index = (t->columns.first + j) * bias->strides[0];
+        if (bias->dtype == WK_S32)
+            integers[j] = wk_load_integer(bias->dtype, data, index);
+        else
+            reals[j] = wk_load_float(bias->dtype, data, index);
+    }
+    epilogue->integer_bias = bias->dtype == WK_S32 ? integers : NULL;
+    epilogue->real_bias = bias->dtype == WK_S32 ? NULL : reals;
+}
+
+static void finish_tile(const tile *t)
+{
+    const wk_problem *problem = t->problem;
+    wk_row_epilogue epilogue = {.integer_sums = wk_dtype_is_integer(problem->operand[WK_X].dtype),
+                                .stores_exact_sums = wk_problem_stores_exact_sums(problem),
+                                .alpha = problem->alpha,
+                                .beta = problem->beta};
+    if (wk_problem_has(problem, WK_BIAS))
+        load_bias(t, &epilogue);
+    for (int64_t i = 0; i < t->rows.count; i++) {
+        epilogue.addend = row_at(t, WK_ADDEND, t->pixels[i], t->columns.first);
+        epilogue.output = row_at(t, WK_Y, t->pixels[i], t->columns.first);
+        t->microkernels->finish(&epilogue, t->sums + i * t->sums_stride, t->columns.count, t->line);
+    }
+}
+
+static span tile_span(int64_t index, int64_t size, int64_t total)
+{
+    return (span){index * size, wk_min(size, total - index * size)};
+}
+
+static void compute_tile(const void *context, int64_t index, void *scratch)
+{
+    const wk_implicit_gemm *gemm = ((const job *)context)->gemm;
+    const wk_blocking *blocking = &gemm->blocking;
+    const wk_conv_geometry *conv = &gemm->problem.conv;
+    const int64_t across = wk_divide_up(conv->k, blocking->columns);
+    tile t = {.problem = &gemm->problem,
+              .microkernels = gemm->microkernels,
+              .buffers = ((const job *)context)->buffers,
+              .rows = tile_span(index / across, blocking->rows, wk_output_pixels(conv)),
+              .columns = tile_span(index % across, blocking->columns, conv->k)};
+    lay_out(&t, blocking, scratch);
+    for (int64_t i = 0; i < wk_round_up(t.rows.count, WK_MICRO_ROWS); i++)
+        t.pixels[i] = unravel(t.rows.first + i, conv->depth.out, conv->height.out, conv->width.out);
+
+    const int64_t group_columns = conv->k / conv->groups;
+    for (span rest = t.columns; rest.count > 0;) {
+        const span columns = {rest.first, wk_min(rest.count, group_columns - rest.first % group_columns)};
+        sum_group(&t, blocking, rest.first / group_columns, columns);
+        rest = without_first(rest, columns.count);
+    }
+    finish_tile(&t);
+}
+
+int64_t wk_count_tiles(const wk_conv_geometry *conv, const wk_blocking *blocking)
+{
+    return wk_divide_up(wk_output_pixels(conv), blocking->rows) * wk_divide_up(conv->k, blocking->columns);
+}
+
+wk_status wk_implicit_gemm_run(const wk_implicit_gemm *gemm, const wk_buffers *buffers)
+{
+    const job work = {gemm, buffers};
+    tile measured;
+    return wk_run_tasks(compute_tile, &work, wk_count_tiles(&gemm->problem.conv, &gemm->blocking),
+                        gemm->blocking.threads, lay_out(&measured, &gemm->blocking, NULL));
+}
