@@ -1,0 +1,18 @@
+/* The flags that every operation has. */
+#pragma once
+
+#include "flags.h"
+
+#include "warpknit.h"
+
+typedef struct {
+    flag_value device, dtype, out_dtype, ref_check, perf_check, iterations, tag, json;
+    flag_value explain, tune, tune_candidates, workspace_limit, family, tile, stages, split_k, pin;
+} common_flags;
+
+/* Two groups for a command's syntax, both over a common_flags. */
+extern const flag running_flags[];
+extern const flag planning_flags[];
+
+/* The type that --dtype or --out-dtype names, or `otherwise` if the flag was not given. */
+wk_dtype flag_dtype(const flag_value *value, wk_dtype otherwise);

@@ -1,0 +1,180 @@
+#include "job.h"
+
+#include "memory.h"
+
+/* A job whose result nobody looks at is only timed, and the host never holds its tensors. */
+static bool result_matters(const job *j)
+{
+    return j->session->flags->ref_check.on || j->output_path || j->workspace_prefix;
+}
+
+static bool needs_host_copy(const job *j, const operand *o)
+{
+    if (o == &j->result)
+        return result_matters(j);
+    return o->file || j->session->flags->ref_check.on || j->workspace_prefix;
+}
+
+/* With `host_only`, the bytes of the copies that a GPU's operands have on the host. */
+static double operand_bytes(const job *j, bool host_only)
+{
+    double bytes = 0;
+    for (int i = 0; i <= JOB_MAX_INPUTS; i++) {
+        const operand *o = i < JOB_MAX_INPUTS ? &j->inputs[i] : &j->result;
+        if (o->role && (!host_only || (j->session->info.is_gpu && needs_host_copy(j, o))))
+            bytes += (double)wk_tensor_bytes(&o->tensor);
+    }
+    return bytes;
+}
+
+static exit_status check_memory(const job *j)
+{
+    const double scratch =
+        (double)j->info.workspace_bytes + (j->to_pack ? (double)j->info.packed_filter_bytes : 0);
+    return memory_check(&j->session->info, operand_bytes(j, false) + scratch, operand_bytes(j, true));
+}
+
+static void name_problem(const job *j)
+{
+    say("problem", "%s", j->problem);
+    session_name_device(j->session);
+}
+
+static exit_status make_plan(job *j)
+{
+    const session *s = j->session;
+    show_progress(s->options.effort == WK_EFFORT_TUNE ? "tuning" : "planning");
+    const wk_status status = j->methods->plan(j, &j->plan);
+    if (status == WK_OK)
+        return from_library(wk_plan_get_info(j->plan, &j->info));
+    if (status != WK_ERR_INVALID && status != WK_ERR_OUT_OF_MEMORY)
+        name_problem(j); /* bad input gets one line and no more */
+    if (s->info.is_gpu && (status == WK_ERR_UNSUPPORTED || status == WK_ERR_MISSING))
+        return fail(EXIT_UNSUPPORTED, "%s; --device=cpu runs it on the CPU", wk_last_error());
+    return from_library(status);
+}
+
+static exit_status allocate(job *j)
+{
+    const session *s = j->session;
+    for (operand *o = j->inputs; o < j->inputs + JOB_MAX_INPUTS; o++)
+        if (o->role)
+            TRY(operand_allocate(o, s, needs_host_copy(j, o)));
+    TRY(operand_allocate(&j->result, s, needs_host_copy(j, &j->result)));
+    if (j->to_pack)
+        TRY(from_library(wk_allocate(s->device, j->info.packed_filter_bytes, &j->packed)));
+    return from_library(wk_allocate(s->device, j->info.workspace_bytes, &j->workspace));
+}
+
+static exit_status pack(const job *j)
+{
+    return j->to_pack ? from_library(wk_pack_filter(j->plan, j->to_pack->device, j->packed, NULL)) : EXIT_OK;
+}
+
+static exit_status fill_inputs(const job *j)
+{
+    show_progress("filling");
+    for (unsigned i = 0; i < JOB_MAX_INPUTS; i++) {
+        const operand *o = &j->inputs[i];
+        if (o->role)
+            TRY((o->file || result_matters(j) ? operand_fill : operand_fill_for_timing)(o, j->session, i));
+    }
+    return pack(j);
+}
+
+/* A GPU draws less power on data that is mostly zeros, and so runs faster than it would on real data. */
+static exit_status widen_inputs(const job *j)
+{
+    if (!j->session->info.is_gpu || !result_matters(j))
+        return EXIT_OK;
+    for (unsigned i = 0; i < JOB_MAX_INPUTS; i++)
+        if (j->inputs[i].role && operand_is_narrowed(&j->inputs[i]))
+            TRY(operand_fill_for_timing(&j->inputs[i], j->session, i));
+    return pack(j);
+}
+
+static void name_kernel(const job *j)
+{
+    say("kernel", "%s (%s; from the %s)", j->info.choice, j->info.instruction, j->info.origin);
+    if (j->to_pack)
+        note("the %s is packed once, ahead of the runs, and that is not timed", j->to_pack->role);
+    if (j->session->flags->explain.on)
+        fputs(j->info.explanation, stderr);
+}
+
+/* Gives the mean time of `runs` launches, one after the other. */
+static exit_status time_launches(const job *j, int64_t runs, double *milliseconds)
+{
+    show_progress("running");
+    wk_timer *timer = NULL;
+    TRY(from_library(wk_timer_create(j->session->device, &timer)));
+    wk_status status = wk_timer_start(timer, NULL);
+    for (int64_t run = 0; run < runs && status == WK_OK; run++)
+        status = j->methods->launch(j);
+    if (status == WK_OK)
+        status = wk_timer_stop(timer, NULL, milliseconds);
+    const exit_status outcome = from_library(status);
+    wk_timer_destroy(timer);
+    *milliseconds /= (double)runs;
+    return outcome;
+}
+
+/* The first run gives the result, and warms up for those that are timed. */
+static exit_status measure(const job *j, report_row *row)
+{
+    const common_flags *flags = j->session->flags;
+    if (result_matters(j))
+        TRY(operand_poison(&j->result, j->session));
+    TRY(time_launches(j, 1, &row->milliseconds));
+    if (result_matters(j))
+        TRY(operand_download(&j->result, j->session));
+    if (flags->ref_check.on)
+        TRY(job_check(j, &row->check));
+
+    if (flags->perf_check.given ? !flags->perf_check.on : j->uses_files)
+        return EXIT_OK;
+    TRY(widen_inputs(j));
+    return time_launches(j, flags->iterations.integer, &row->milliseconds);
+}
+
+static exit_status prepare(job *j)
+{
+    TRY(check_memory(j)); /* before the tuner allocates, */
+    TRY(make_plan(j));
+    TRY(check_memory(j)); /* and again with the plan's own needs */
+    TRY(allocate(j));
+    return fill_inputs(j);
+}
+
+static exit_status perform(job *j)
+{
+    TRY(prepare(j));
+    name_problem(j);
+    name_kernel(j);
+    report_row row = {.name = j->name,
+                      .problem = j->problem,
+                      .sizes = j->sizes,
+                      .device = &j->session->info,
+                      .plan = &j->info,
+                      .operations = j->operations,
+                      .bytes = operand_bytes(j, false)};
+    TRY(measure(j, &row));
+    TRY(job_save(j, row.check == CHECK_FAILED));
+    report_add(&j->session->results, &row);
+    return row.check == CHECK_FAILED ? EXIT_CHECK_FAILED : EXIT_OK;
+}
+
+exit_status job_run(job *j)
+{
+    j->info = (wk_plan_info)WK_PLAN_INFO_INIT;
+    const exit_status status = perform(j);
+
+    const session *s = j->session;
+    for (int i = 0; i < JOB_MAX_INPUTS; i++)
+        operand_free(&j->inputs[i], s);
+    operand_free(&j->result, s);
+    wk_free(s->device, j->workspace);
+    wk_free(s->device, j->packed);
+    wk_plan_destroy(j->plan);
+    return status;
+}

@@ -1,0 +1,55 @@
+/* One problem of any operation, from planning to its row of the report. An operation fills in the first part
+ * of a job and three functions; allocating, filling, checking, timing and saving are the same for all. */
+#pragma once
+
+#include "operand.h"
+
+#include "reference/reference.h"
+
+enum { JOB_MAX_INPUTS = 8, JOB_TEXT_BYTES = 1024 };
+
+typedef struct job job;
+
+typedef struct {
+    wk_status (*plan)(const job *j, wk_plan **plan);
+    wk_status (*launch)(const job *j);
+    /* Compares the host's copies within a budget of multiplications. False if memory runs out. */
+    bool (*check)(const job *j, int64_t budget, ref_report *found);
+} job_methods;
+
+struct job {
+    const job_methods *methods;
+    const void *operation; /* whatever the methods need */
+    session *session;
+
+    const char *name;
+    char problem[JOB_TEXT_BYTES];
+    char sizes[JOB_TEXT_BYTES]; /* the operation's own fields of the CSV */
+    const char *axis_letters;   /* of the result, in logical order */
+    double operations;
+    double full_range_alpha; /* with this alpha the random data would not have been narrowed */
+    bool uses_files;         /* then it runs once unless told otherwise */
+
+    operand inputs[JOB_MAX_INPUTS];
+    operand result;
+    const operand *to_pack; /* NULL, or the input that launches take from `packed` */
+
+    file_layout layout;
+    const char *output_path;      /* or NULL */
+    const char *workspace_prefix; /* or NULL; every operand is saved as PREFIX_ROLE.npy */
+
+    /* What job_run makes. */
+    wk_plan *plan;
+    wk_plan_info info;
+    void *workspace;
+    void *packed;
+};
+
+exit_status job_run(job *j);
+
+/* Writes the files that the job asks for, all or none. A wrong result is saved only as part of a workspace.
+ */
+exit_status job_save(const job *j, bool result_is_wrong);
+
+/* Compares the result with the reference, and tells standard error what was checked and found. */
+exit_status job_check(const job *j, check_verdict *verdict);

@@ -1,0 +1,48 @@
+/* --ref-check: what was compared, what was wrong, and how much a pass is worth. */
+#include "job.h"
+
+#include <inttypes.h>
+
+/* Multiplications that the reference does in about a second. */
+static const int64_t budget = 500000000;
+
+static void name_first_wrong(const job *j, const ref_report *found)
+{
+    char element[JOB_TEXT_BYTES] = "";
+    for (int axis = 0; axis < j->result.tensor.rank; axis++)
+        append(element, sizeof element, "%s%c=%" PRId64, axis ? " " : "", j->axis_letters[axis],
+               found->index[axis]);
+    char allowed[JOB_TEXT_BYTES] = "";
+    if (found->lowest < found->highest)
+        append(allowed, sizeof allowed, " (%.10g to %.10g would pass)", found->lowest, found->highest);
+    say("error", "%" PRId64 " wrong; the first, at %s, is %.10g and should be %.10g%s", found->wrong, element,
+        found->got, found->expected, allowed);
+}
+
+exit_status job_check(const job *j, check_verdict *verdict)
+{
+    show_progress("checking");
+    ref_report found;
+    if (!j->methods->check(j, budget, &found))
+        return fail(EXIT_BAD_INPUT, "too little memory on the host for the reference");
+
+    if (found.checked == found.elements)
+        say("check", "all %" PRId64 " elements", found.elements);
+    else
+        say("check", "a sample of %" PRId64 " of the %" PRId64 " elements: corners, edges and random ones",
+            found.checked, found.elements);
+    if (operand_is_narrowed(&j->inputs[0]))
+        note("the checked data is narrowed so that few results saturate; --alpha=%.1g or less checks the "
+             "full range",
+             j->full_range_alpha);
+    if (found.saturated > found.checked / 2)
+        note("%.0f%% of the checked results saturate, so a wrong kernel could pass; try a smaller --alpha or "
+             "a "
+             "wider --out-dtype",
+             100 * (double)found.saturated / (double)found.checked);
+
+    *verdict = found.wrong ? CHECK_FAILED : CHECK_PASSED;
+    if (found.wrong)
+        name_first_wrong(j, &found);
+    return EXIT_OK;
+}

@@ -1,0 +1,90 @@
+#include "session.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static exit_status build_pin(const common_flags *flags, char **pin)
+{
+    size_t size = 0;
+    FILE *stream = open_memstream(pin, &size);
+    if (!stream)
+        return fail_for_memory();
+    if (flags->family.given)
+        fprintf(stream, "family=%s ", flags->family.text);
+    if (flags->tile.given)
+        fprintf(stream, "tile=%s ", flags->tile.text);
+    if (flags->stages.given)
+        fprintf(stream, "stages=%" PRId64 " ", flags->stages.integer);
+    if (flags->split_k.given)
+        fprintf(stream, "split_k=%" PRId64 " ", flags->split_k.integer);
+    if (flags->pin.given)
+        fprintf(stream, "%s ", flags->pin.text);
+    if (fclose(stream) != 0)
+        return fail_for_memory();
+    if (size > 0)
+        (*pin)[size - 1] = '\0';
+    return EXIT_OK;
+}
+
+static exit_status set_options(session *s)
+{
+    const common_flags *flags = s->flags;
+    const int64_t candidates = flags->tune_candidates.integer;
+    if (flags->tune.on || flags->tune_candidates.given)
+        s->options.effort = WK_EFFORT_TUNE;
+    if (flags->tune_candidates.given)
+        s->options.tune_candidates = candidates < INT32_MAX ? (int32_t)candidates : INT32_MAX;
+    if (flags->workspace_limit.given)
+        s->options.workspace_limit = flags->workspace_limit.integer;
+    TRY(build_pin(flags, &s->pin));
+    s->options.pin = *s->pin ? s->pin : NULL;
+    return EXIT_OK;
+}
+
+static exit_status acquire(session *s, const char *size_columns)
+{
+    TRY(set_options(s));
+    TRY(from_library(wk_device_open(s->flags->device.text, &s->device)));
+    TRY(from_library(wk_device_get_info(s->device, &s->info)));
+    return report_begin(&s->results, s->flags, size_columns);
+}
+
+static void release(session *s)
+{
+    wk_device_close(s->device);
+    free(s->pin);
+}
+
+exit_status session_open(session *s, const common_flags *flags, const char *size_columns)
+{
+    *s = (session){.flags = flags, .info = WK_DEVICE_INFO_INIT, .options = WK_PLAN_OPTIONS_INIT};
+    const exit_status status = acquire(s, size_columns);
+    if (status != EXIT_OK)
+        release(s);
+    return status;
+}
+
+exit_status session_close(session *s, exit_status status)
+{
+    status = combine_statuses(status, report_end(&s->results));
+    release(s);
+    return status;
+}
+
+void session_name_device(session *s)
+{
+    if (s->device_was_named)
+        return;
+    s->device_was_named = true;
+    const bool hoped_for_gpu = !s->info.is_gpu && strcmp(s->flags->device.text, "auto") == 0;
+    say("device", "%s (%s)%s", s->info.name, s->info.model,
+        hoped_for_gpu ? ", as no GPU can be used; `warpknit info` says why" : "");
+}
+
+exit_status combine_statuses(exit_status a, exit_status b)
+{
+    if (a == EXIT_CHECK_FAILED || b == EXIT_CHECK_FAILED)
+        return EXIT_CHECK_FAILED;
+    return a > b ? a : b;
+}

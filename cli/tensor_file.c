@@ -1,0 +1,223 @@
+#include "tensor_file.h"
+
+#include "reference/elements.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+/* ---- Axes ------------------------------------------------------------------------------------------ */
+
+/* The logical axis that a file has at `position`. */
+static int logical_axis(file_layout layout, int rank, int position)
+{
+    if (layout == CHANNELS_FIRST || position == 0)
+        return position;
+    return position == rank - 1 ? 1 : position + 1;
+}
+
+/* The same memory, with the axes in a file's order. */
+static wk_tensor in_file_order(const wk_tensor *tensor, file_layout layout)
+{
+    wk_tensor view = *tensor;
+    for (int position = 0; position < tensor->rank; position++) {
+        const int axis = logical_axis(layout, tensor->rank, position);
+        view.shape[position] = tensor->shape[axis];
+        view.strides[position] = tensor->strides[axis];
+    }
+    return view;
+}
+
+/* Files are walked by rows along their last axis. This steps `index` to the next, if there is one. */
+static bool next_row(const wk_tensor *view, int64_t *index)
+{
+    for (int axis = view->rank - 2; axis >= 0; axis--) {
+        if (++index[axis] < view->shape[axis])
+            return true;
+        index[axis] = 0;
+    }
+    return false;
+}
+
+static int64_t row_offset(int rank, const int64_t *strides, const int64_t *index)
+{
+    int64_t offset = 0;
+    for (int axis = 0; axis < rank - 1; axis++)
+        offset += index[axis] * strides[axis];
+    return offset;
+}
+
+typedef struct {
+    char text[NPY_MAX_RANK * 22];
+} tuple_text;
+
+static tuple_text format_tuple(const int64_t *values, int count)
+{
+    tuple_text result = {""};
+    append_list(result.text, sizeof result.text, values, count, ", ");
+    return result;
+}
+
+/* ---- Types ----------------------------------------------------------------------------------------- */
+
+/* The type that a tensor travels as: its own if NumPy has it, or else one that holds its values. */
+static wk_dtype carrier_of(wk_dtype dtype)
+{
+    if (dtype == WK_S4)
+        return WK_S8;
+    return dtype == WK_BF16 ? WK_F32 : dtype;
+}
+
+static npy_type npy_type_of(wk_dtype dtype)
+{
+    return (npy_type){ref_is_integer(dtype) ? NPY_SIGNED : NPY_FLOAT, wk_dtype_bits(carrier_of(dtype)) / 8};
+}
+
+static bool travels_as(wk_dtype dtype, npy_type type)
+{
+    return npy_type_of(dtype).kind == type.kind && npy_type_of(dtype).bytes == type.bytes;
+}
+
+static wk_dtype nearest_dtype(npy_type type)
+{
+    if (type.kind != NPY_FLOAT)
+        return WK_S8;
+    return type.bytes == 2 ? WK_F16 : WK_F32;
+}
+
+/* NumPy makes float64 and int64 when nobody chose a type, so they give way to the other file's. */
+static bool gives_way(npy_type type, npy_type other)
+{
+    return type.bytes == 8 && other.kind == NPY_FLOAT && (type.kind != NPY_FLOAT || other.bytes < 8);
+}
+
+exit_status tensor_file_common_dtype(const tensor_file *a, const tensor_file *b, wk_dtype *dtype)
+{
+    const npy_type first = a->array.type;
+    const npy_type second = b->array.type;
+    *dtype = nearest_dtype(gives_way(first, second) ? second : first);
+    if (*dtype == nearest_dtype(second) || gives_way(second, first))
+        return EXIT_OK;
+    return fail_for_file(a, "holds %s, but --%s=%s holds %s; choose a type for both with --dtype",
+                         npy_type_name(first), b->flag, b->path, npy_type_name(second));
+}
+
+/* ---- Reading --------------------------------------------------------------------------------------- */
+
+exit_status tensor_file_open(tensor_file *file, const char *flag, const char *path, file_layout layout)
+{
+    *file = (tensor_file){.flag = flag, .path = path, .layout = layout};
+    if (!path)
+        return EXIT_OK;
+    file_error error;
+    if (!file_read(path, &file->contents, &error) ||
+        !npy_parse(file->contents.bytes, file->contents.size, &file->array, &error))
+        return fail_for_file(file, "%s", error.text);
+    for (int position = 0; position < file->array.rank; position++)
+        file->shape[logical_axis(layout, file->array.rank, position)] = file->array.shape[position];
+    return EXIT_OK;
+}
+
+void tensor_file_close(tensor_file *file)
+{
+    file_release(&file->contents);
+}
+
+exit_status tensor_file_expect_shape(const tensor_file *file, const wk_tensor *tensor, const char *meaning)
+{
+    const npy_array *array = &file->array;
+    const wk_tensor view = in_file_order(tensor, file->layout);
+    if (array->rank == view.rank &&
+        memcmp(array->shape, view.shape, (size_t)view.rank * sizeof(int64_t)) == 0)
+        return EXIT_OK;
+    return fail_for_file(file, "has shape (%s); it must have (%s), %s",
+                         format_tuple(array->shape, array->rank).text,
+                         format_tuple(view.shape, view.rank).text, meaning);
+}
+
+static bool is_in_range(wk_dtype dtype, double value)
+{
+    if (!ref_is_integer(dtype))
+        return !isfinite(value) || isfinite(ref_round(dtype, value));
+    const double whole = nearbyint(value);
+    return whole >= ref_lowest(dtype) && whole <= ref_highest(dtype);
+}
+
+/* Adds to `rounded` the values that changed. */
+static exit_status load_row(const tensor_file *file, const wk_tensor *view, int64_t *index, void *data,
+                            int64_t *rounded)
+{
+    const npy_array *array = &file->array;
+    const wk_dtype dtype = view->dtype;
+    const int last = view->rank - 1;
+    const int64_t from = row_offset(view->rank, array->strides, index);
+    const int64_t to = row_offset(view->rank, view->strides, index);
+
+    const bool same_bits = carrier_of(dtype) == dtype && travels_as(dtype, array->type) && !array->big_endian;
+    if (same_bits && array->strides[last] == 1 && view->strides[last] == 1) {
+        const int bytes = array->type.bytes;
+        memcpy((uint8_t *)data + to * bytes, array->data + from * bytes, (size_t)(view->shape[last] * bytes));
+        return EXIT_OK;
+    }
+    for (int64_t i = 0; i < view->shape[last]; i++) {
+        const double value = npy_load(array, from + i * array->strides[last]);
+        if (!same_bits && !is_in_range(dtype, value)) {
+            index[last] = i;
+            return fail_for_file(file,
+                                 "holds %.10g at [%s]; %s holds %.10g to %.10g, and --dtype chooses the type",
+                                 value, format_tuple(index, view->rank).text, wk_dtype_name(dtype),
+                                 ref_lowest(dtype), ref_highest(dtype));
+        }
+        *rounded += !same_bits && !isnan(value) && ref_round(dtype, value) != value;
+        ref_store(dtype, data, to + i * view->strides[last], value);
+    }
+    return EXIT_OK;
+}
+
+exit_status tensor_file_load(const tensor_file *file, const wk_tensor *tensor, void *data)
+{
+    if (wk_tensor_bytes(tensor) == 0)
+        return EXIT_OK;
+    const wk_tensor view = in_file_order(tensor, file->layout);
+    int64_t index[WK_MAX_RANK] = {0};
+    int64_t rounded = 0;
+    do {
+        TRY(load_row(file, &view, index, data, &rounded));
+    } while (next_row(&view, index));
+
+    if (rounded > 0 || !travels_as(tensor->dtype, file->array.type))
+        note("--%s=%s was converted from %s to %s, which rounded %" PRId64 " of its values", file->flag,
+             file->path, npy_type_name(file->array.type), wk_dtype_name(tensor->dtype), rounded);
+    return EXIT_OK;
+}
+
+/* ---- Writing --------------------------------------------------------------------------------------- */
+
+static void write_row(FILE *stream, const wk_tensor *view, const void *data, int64_t offset)
+{
+    const wk_dtype carrier = carrier_of(view->dtype);
+    const int bytes = wk_dtype_bits(carrier) / 8;
+    const int64_t length = view->shape[view->rank - 1];
+    const int64_t stride = view->strides[view->rank - 1];
+    if (carrier == view->dtype && stride == 1) {
+        fwrite((const uint8_t *)data + offset * bytes, (size_t)bytes, (size_t)length, stream);
+        return;
+    }
+    for (int64_t i = 0; i < length; i++) {
+        _Alignas(float) uint8_t element[sizeof(float)];
+        ref_store(carrier, element, 0, ref_load(view->dtype, data, offset + i * stride));
+        fwrite_unlocked(element, (size_t)bytes, 1, stream);
+    }
+}
+
+void tensor_file_write(FILE *stream, const wk_tensor *tensor, const void *data, file_layout layout)
+{
+    const wk_tensor view = in_file_order(tensor, layout);
+    npy_write_header(stream, npy_type_of(view.dtype), view.rank, view.shape);
+    if (wk_tensor_bytes(tensor) == 0)
+        return;
+    int64_t index[WK_MAX_RANK] = {0};
+    do {
+        write_row(stream, &view, data, row_offset(view.rank, view.strides, index));
+    } while (!ferror(stream) && next_row(&view, index));
+}
