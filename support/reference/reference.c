@@ -138,15 +138,15 @@ static int count_threads(const walker *whole)
     return (int)fmin(1 + work / MULTIPLICATIONS_PER_THREAD, fmin(processors, MOST_THREADS));
 }
 
-/* Threads take whole pixels, and so whole bytes of s4. `windows` has room for one window a thread. */
-static void walk_in_threads(walker *whole, int threads, float *windows)
+/* Threads take whole pixels, and so whole bytes of s4. The whole's window has room for one a thread. */
+static void walk_in_threads(walker *whole, int threads)
 {
     walker shares[MOST_THREADS];
     pthread_t handles[MOST_THREADS];
     bool started[MOST_THREADS];
     for (int t = 0; t < threads; t++) {
         shares[t] = *whole;
-        shares[t].window.values = windows + t * ref_terms(whole->desc);
+        shares[t].window.values += t * ref_terms(whole->desc);
         shares[t].first_pixel = whole->sample.pixels * t / threads;
         shares[t].end_pixel = whole->sample.pixels * (t + 1) / threads;
         started[t] = t > 0 && pthread_create(&handles[t], NULL, walk_share, &shares[t]) == 0;
@@ -179,7 +179,8 @@ static bool walk(walker *whole, int64_t budget)
             ref_gather_filter(desc, whole->args->w, k, &filters[k]);
         }
         whole->filters = filters;
-        walk_in_threads(whole, threads, values + count * terms);
+        whole->window.values = values + count * terms;
+        walk_in_threads(whole, threads);
     }
     free(values);
     free(filters);

@@ -23,18 +23,18 @@ static uint64_t scramble(uint64_t value)
     return value >> 16;
 }
 
-/* Cuts 0 .. total - 1 into `count` stretches and draws from the i-th, so that draws never repeat and leave no
- * wide gap. The first and the last draw are the two ends. */
+/* The i-th of `count` rising draws from 0 .. total - 1. The first and the last are the two ends. Each other
+ * has its own stretch of what lies between, so that draws never repeat and leave no wide gap. */
 static int64_t draw(int64_t i, int64_t count, int64_t total, int64_t seed)
 {
     if (i == 0 || count == total)
         return i;
     if (i == count - 1)
         return total - 1;
-    const int64_t length = total / count, longer = total % count;
-    const int64_t start = i * length + (i < longer ? i : longer);
+    const int64_t stretch = i - 1, length = (total - 2) / (count - 2), longer = (total - 2) % (count - 2);
+    const int64_t start = 1 + stretch * length + (stretch < longer ? stretch : longer);
     const uint64_t random = scramble(scramble((uint64_t)seed) + (uint64_t)i);
-    return start + (int64_t)(random % (uint64_t)(length + (i < longer)));
+    return start + (int64_t)(random % (uint64_t)(length + (stretch < longer)));
 }
 
 /* The pixels of the first and the last image that lie at the start, middle or end of every axis. */
@@ -81,7 +81,7 @@ bool ref_sample_choose(const wk_conv_desc *desc, int64_t budget, ref_sample *sam
     const int64_t pixels = ref_pixels(desc->y), channels = desc->y->shape[1];
     const int64_t affordable = clamp(budget, 0, INT64_MAX) / clamp(ref_terms(desc), 1, INT64_MAX);
     *sample = (ref_sample){channels ? pixels : 0, channels, NULL};
-    if (pixels * channels <= affordable)
+    if (pixels == 0 || channels == 0 || pixels * channels <= affordable)
         return true;
 
     sample->channels = clamp(affordable / pixels, FEWEST_CHANNELS, channels);

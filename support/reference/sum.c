@@ -93,25 +93,22 @@ void ref_gather_window(const wk_conv_desc *desc, const void *x, const int64_t *i
 }
 
 /* Sums the products and their magnitudes. Every product is exact in double, and so is every sum of integers.
- * The lanes let the compiler vectorise. */
+ * Term i goes to lane i % LANES, which lets the compiler vectorise. */
 static double dot(const float *a, const float *b, int64_t terms, double *magnitude)
 {
-    enum { LANES = 8 };
+    enum { LANES = 16 };
     double sums[LANES] = {0}, magnitudes[LANES] = {0};
-    int64_t i = 0;
-    for (; i + LANES <= terms; i += LANES)
-        for (int lane = 0; lane < LANES; lane++) {
-            const double product = (double)a[i + lane] * b[i + lane];
+    for (int64_t first = 0; first < terms; first += LANES) {
+        const int64_t count = terms - first < LANES ? terms - first : LANES;
+        for (int64_t lane = 0; lane < count; lane++) {
+            const double product = (double)a[first + lane] * b[first + lane];
             sums[lane] += product;
             magnitudes[lane] += fabs(product);
         }
+    }
 
     double sum = 0;
     *magnitude = 0;
-    for (; i < terms; i++) {
-        sum += (double)a[i] * b[i];
-        *magnitude += fabs((double)a[i] * b[i]);
-    }
     for (int lane = 0; lane < LANES; lane++) {
         sum += sums[lane];
         *magnitude += magnitudes[lane];
