@@ -1,0 +1,34 @@
+/* The host twin of kernels/arch/wgmma.cuh. */
+#pragma once
+
+#include "arch/base.cuh"
+#include "parts/dtype.h"
+
+/* A comes from `a_words`, or from the descriptor `a` if that is NULL. */
+ENGINE void wgmma_issue(int type, int n, void *sums, const u32 *a_words, u64 a, u64 b, bool add);
+ENGINE void wgmma_fence(void);
+ENGINE void wgmma_commit(void);
+ENGINE void wgmma_wait(int pending);
+ENGINE void wgmma_hold(void *sums);
+ENGINE void warpgroup_shrink_registers(int count);
+ENGINE void warpgroup_grow_registers(int count);
+
+#ifdef WGMMA_N /* the engine includes this file without it */
+
+#if WGMMA_TYPE == TYPE_S8
+typedef s32 wgmma_sum;
+#else
+typedef float wgmma_sum;
+#endif
+
+INLINE void wgmma_from_shared(wgmma_sum *sums, u64 a, u64 b, bool add)
+{
+    wgmma_issue(WGMMA_TYPE, WGMMA_N, sums, 0, a, b, add);
+}
+
+INLINE void wgmma_from_registers(wgmma_sum *sums, const u32 *a, u64 b, bool add)
+{
+    wgmma_issue(WGMMA_TYPE, WGMMA_N, sums, a, 0, b, add);
+}
+
+#endif

@@ -1,0 +1,140 @@
+#include "driver/images.h"
+
+#include "hash.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <limits.h>
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+bool sim_is_image(const void *image)
+{
+    return image && strncmp(image, ELFMAG, SELFMAG) == 0;
+}
+
+bool sim_is_cubin(const sim_image *image)
+{
+    return image->e_machine == EM_CUDA;
+}
+
+/* The driver is not told the size, but one of the two tables of headers comes last. */
+size_t sim_image_bytes(const sim_image *image)
+{
+    const size_t sections_end = image->e_shoff + (size_t)image->e_shnum * image->e_shentsize;
+    const size_t segments_end = image->e_phoff + (size_t)image->e_phnum * image->e_phentsize;
+    return sections_end > segments_end ? sections_end : segments_end;
+}
+
+/* NULL and 0 bytes if there is no such section. */
+static const void *section(const sim_image *image, const char *name, size_t *bytes)
+{
+    const char *file = (const char *)image;
+    const Elf64_Shdr *sections = (const Elf64_Shdr *)(file + image->e_shoff);
+    const char *names = file + sections[image->e_shstrndx].sh_offset;
+    for (int i = 0; i < image->e_shnum; i++)
+        if (strcmp(names + sections[i].sh_name, name) == 0) {
+            *bytes = sections[i].sh_size;
+            return file + sections[i].sh_offset;
+        }
+    *bytes = 0;
+    return NULL;
+}
+
+int sim_cubin_registers(const sim_image *image, const char *name)
+{
+    enum { WITH_PAYLOAD = 4, REGISTER_COUNT = 0x2F };
+    typedef struct {
+        u8 format, attribute;
+        u16 payload_bytes;
+        u32 symbol, value;
+    } record;
+
+    size_t bytes;
+    const Elf64_Sym *symbols = section(image, ".symtab", &bytes);
+    const char *names = section(image, ".strtab", &bytes);
+    const u8 *records = section(image, ".nv.info", &bytes);
+    for (size_t at = 0; symbols && names && at < bytes;) {
+        const record *next = (const record *)(records + at);
+        if (next->attribute == REGISTER_COUNT && strcmp(names + symbols[next->symbol].st_name, name) == 0)
+            return (int)next->value;
+        at += offsetof(record, symbol) + (next->format == WITH_PAYLOAD ? next->payload_bytes : 0);
+    }
+    return -1;
+}
+
+/* Writes a new file in `folder`, and gives its name. */
+static CUresult write_new_file(const sim_image *image, const char *folder, char path[PATH_MAX])
+{
+    static unsigned files; /* dlopen would take a name that it has seen for the same library */
+    snprintf(path, PATH_MAX, "%s/.warpknit-sim-%u-XXXXXX", folder, files++);
+    const int file = mkstemp(path);
+    const size_t bytes = sim_image_bytes(image);
+    const bool written = file >= 0 && write(file, image, bytes) == (ssize_t)bytes;
+    const int cause = errno;
+    if (file >= 0)
+        close(file);
+    if (written)
+        return CUDA_SUCCESS;
+    unlink(path);
+    return sim_refuse(ERROR_UNKNOWN, "cannot write an image in %s: %s", folder, strerror(cause));
+}
+
+CUresult sim_image_dump(const sim_image *image, const char *folder)
+{
+    char written[PATH_MAX], path[PATH_MAX];
+    mkdir(folder, 0777);
+    TRY(write_new_file(image, folder, written));
+    snprintf(path, sizeof path, "%s/%016llx.%s", folder,
+             (u64)sim_hash(SIM_HASH_START, image, sim_image_bytes(image)),
+             sim_is_cubin(image) ? "cubin" : "so");
+    if (rename(written, path) != 0)
+        return sim_refuse(ERROR_UNKNOWN, "cannot write %s: %s", path, strerror(errno));
+    return CUDA_SUCCESS;
+}
+
+/* Points the library's calls at this engine. The dynamic linker cannot be left to do it, since a process
+ * may hold several copies of the stand-in, each posing as a different machine. */
+static CUresult bind_calls(const sim_image *image, void *library)
+{
+    Dl_info own_file;
+    struct link_map *loaded;
+    if (!dladdr(&sim_settings, &own_file) || dlinfo(library, RTLD_DI_LINKMAP, (void *)&loaded) != 0)
+        return sim_refuse(ERROR_UNKNOWN, "the simulator cannot find its own library");
+    void *engine = dlopen(own_file.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+
+    size_t bytes;
+    const Elf64_Sym *symbols = section(image, ".dynsym", &bytes);
+    const char *names = section(image, ".dynstr", &bytes);
+    const Elf64_Rela *calls = section(image, ".rela.plt", &bytes);
+    CUresult result = CUDA_SUCCESS;
+    for (size_t i = 0; symbols && names && i < bytes / sizeof *calls; i++) {
+        const char *name = names + symbols[ELF64_R_SYM(calls[i].r_info)].st_name;
+        void *function = dlsym(engine, name);
+        *(void **)(loaded->l_addr + calls[i].r_offset) = function;
+        if (!function)
+            result =
+                sim_refuse(ERROR_INVALID_IMAGE, "the image calls %s, which the engine does not define", name);
+    }
+    dlclose(engine);
+    return result;
+}
+
+CUresult sim_image_open(const sim_image *image, void **library)
+{
+    const char *folder = getenv("TMPDIR");
+    char path[PATH_MAX];
+    TRY(write_new_file(image, folder && *folder ? folder : "/tmp", path));
+    *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+    unlink(path);
+    if (!*library)
+        return sim_refuse(ERROR_INVALID_IMAGE, "the image does not load: %s", dlerror());
+    const CUresult result = bind_calls(image, *library);
+    if (result)
+        dlclose(*library);
+    return result;
+}

@@ -1,0 +1,243 @@
+/* The warpgroup matrix instruction. Issuing one only records it: the wait that covers it reads the operands
+ * and writes the sums, so whatever the kernel does to either in between shows in the result. */
+#include "engine/engine.h"
+
+#include "arch/wgmma.cuh"
+#include "engine/bits.h"
+
+#include <stdlib.h>
+
+enum { ROWS = 64, MAX_N = 256, K_BYTES = 32, STRIP = 8 };
+
+#if defined(__x86_64__)
+#define VECTORISED __attribute__((target_clones("avx2", "default")))
+#else
+#define VECTORISED
+#endif
+
+/* What all 128 threads must agree on. */
+typedef struct {
+    u64 a, b;
+    int type, n, group;
+    bool add, a_in_registers;
+} wgmma_form;
+
+struct sim_wgmma {
+    wgmma_form form;
+    int issuers;
+    void *sums[WARPGROUP];
+    const u32 *a_words[WARPGROUP];
+    u32 a_words_at_issue[WARPGROUP][4];
+};
+
+typedef u8 operand_row[K_BYTES];
+
+/* Where one half of an operand's row lies in shared memory. */
+static u32 chunk_offset(u64 descriptor, u32 row, u32 half)
+{
+    static const u32 spans[] = {CHUNK, 128, 64, 32};
+    const u32 span = spans[descriptor >> 62];
+    const u32 start = (u32)(descriptor & 0x3FFF) * CHUNK - SHARED_START;
+    const u32 half_stride = span == CHUNK ? (descriptor >> 16 & 0x3FFF) * CHUNK : CHUNK;
+    const u32 eight_rows_stride = (descriptor >> 32 & 0x3FFF) * CHUNK;
+    return sim_swizzle(start + row / 8 * eight_rows_stride + row % 8 * span + half * half_stride, span);
+}
+
+static void check_operand(const char *name, u64 descriptor, int rows)
+{
+    if ((descriptor >> 49 & 7) != 0)
+        sim_fail(SIM_ILLEGAL, "%s has a base offset, which the simulator does not model", name);
+    for (u32 i = 0; i < 2 * (u32)rows; i++) {
+        const u32 offset = chunk_offset(descriptor, i / 2, i % 2);
+        sim_check_fenced(name, sim_shared_offset(name, sim_own_address(offset), CHUNK, CHUNK), CHUNK);
+    }
+}
+
+static void read_shared(operand_row *to, u64 descriptor, int rows)
+{
+    const u8 *shared = sim_self->block->shared;
+    for (u32 row = 0; row < (u32)rows; row++) {
+        memcpy(to[row], shared + chunk_offset(descriptor, row, 0), CHUNK);
+        memcpy(to[row] + CHUNK, shared + chunk_offset(descriptor, row, 1), CHUNK);
+    }
+}
+
+/* The upper of the two rows that a thread holds parts of. The other is 8 below. */
+static int first_row(int thread)
+{
+    return thread / WARP * 16 + thread % WARP / 4;
+}
+
+static void read_registers(operand_row *to, const sim_wgmma *op)
+{
+    for (int thread = 0; thread < WARPGROUP; thread++) {
+        if (memcmp(op->a_words[thread], op->a_words_at_issue[thread], sizeof op->a_words_at_issue[0]) != 0) {
+            sim_self = sim_team(WARPGROUP) + thread;
+            sim_fail(SIM_RACE, "wgmma's A registers were changed, or went out of scope, before the wait");
+        }
+        for (int i = 0; i < 4; i++) {
+            const int byte = 4 * (thread % 4) + CHUNK * (i / 2);
+            memcpy(&to[first_row(thread) + 8 * (i % 2)][byte], &op->a_words[thread][i], 4);
+        }
+    }
+}
+
+/* Integers go through f32 too: one instruction's 32 products sum to at most 2^19, which is exact. */
+VECTORISED static void widen(float *restrict to, const u8 *restrict from, int count, int type)
+{
+    const u16 *halves = (const u16 *)from;
+    if (type == TYPE_S8)
+        for (int i = 0; i < count; i++)
+            to[i] = (int8_t)from[i];
+    else if (type == TYPE_F16)
+        for (int i = 0; i < count; i++)
+            to[i] = sim_widen_f16(halves[i]);
+    else
+        for (int i = 0; i < count; i++)
+            to[i] = sim_float((u32)halves[i] << 16);
+}
+
+/* Works on STRIP by STRIP products at a time, which stay in vector registers. */
+VECTORISED static void multiply(float (*products)[MAX_N], const float *a, const float *b, int n, int depth)
+{
+    typedef float strip __attribute__((vector_size(STRIP * sizeof(float))));
+    for (int column = 0; column < n; column += STRIP) {
+        strip columns[K_BYTES];
+        for (int i = 0; i < STRIP; i++)
+            for (int k = 0; k < depth; k++)
+                columns[k][i] = b[(column + i) * depth + k];
+        for (int row = 0; row < ROWS; row += STRIP) {
+            strip sums[STRIP] = {0};
+            for (int k = 0; k < depth; k++)
+                for (int i = 0; i < STRIP; i++)
+                    sums[i] += a[(row + i) * depth + k] * columns[k];
+            for (int i = 0; i < STRIP; i++)
+                memcpy(&products[row + i][column], &sums[i], sizeof sums[i]);
+        }
+    }
+}
+
+/* `upper` and `lower` start at the thread's first column, in its two rows of products. */
+static void accumulate(void *sums, const float *upper, const float *lower, const wgmma_form *form)
+{
+    typedef float floats __attribute__((vector_size(16), aligned(4)));
+    typedef s32 integers __attribute__((vector_size(16), aligned(4)));
+    typedef u32 wrapping __attribute__((vector_size(16), aligned(4)));
+    if (!form->add)
+        memset(sums, 0, (size_t)form->n / 2 * sizeof(float));
+    for (int j = 0, column = 0; column < form->n; j++, column += 8) {
+        const floats four = {upper[column], upper[column + 1], lower[column], lower[column + 1]};
+        if (form->type != TYPE_S8) {
+            ((floats *)sums)[j] += four;
+            continue;
+        }
+        const integers old = ((integers *)sums)[j], term = __builtin_convertvector(four, integers);
+        const integers sum = (integers)((wrapping)old + (wrapping)term);
+        const integers overflowed = ((old ^ sum) & (term ^ sum)) >> 31, limit = (old >> 31) ^ INT32_MAX;
+        ((integers *)sums)[j] = (sum & ~overflowed) | (limit & overflowed);
+    }
+}
+
+static void execute(const sim_wgmma *op)
+{
+    static _Alignas(64) operand_row bits[ROWS + MAX_N]; /* A's rows, then B's */
+    static _Alignas(64) float values[(ROWS + MAX_N) * K_BYTES], products[ROWS][MAX_N];
+    const wgmma_form *form = &op->form;
+    const int depth = form->type == TYPE_S8 ? K_BYTES : K_BYTES / 2;
+
+    if (form->a_in_registers)
+        read_registers(bits, op);
+    else
+        read_shared(bits, form->a, ROWS);
+    read_shared(bits + ROWS, form->b, form->n);
+    widen(values, (const u8 *)bits, (ROWS + form->n) * depth, form->type);
+    multiply(products, values, &values[(ptrdiff_t)ROWS * depth], form->n, depth);
+    for (int thread = 0; thread < WARPGROUP; thread++) {
+        const int row = first_row(thread), column = thread % 4 * 2;
+        accumulate(op->sums[thread], &products[row][column], &products[row + 8][column], form);
+    }
+}
+
+static sim_wgmma *record(sim_warpgroup *group, const wgmma_form *form)
+{
+    const int n = form->n;
+    if (n < 8 || n > MAX_N || n % (form->type == TYPE_S8 && n > 24 ? 16 : 8) != 0)
+        sim_fail(SIM_ILLEGAL, "wgmma has no form with N = %d for this type", n);
+    if (group->wgmma_count == group->wgmma_capacity) {
+        group->wgmma_capacity = 2 * group->wgmma_capacity + 8;
+        group->wgmmas = sim_need(realloc(group->wgmmas, (size_t)group->wgmma_capacity * sizeof(sim_wgmma)));
+    }
+    sim_wgmma *op = &group->wgmmas[group->wgmma_count++];
+    op->form = *form;
+    op->issuers = 0;
+    return op;
+}
+
+static bool same_form(const wgmma_form *x, const wgmma_form *y)
+{
+    return x->a == y->a && x->b == y->b && x->group == y->group && x->add == y->add &&
+           x->a_in_registers == y->a_in_registers;
+}
+
+void wgmma_issue(int type, int n, void *sums, const u32 *a_words, u64 a, u64 b, bool add)
+{
+    if (!sim_self->wgmma_fenced)
+        sim_fail(SIM_RACE, "wgmma without a wgmma_fence since its registers were in ordinary use");
+    const wgmma_form form = {a, b, type, n, sim_self->wgmma_commits, add, a_words != NULL};
+    sim_warpgroup *group = sim_own_warpgroup();
+    const int index = sim_self->wgmmas_in_flight++, thread = sim_self->index % WARPGROUP;
+    sim_wgmma *op = index < group->wgmma_count ? &group->wgmmas[index] : record(group, &form);
+    if (!same_form(&op->form, &form))
+        sim_fail(SIM_ILLEGAL,
+                 "threads diverge: its wgmma has other descriptors or flags than its warpgroup's");
+
+    op->sums[thread] = sums;
+    if (a_words) {
+        op->a_words[thread] = a_words;
+        memcpy(op->a_words_at_issue[thread], a_words, sizeof op->a_words_at_issue[0]);
+    }
+    if (++op->issuers == WARPGROUP) {
+        if (!a_words)
+            check_operand("wgmma's A", a, ROWS);
+        check_operand("wgmma's B", b, n);
+    }
+}
+
+void wgmma_fence(void)
+{
+    sim_self->wgmma_fenced = true;
+}
+
+void wgmma_commit(void)
+{
+    sim_self->wgmma_commits++;
+}
+
+void wgmma_wait(int pending)
+{
+    if (!sim_meet_warpgroup(__func__))
+        return;
+    sim_warpgroup *group = sim_own_warpgroup();
+    if (group->wgmma_count == 0)
+        return;
+    if (group->wgmmas[group->wgmma_count - 1].issuers != WARPGROUP)
+        sim_fail(SIM_ILLEGAL, "threads diverge: only a part of the warpgroup issued a wgmma");
+
+    int done = 0;
+    while (done < group->wgmma_count && group->wgmmas[done].form.group < sim_self->wgmma_commits - pending)
+        execute(&group->wgmmas[done++]);
+    group->wgmma_count -= done;
+    memmove(group->wgmmas, group->wgmmas + done, (size_t)group->wgmma_count * sizeof(sim_wgmma));
+    for (int thread = 0; thread < WARPGROUP; thread++)
+        sim_team(WARPGROUP)[thread].wgmmas_in_flight -= done;
+}
+
+void wgmma_hold(void *sums)
+{
+    const sim_wgmma *ops = sim_own_warpgroup()->wgmmas;
+    for (int i = 0; i < sim_self->wgmmas_in_flight; i++)
+        if (ops[i].sums[sim_self->index % WARPGROUP] == sums)
+            sim_fail(SIM_RACE, "wgmma_hold on sums that a wgmma in flight has yet to write");
+    if (sim_self->wgmmas_in_flight == 0)
+        sim_self->wgmma_fenced = false;
+}

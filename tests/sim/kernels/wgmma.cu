@@ -1,0 +1,71 @@
+#include "arch/tma.cuh"
+#include "arch/wgmma.cuh"
+#include "test_args.h"
+
+/* The input is an image of shared memory, then each thread's first sums, then its A registers by step. */
+enum { BYTES, STEPS, ADD, A_LOW, B_LOW, HIGH };
+enum { SUMS = WGMMA_N / 2 };
+
+INLINE u64 descriptor(int low, int high, int step)
+{
+    return (u64)(u32)high << 32 | (u32)(low + ((shared_base() & 0x3FFFF) + 32 * step) / 16);
+}
+
+INLINE void multiply(const test_args *test, bool from_registers)
+{
+    const int *values = test->values;
+    const u32 *first_sums = test->in + values[BYTES] / 4, *a_words = first_sums + 128 * SUMS;
+    wgmma_sum sums[SUMS];
+    UNROLL
+    for (int i = 0; i < SUMS; i++)
+        sums[i] = ((const wgmma_sum *)first_sums)[SUMS * thread_index() + i];
+    fill_shared(test->in, values[BYTES], 128);
+    async_fence();
+    sync_block();
+
+    NO_UNROLL
+    for (int step = 0; step < values[STEPS]; step++) {
+        const u64 b = descriptor(values[B_LOW], values[HIGH], step);
+        const bool add = step > 0 || values[ADD];
+        if (from_registers) {
+            u32 a[4];
+            load_global(a, a_words + 4 * (128 * step + thread_index()), 16);
+            wgmma_fence();
+            wgmma_from_registers(sums, a, b, add);
+            wgmma_commit();
+            wgmma_wait(0);
+        } else {
+            wgmma_fence();
+            wgmma_from_shared(sums, descriptor(values[A_LOW], values[HIGH], step), b, add);
+            wgmma_commit();
+            wgmma_wait(1);
+        }
+    }
+    wgmma_wait(0);
+    wgmma_hold(sums);
+    UNROLL
+    for (int i = 0; i < SUMS; i++)
+        ((wgmma_sum *)test->out)[SUMS * thread_index() + i] = sums[i];
+}
+
+KERNEL(from_shared, test_args, 128, 1)
+{
+    multiply(&args, false);
+}
+
+KERNEL(from_registers, test_args, 128, 1)
+{
+    multiply(&args, true);
+}
+
+/* Each thread starts with 168 registers, so this takes the whole pool. */
+KERNEL(trade_registers, test_args, 384, 1)
+{
+    if (thread_index() < 128) {
+        warpgroup_shrink_registers(40);
+        args.out[thread_index()] = ~args.in[thread_index()];
+    } else {
+        warpgroup_grow_registers(232);
+        args.out[thread_index()] = args.in[thread_index()];
+    }
+}

@@ -1,0 +1,130 @@
+/* The NVRTC stand-in. What it calls a cubin is a shared library for the driver stand-in. */
+#include "cuda/nvrtc.h"
+
+#include "nvrtc/host_compiler.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define X(name, symbol, ...) WK_API nvrtcResult symbol(__VA_ARGS__);
+WK_NVRTC_FUNCTIONS(X)
+#undef X
+
+enum { ERROR_INVALID_OPTION = 5 };
+
+static const int targets[] = {75, 80, 87, 89, 90, 120};
+
+struct _nvrtcProgram {
+    sim_text image, log;
+    int file_count;
+    sim_file files[];
+};
+
+/* The version is part of the kernel cache's key. This one is far above any real one and follows the twins,
+ * so a cache never serves a stale image, nor a simulated one to a GPU. */
+nvrtcResult nvrtcVersion(int *major, int *minor)
+{
+    const uint64_t hash = sim_compiler_hash();
+    *major = 1000000 + (int)(hash / 100 % 1000000);
+    *minor = (int)(hash % 100);
+    return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetNumSupportedArchs(int *count)
+{
+    *count = sizeof targets / sizeof targets[0];
+    return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetSupportedArchs(int *list)
+{
+    memcpy(list, targets, sizeof targets);
+    return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const char *name, int header_count,
+                               const char *const *headers, const char *const *header_names)
+{
+    *program = calloc(1, sizeof **program + (size_t)(1 + header_count) * sizeof(sim_file));
+    if (!*program)
+        return NVRTC_ERROR_OUT_OF_MEMORY;
+    for (int i = -1; i < header_count; i++) {
+        sim_file *file = &(*program)->files[(*program)->file_count++];
+        *file = (sim_file){strdup(i < 0 ? name : header_names[i]), strdup(i < 0 ? source : headers[i])};
+        if (!file->name || !file->text) {
+            nvrtcDestroyProgram(program);
+            return NVRTC_ERROR_OUT_OF_MEMORY;
+        }
+    }
+    return NVRTC_SUCCESS;
+}
+
+static void forget_results(nvrtcProgram program)
+{
+    free(program->image.bytes);
+    free(program->log.bytes);
+    program->image = program->log = (sim_text){0};
+}
+
+nvrtcResult nvrtcDestroyProgram(nvrtcProgram *program)
+{
+    forget_results(*program);
+    for (int i = 0; i < (*program)->file_count; i++) {
+        free((*program)->files[i].name);
+        free((*program)->files[i].text);
+    }
+    free(*program);
+    *program = NULL;
+    return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *const *options)
+{
+    char target[40], arch[40];
+    const char *defines[2 + count + 1];
+    int used = 0;
+    long capability = 0;
+    for (int i = 0; i < count; i++)
+        if (strncmp(options[i], "-D", 2) == 0)
+            defines[used++] = options[i];
+        else if (strncmp(options[i], "-arch=sm_", strlen("-arch=sm_")) == 0)
+            capability = strtol(options[i] + strlen("-arch=sm_"), NULL, 10);
+    if (capability <= 0)
+        return (nvrtcResult)ERROR_INVALID_OPTION;
+    snprintf(target, sizeof target, "-DSIM_TARGET=%ld", capability);
+    snprintf(arch, sizeof arch, "-D__CUDA_ARCH__=%ld0", capability);
+    defines[used++] = target;
+    defines[used++] = arch;
+    defines[used] = NULL;
+
+    forget_results(program);
+    return sim_compile(program->files, program->file_count, defines, &program->image, &program->log)
+               ? NVRTC_SUCCESS
+               : NVRTC_ERROR_COMPILATION;
+}
+
+nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t *bytes)
+{
+    *bytes = program->log.length + 1;
+    return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char *log)
+{
+    memcpy(log, program->log.bytes ? program->log.bytes : "", program->log.length + 1);
+    return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t *bytes)
+{
+    *bytes = program->image.length;
+    return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char *image)
+{
+    if (program->image.bytes)
+        memcpy(image, program->image.bytes, program->image.length);
+    return NVRTC_SUCCESS;
+}

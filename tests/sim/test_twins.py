@@ -1,0 +1,83 @@
+"""Every function of kernels/arch/ has a twin, which agrees with numpy and with the real instruction."""
+
+import re
+import sys
+
+import numpy as np
+import pytest
+import twin_cases
+from runner import HERE, KERNELS, Compiler
+from twin_cases import FILES, cases_of, load_modules, run_cases, source_of
+
+from compiler import output_of
+
+each_file = pytest.mark.parametrize("name", FILES)
+
+
+def code_of(path):
+    return re.sub(r"/\*.*?\*/", "", path.read_text(), flags=re.S)
+
+
+def functions_in(path):
+    return set(re.findall(r"^(?:INLINE |ENGINE |#define )[\w *]*?\b([a-z]\w*)\(", code_of(path), re.M))
+
+
+def differences(name, outputs, wanted):
+    """A line for each case whose output has other bits than `wanted`. Any NaN stands for any other."""
+    lines = []
+    for case in cases_of(name):
+        got, want = (side[case.name].view(case.expected.dtype) for side in (outputs, wanted))
+        bits = f"u{got.itemsize}"
+        wrong = np.flatnonzero((got.view(bits) != want.view(bits)) & ~(np.isnan(got) & np.isnan(want)))
+        if len(wrong):
+            at = wrong[0]
+            lines.append(
+                f"{case.name}: {len(wrong)} of {len(got)} differ; [{at}] is {got[at]}, not {want[at]}"
+            )
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize("header", sorted((KERNELS / "arch").iterdir()), ids=lambda path: path.name)
+def test_every_function_has_a_twin_and_a_test(header):
+    functions = functions_in(header)
+    assert functions
+    assert functions - functions_in(HERE / "arch" / header.name) == set(), "these have no twin"
+    tested = "".join(code_of(HERE / "kernels" / f"{name}.cu") for name in FILES)
+    assert functions - set(re.findall(r"(\w+)\(", tested)) == set(), "no test kernel calls these"
+
+
+@each_file
+def test_every_test_kernel_is_launched(name):
+    kernels = set(re.findall(r"^[A-Z]+\((\w+),", source_of(name), re.M))
+    assert kernels == {case.launch.kernel for case in cases_of(name)}
+
+
+@pytest.mark.sim
+@each_file
+def test_twins_agree_with_numpy(name, driver, sim_compiler):
+    modules = load_modules(driver, sim_compiler, name)
+    expected = {case.name: case.expected for case in cases_of(name)}
+    assert len(expected) == len(cases_of(name)), "two cases have one name"
+    for seed in range(3):
+        driver.c.wk_sim_set_seed(seed)
+        assert differences(name, run_cases(driver, modules, name), expected) == ""
+
+
+@pytest.mark.sim
+@each_file
+def test_kernels_build_for_the_gpu(name, driver, real_nvrtc_path):
+    modules = load_modules(driver, Compiler(real_nvrtc_path), name)
+    for case in cases_of(name):
+        registers = driver.registers(modules[case.defines], case.launch.kernel)
+        # With fewer, the warpgroups that grow would wait for ever.
+        assert registers == 168 if case.launch.kernel == "trade_registers" else registers > 0
+
+
+@pytest.mark.gpu
+@each_file
+def test_twins_agree_with_the_gpu(name, driver, sim_compiler, real_nvrtc_path, tmp_path):
+    # In a process of its own, so that a hang can be ended and a fault spoils no other test's context.
+    saved = tmp_path / "outputs.npz"
+    output_of(sys.executable, twin_cases.__file__, "libcuda.so.1", real_nvrtc_path, name, saved, timeout=15)
+    twins = run_cases(driver, load_modules(driver, sim_compiler, name), name)
+    assert differences(name, np.load(saved), twins) == ""
