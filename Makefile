@@ -8,6 +8,7 @@ JOBS ?= $(shell nproc)
 ARGS ?=
 
 export WARPKNIT_BUILD = $(abspath $(BUILD))
+PYTEST = -m pytest -n $(JOBS) --dist worksteal
 
 # $(call cmake,FOLDER,OPTIONS) configures and builds.
 cmake = cmake -S . -B $(1) --log-level=WARNING $(2) && cmake --build $(1) -j $(JOBS) -- --no-print-directory
@@ -31,19 +32,18 @@ test: test-plain test-sanitized
 
 test-plain: $(VENV)/tests.installed
 	$(call cmake,$(BUILD),-DWARPKNIT_TESTS=ON)
-	$(VENV)/bin/python -m pytest -n $(JOBS) $(ARGS)
+	$(VENV)/bin/python $(PYTEST) $(ARGS)
 
 # Python is not built with ASan, so the runtime is preloaded; leaks are checked in the programs alone.
 test-sanitized: SANITIZE = -DWARPKNIT_TESTS=ON -DWARPKNIT_SANITIZE=address,undefined
 test-sanitized: $(VENV)/tests.installed
 	$(call cmake,$(BUILD)/sanitized,$(SANITIZE))
 	WARPKNIT_BUILD=$(WARPKNIT_BUILD)/sanitized LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) \
-		ASAN_OPTIONS=detect_leaks=0 $(VENV)/bin/python -m pytest -n $(JOBS) -m 'not gpu and not sim' $(ARGS)
+		ASAN_OPTIONS=detect_leaks=0 $(VENV)/bin/python $(PYTEST) -m 'not gpu and not (sim and conformance)' $(ARGS)
 
 test-gpu:
 	$(call cmake,$(BUILD),-DWARPKNIT_TESTS=ON)
-	$(call python_with,hypothesis numpy pytest pytest_timeout xdist) -m pytest -n $(JOBS) -m gpu \
-		--timeout=60 $(ARGS)
+	$(call python_with,hypothesis numpy pytest pytest_timeout xdist) $(PYTEST) -m gpu --timeout=60 $(ARGS)
 
 bench: all
 	$(call python_with,numpy torch) -m bench $(ARGS)

@@ -1,5 +1,6 @@
 """Fixtures that all tests share. docs/testing.md says how the suite is laid out."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -96,3 +97,20 @@ def target(request):
 def cuda(request):
     """As `target`, without the CPU."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def afresh(tmp_path, monkeypatch):
+    """Makes a target again, as a new process would find it: with this test's own tuning records, no kernels
+    loaded, and any more settings that are given."""
+    monkeypatch.setenv("WARPKNIT_TUNING", str(tmp_path / "tuning.txt"))
+    with contextlib.ExitStack() as devices:
+
+        def make(target, **settings):
+            for name, value in settings.items():
+                monkeypatch.setenv(name, str(value))
+            again = open_target(target.name, tmp_path)
+            devices.enter_context(again.device)
+            return again
+
+        yield make

@@ -1,0 +1,200 @@
+"""A convolution as plain values, its operands, and the reference's verdict on a result."""
+
+import ctypes
+import dataclasses
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from support.python.binding import ConvArgs, ConvDesc, Mode, conv_desc
+from support.python.header import MAX_RANK
+from targets import BUILD, ROOT
+from tensors import BITS, FLOATS, HostTensor
+
+INPUT_TYPES = ("f32", "f16", "bf16", "s8", "s4")
+TENSOR_CORE_TYPES = ("f16", "bf16", "s8", "s4")
+
+
+@dataclass(frozen=True, repr=False)
+class Case:
+    """Geometry is one number for all axes or one for each. tensors.strides_of names the layouts."""
+
+    dtype: str = "f16"
+    n: int = 2
+    c: int = 64
+    k: int = 64
+    image: tuple = (7, 9)
+    filter: int | tuple = 3
+    stride: int | tuple = 1
+    dilation: int | tuple = 1
+    pad: int | tuple = 0
+    pad_after: int | tuple | None = None  # as pad
+    groups: int = 1
+    mirrored: bool = False
+    out: str | None = None  # as dtype
+    alpha: float | None = None  # one that keeps most outputs in range
+    beta: float = 0.0
+    bias: str | None = None  # its type
+    packed: bool = False
+    x_layout: str = "last"
+    w_layout: str = "last"
+    y_layout: str = "last"
+    bias_layout: str = "last"
+    addend_layout: str | None = None  # the addend is y itself
+
+    def __repr__(self):
+        """Short, and enough to make the case again."""
+        pairs = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
+        return f"Case({', '.join(f'{f.name}={value!r}' for f, value in pairs if value != f.default)})"
+
+    def but(self, **changes):
+        return dataclasses.replace(self, **changes)
+
+    def axes(self, name):
+        value = self.pad if name == "pad_after" and self.pad_after is None else getattr(self, name)
+        return value if isinstance(value, tuple) else (value,) * len(self.image)
+
+    def _margins(self):
+        """For each axis, the input length that gives one output, and the stride."""
+        geometry = map(self.axes, ["filter", "dilation", "pad", "pad_after", "stride"])
+        for taps, dilation, before, after, stride in zip(*geometry, strict=True):
+            yield (taps - 1) * dilation + 1 - before - after, stride
+
+    def with_output(self, *lengths):
+        """The same, on an image that gives these output lengths."""
+        axes = zip(lengths, self._margins(), strict=True)
+        return self.but(image=tuple(least + (length - 1) * stride for length, (least, stride) in axes))
+
+    @property
+    def y_shape(self):
+        axes = zip(self.image, self._margins(), strict=True)
+        return (self.n, self.k, *((length - least) // stride + 1 for length, (least, stride) in axes))
+
+    @property
+    def y_dtype(self):
+        return self.out or self.dtype
+
+    @property
+    def terms(self):
+        return self.c // self.groups * math.prod(self.axes("filter"))
+
+    @property
+    def sum_deviation(self):
+        element_variance = 1 if self.dtype in FLOATS else 4 ** BITS[self.dtype] / 12
+        return element_variance * math.sqrt(max(self.terms, 1))
+
+    @property
+    def scale(self):
+        """alpha. At 1 nearly every s4 and s8 output would saturate, and a wrong kernel would pass."""
+        if self.alpha is not None:
+            return self.alpha
+        if self.y_dtype == "s32":
+            return 1000.0 if self.dtype in FLOATS else 1.0
+        return {"s4": 2.3, "s8": 37.0}.get(self.y_dtype, 1.7) / self.sum_deviation
+
+    def layouts(self):
+        """The type, shape and layout of each operand."""
+        found = {
+            "x": (self.dtype, (self.n, self.c, *self.image), self.x_layout),
+            "w": (self.dtype, (self.k, self.c // self.groups, *self.axes("filter")), self.w_layout),
+            "y": (self.y_dtype, self.y_shape, self.y_layout),
+        }
+        if self.bias:
+            found["bias"] = (self.bias, (self.k,), self.bias_layout)
+        if self.addend_layout:
+            found["addend"] = (self.y_dtype, self.y_shape, self.addend_layout)
+        return found
+
+    def descriptor(self):
+        return conv_desc(
+            **{name: HostTensor(*layout).descriptor for name, layout in self.layouts().items()},
+            stride=self.axes("stride"),
+            dilation=self.axes("dilation"),
+            pad_before=self.axes("pad"),
+            pad_after=self.axes("pad_after"),
+            groups=self.groups,
+            mode=Mode.CONVOLUTION if self.mirrored else Mode.CORRELATION,
+            filter_is_packed=self.packed,
+            alpha=self.scale,
+            beta=self.beta,
+        )
+
+    def operands(self, **values):
+        """Random tensors, or ones with the given values. What the run must not read stays poison."""
+        random = np.random.default_rng([self.n, self.c, self.k, *self.image])
+        tensors = {name: HostTensor(*layout) for name, layout in self.layouts().items()}
+        y_deviation = abs(self.scale) * self.sum_deviation
+        deviations = {
+            "x": 1 if self.dtype in FLOATS else None,
+            "w": 1 if self.dtype in FLOATS else None,
+            "bias": (self.sum_deviation if self.bias == "s32" else y_deviation) / 3,
+        }
+        if self.beta:
+            deviations["addend" if self.addend_layout else "y"] = (
+                y_deviation if BITS[self.y_dtype] > 8 else None
+            )
+        for name, tensor in tensors.items():
+            if name in values:
+                tensor.assign(values[name])
+            elif name in deviations:
+                tensor.randomise(random, deviations[name])
+        return tensors
+
+
+def benchmark_layers(dtype):
+    """The layers of bench/shapes/cutlass09.csv, by name."""
+    rows = np.genfromtxt(
+        ROOT / "bench/shapes/cutlass09.csv", None, delimiter=",", names=True, encoding="utf-8"
+    )
+    columns = {
+        "image": ["h", "w"],
+        "filter": ["r", "s"],
+        "stride": ["stride_h", "stride_w"],
+        "pad": ["pad_h", "pad_w"],
+        "dilation": ["dil_h", "dil_w"],
+    }
+    return {
+        str(row["name"]): Case(
+            dtype,
+            **{name: int(row[name]) for name in ["n", "c", "k", "groups"]},
+            **{name: row[pair].item() for name, pair in columns.items()},
+        )
+        for row in rows
+    }
+
+
+class Report(ctypes.Structure):
+    """ref_report, of support/reference/reference.h."""
+
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in ["elements", "checked", "wrong", "saturated"]),
+        ("index", ctypes.c_int64 * MAX_RANK),
+        *((name, ctypes.c_double) for name in ["got", "expected", "lowest", "highest"]),
+    )
+
+
+@functools.cache
+def reference_checker():
+    function = ctypes.CDLL(str(BUILD / "libwarpknit_reference.so")).ref_conv_check
+    desc, args, report = map(ctypes.POINTER, [ConvDesc, ConvArgs, Report])
+    function.restype, function.argtypes = ctypes.c_bool, [desc, args, ctypes.c_void_p, ctypes.c_int64, report]
+    return function
+
+
+def assert_right(case, operands, result, budget=2**30):
+    """Holds the bytes of y against the reference: all, or a sample beyond `budget` multiplications."""
+    args = ConvArgs(**{name: tensor.bytes.ctypes.data for name, tensor in operands.items()})
+    report = Report()
+    assert reference_checker()(case.descriptor(), args, result.ctypes.data, budget, report)
+    assert not report.wrong, (
+        f"{report.wrong} of {report.checked} elements are wrong; y{report.index[: len(case.y_shape)]} is "
+        f"{report.got}, not {report.expected} (from {report.lowest} to {report.highest} would pass)"
+    )
+    assert report.checked or not all(case.y_shape)
+    assert operands["y"].gaps_are_intact(result), "a gap in y was written"
+    if case.alpha is None:
+        assert report.saturated <= report.checked / 4 + 8, (
+            "too many outputs saturate to tell right from wrong"
+        )

@@ -1,0 +1,148 @@
+"""Tensors on the host, in any type and layout, and device memory between guard bands."""
+
+import functools
+import math
+
+import numpy as np
+
+from support.python.binding import Dtype, tensor
+
+FLOATS = ("f32", "f16", "bf16")
+BITS = {"f32": 32, "f16": 16, "bf16": 16, "s32": 32, "s8": 8, "s4": 4}
+# One cell holds one element: the bits of a bf16, or an s4 widened to a byte.
+CELLS = {
+    "f32": np.float32,
+    "f16": np.float16,
+    "bf16": np.uint16,
+    "s32": np.int32,
+    "s8": np.int8,
+    "s4": np.int8,
+}
+
+
+def to_cells(dtype, values):
+    """The values must be ones that the type holds, except that floating-point types drop excess digits."""
+    if dtype == "bf16":
+        return (np.asarray(values, np.float32).view(np.uint32) >> 16).astype(np.uint16)
+    return np.asarray(values).astype(CELLS[dtype])
+
+
+def from_cells(dtype, cells):
+    if dtype == "bf16":
+        cells = (cells.astype(np.uint32) << 16).view(np.float32)
+    return cells.astype(np.float64)
+
+
+def strides_of(dtype, shape, layout):
+    """`layout` is one of:
+
+    last, first   without gaps, with the channels last or first in memory
+    slice         some of the channels of a wider channels-last tensor
+    window        a part of each image of a larger one
+    unaligned     a slice whose pixels start at any address that an element may have
+    broadcast     one image for the whole batch
+    """
+    rank = len(shape)
+    order = range(rank) if layout == "first" or rank == 1 else [0, *range(2, rank), 1]
+    strides, step = [0] * rank, 1
+    for axis in reversed(order):
+        length = max(shape[axis], 1)
+        if axis == order[-1]:
+            length += {"slice": 64, "unaligned": 1}.get(layout, 0)
+            length += length % 2 if dtype == "s4" else 0
+        elif layout == "window":
+            length += 3
+        strides[axis], step = step, step * length
+    if layout == "broadcast":
+        strides[0] = 0
+    return strides
+
+
+class HostTensor:
+    """Starts as poison: NaN, or sevens in integers. The gaps in its layout stay that way."""
+
+    def __init__(self, dtype, shape, layout="last"):
+        self.dtype, self.shape = dtype, tuple(shape)
+        self.strides = strides_of(dtype, shape, layout)
+        self.alignment = max(BITS[dtype] // 8, 1) if layout == "unaligned" else 16
+        self.descriptor = tensor(Dtype[dtype.upper()], shape, self.strides, self.alignment)
+        self.poison_byte = 0xFF if dtype in FLOATS else 0x77
+
+        # The nibble after an odd number of s4 channels belongs to the tensor.
+        self.owned_shape = list(shape)
+        if dtype == "s4":
+            self.owned_shape[1] += shape[1] % 2
+        last = sum((length - 1) * step for length, step in zip(self.owned_shape, self.strides, strict=True))
+        self.extent = last + 1 if all(shape) else 0
+        self.has_gaps = self.extent > math.prod(self.owned_shape)
+        self.size = self.extent * BITS[dtype] // 8
+
+    @functools.cached_property
+    def bytes(self):
+        return np.full(self.size, self.poison_byte, np.uint8)
+
+    def _unpack(self, data):
+        if self.dtype != "s4":
+            return data.view(CELLS[self.dtype])
+        return np.stack([data << 4, data], axis=-1).view(np.int8).ravel() >> 4
+
+    def _pack(self, cells):
+        data = cells.view(np.uint8)
+        return data[0::2] & 15 | data[1::2] << 4 if self.dtype == "s4" else data
+
+    def _elements(self, cells, shape):
+        return np.lib.stride_tricks.as_strided(cells, shape, [step * cells.itemsize for step in self.strides])
+
+    def assign(self, values):
+        cells = self._unpack(self.bytes)
+        self._elements(cells, self.shape)[...] = to_cells(self.dtype, values)
+        self.bytes = self._pack(cells)
+
+    def randomise(self, random, deviation=None):
+        """Normal values, or with no deviation given, integers from all of the type's range."""
+        # A large tensor repeats after twice a prime number of elements, which no tile divides.
+        count = min(math.prod(self.owned_shape), 2 * 100_003)
+        if deviation is None:
+            values = random.integers(-(2 ** (BITS[self.dtype] - 1)), 2 ** (BITS[self.dtype] - 1), count)
+        else:
+            values = random.normal(0, deviation, count)
+        if self.has_gaps:
+            self.assign(np.resize(values, self.shape))
+        else:
+            self.bytes = np.resize(self._pack(to_cells(self.dtype, values)), self.size)
+
+    def values(self, data):
+        """The elements of `data`, which is laid out as this tensor is."""
+        return from_cells(self.dtype, self._elements(self._unpack(data), self.shape))
+
+    def gaps_are_intact(self, data):
+        if not self.has_gaps:
+            return True
+        ours, theirs = self._unpack(self.bytes), self._unpack(data.copy())
+        self._elements(theirs, self.owned_shape)[...] = self._elements(ours, self.owned_shape)
+        return np.array_equal(self._pack(theirs), self.bytes)
+
+
+class Buffer:
+    """Bytes on a device. Between guard bands, their address has the given alignment and no more. Without the
+    bands the allocation is exact, so that the simulator and the sanitizers see even a stray read."""
+
+    def __init__(self, device, name, data, *, poison=0xFF, alignment=16, guarded=True):
+        self.device, self.name = device, name
+        self.guard = np.full(4096 + alignment if guarded else 0, poison, np.uint8)
+        whole = np.concatenate([self.guard, data, self.guard])
+        self.whole_size = whole.size
+        self.allocation = device.allocate(whole.size)
+        self.address = self.allocation + self.guard.size
+        device.upload(self.allocation, whole.ctypes.data, whole.size)
+
+    def read(self):
+        whole = np.empty(self.whole_size, np.uint8)
+        self.device.download(whole.ctypes.data, self.allocation, whole.size)
+        before, data, after = np.split(whole, [self.guard.size, whole.size - self.guard.size])
+        assert np.array_equal(before, self.guard), f"memory before {self.name} was written"
+        assert np.array_equal(after, self.guard), f"memory after {self.name} was written"
+        return data
+
+    def close(self):
+        self.device.free(self.allocation)

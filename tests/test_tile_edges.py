@@ -1,0 +1,59 @@
+"""Every family's configurations at the edges of their tiles. A new family or knob needs nothing here."""
+
+import functools
+
+import pytest
+
+from cases import INPUT_TYPES, Case
+from covering import check_edge, check_first_accepted, cover, family_table, knobs_of, pin_of, settings_of
+
+pytestmark = pytest.mark.conformance
+
+SHARDS = 8
+CHOICES = {"cpu": 8, "sim": 12, "gpu": 80}  # for each input type, unless single knobs take more
+
+cached_cover = functools.cache(cover)
+
+
+def picks(target, dtype):
+    return cached_cover(target.device, dtype, CHOICES[target.name])
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.parametrize("dtype", INPUT_TYPES)
+def test_choices_at_their_tile_edges(target, dtype, shard):
+    if not picks(target, dtype):
+        pytest.skip(f"no family takes {dtype} on this device")
+    for triple in picks(target, dtype)[shard::SHARDS]:
+        for edge in ["under", "at", "over"]:
+            check_edge(target.device, triple, edge)
+
+
+def test_no_family_is_left_out(cpu, sim):
+    choices = [
+        choice for target in (cpu, sim) for dtype in INPUT_TYPES for *_, choice in picks(target, dtype)
+    ]
+    assert {knobs_of(choice)[0] for choice in choices} == family_table(cpu.device)
+
+
+@pytest.mark.parametrize("dtype", ["f16", "s4"])
+def test_a_pin_beyond_the_proposals_is_right_or_refused(target, dtype):
+    """Pins each numeric knob alone to the values that lie next to the proposed ones."""
+    case = Case(dtype, n=3, c=192, k=96, image=(9, 11), pad=1, bias="f32")
+    with target.device.plan_conv(case.descriptor()) as plan:
+        offered = [settings_of(choice) for choice in plan.choices()]
+    proposed = {
+        (each["family"], name, int(value))
+        for each in offered
+        for name, value in each.items()
+        if value.isdigit()
+    }
+    nearby = {
+        (family, name, value + step)
+        for family, name, value in proposed
+        for step in (-1, 1)
+        if value + step > 0
+    }
+    assert nearby - proposed
+    for family, name, value in sorted(nearby - proposed):
+        check_first_accepted(target.device, [case], pin_of({"family": family, name: value}))

@@ -1,0 +1,126 @@
+"""Runs a case on a device and checks everything that the run could have changed."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+from cases import TENSOR_CORE_TYPES, assert_right
+from support.python.binding import ConvArgs, Error, Status
+from tensors import Buffer
+
+
+class Trial(contextlib.ExitStack):
+    """A case's operands on a device, until the end of a `with` block."""
+
+    def __init__(self, device, case, operands=None, *, guarded=True):
+        super().__init__()
+        self.device, self.case, self.guarded = device, case, guarded
+        self.operands = operands or case.operands()
+        self.buffers = {}
+        addresses = {
+            name: self.place(name, tensor.bytes, poison=tensor.poison_byte, alignment=tensor.alignment)
+            for name, tensor in self.operands.items()
+        }
+        self.args = ConvArgs(**addresses)
+
+    def place(self, name, data, **options):
+        buffer = self.buffers[name] = Buffer(self.device, name, data, guarded=self.guarded, **options)
+        self.callback(buffer.close)
+        return buffer.address
+
+    def scratch(self, name, size):
+        return self.place(name, np.full(size, 0xFF, np.uint8)) if size else 0
+
+    def prepare(self, plan):
+        """Packs the filter if the case asks for that, and gives a workspace."""
+        if self.case.packed:
+            self.args.w = self.scratch("the packed filter", plan.packed_filter_bytes)
+            plan.pack_filter(self.buffers["w"].address, self.args.w)
+        return self.scratch("the workspace", plan.workspace_bytes)
+
+    def run(self, plan):
+        plan.run(self.args, self.prepare(plan))
+        return self.result()
+
+    def result(self):
+        """The bytes of y. Nothing else may have changed, but for scratch memory."""
+        self.device.synchronize()
+        contents = {name: buffer.read() for name, buffer in self.buffers.items()}
+        for name in self.operands.keys() - {"y"}:
+            assert np.array_equal(contents[name], self.operands[name].bytes), f"{name} was written"
+        return contents["y"]
+
+    def assert_right(self, **options):
+        assert_right(self.case, self.operands, self.result(), **options)
+
+    def assert_untouched(self):
+        assert np.array_equal(self.result(), self.operands["y"].bytes), "y was written"
+
+
+def check(device, case, plan, *, budget=2**30, **values):
+    """Runs a plan with and without guard bands, and gives the bytes of y. `values` replace random data."""
+    operands = case.operands(**values)
+    try:
+        with Trial(device, case, operands) as trial:
+            result = trial.run(plan)
+        assert_right(case, operands, result, budget)
+        with Trial(device, case, operands, guarded=False) as trial:
+            assert np.array_equal(trial.run(plan), result), "a second run gave other bits"
+    except (AssertionError, Error) as failure:
+        raise AssertionError(f"{failure}\n{case}\npin={plan.choice!r}") from failure
+    return result
+
+
+def must_run(device, case):
+    """What the library promises. A device may run more, and whatever it runs must be right."""
+    info = device.info()
+    layouts = {layout for _, _, layout in case.layouts().values()}
+    return not info.is_gpu or (
+        info.compute_capability == 90
+        and case.dtype in TENSOR_CORE_TYPES
+        and (len(case.image), case.groups, case.c % 32, case.k % 32, layouts) == (2, 1, 0, 0, {"last"})
+        and within_copy_engine_limits(case)
+    )
+
+
+def within_copy_engine_limits(case):
+    """Hopper's copy engine holds a stride in 3 bits, a corner in 8 signed ones and a tap's offset in 8."""
+    geometry = map(case.axes, ["filter", "dilation", "stride", "pad", "pad_after"])
+    return all(
+        stride <= 8
+        and before <= 128
+        and (taps - 1) * dilation <= 255
+        and -128 <= after - (taps - 1) * dilation <= 127
+        for taps, dilation, stride, before, after in zip(*geometry, strict=True)
+    )
+
+
+def try_plan(device, case, **options):
+    """A plan, or None if the device has no kernel for the case or none with the pinned settings."""
+    try:
+        return device.plan_conv(case.descriptor(), **options)
+    except Error as error:
+        if error.status == Status.ERR_UNSUPPORTED and ("pin" in options or not must_run(device, case)):
+            return None
+        raise AssertionError(f"{error}\n{case}\n{options}") from error
+
+
+def conform(device, case, **options):
+    """The default plan is right, or the device refuses the case cleanly. Gives the bytes of y, if it ran."""
+    if plan := try_plan(device, case):
+        with plan:
+            return check(device, case, plan, **options)
+    with Trial(device, case) as trial:
+        with refused(Status.ERR_UNSUPPORTED, "has no kernel"):
+            device.conv(case.descriptor(), trial.args)
+        trial.assert_untouched()
+    return None
+
+
+@contextlib.contextmanager
+def refused(status, pattern):
+    """The block must end in this status, with a message that matches."""
+    with pytest.raises(Error, match=pattern) as caught:
+        yield
+    assert caught.value.status == status, caught.value
