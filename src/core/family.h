@@ -29,7 +29,8 @@ struct wk_family {
                        wk_config_list *list);
 
     /* The main kernel of a configuration. NULL if the family compiles nothing. */
-    void (*specialise)(const wk_problem *problem, const wk_config *config, wk_kernel_spec *spec);
+    void (*specialise)(const wk_problem *problem, const wk_device *device, const wk_config *config,
+                       wk_kernel_spec *spec);
 
     wk_status (*prepare)(const wk_problem *problem, wk_device *device, const wk_config *config,
                          wk_prepared *prepared);

@@ -9,6 +9,7 @@
 #include <string.h>
 
 static const wk_family *const families[] = {
+    &wk_conv_wgmma,
     &wk_conv_cpu,
 };
 

@@ -62,7 +62,7 @@ static bool choose_loaded(const wk_request *request, const wk_config_list *list,
         if (candidate->microseconds >= limit || !candidate->family->specialise)
             continue;
         wk_kernel_spec spec = {0};
-        candidate->family->specialise(request->problem, candidate, &spec);
+        candidate->family->specialise(request->problem, request->device, candidate, &spec);
         if (request->device->backend->kernel_is_loaded(request->device, &spec)) {
             *config = *candidate;
             limit = candidate->microseconds;

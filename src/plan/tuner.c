@@ -42,7 +42,7 @@ static void *compile_some(void *context)
         wk_kernel_spec spec = {0};
         if (!config->family->specialise)
             continue;
-        config->family->specialise(&all->problem, config, &spec);
+        config->family->specialise(&all->problem, all->device, config, &spec);
         (void)all->device->backend->load_kernel(all->device, &spec);
     }
     return NULL;

@@ -1,0 +1,122 @@
+/* Forward convolution on Hopper's Tensor Cores, as the product y[pixel, k] = sum of x[pixel, term] *
+ * w[k, term], where a term is a filter tap and an input channel. The matrix of x exists only tile by tile, in
+ * shared memory.
+ *
+ * A block's warps have fixed roles. One feeds a ring of stages with x, another feeds a ring with the filter,
+ * and the rest multiply and store. The loaders run ahead, also into the block's next tile.
+ *
+ * Constants: those of parts/wgmma_shape.cuh, and LOADER. All sizes are arguments, the filter's too, so one
+ *            compiled kernel serves every layer of its types.
+ * Assumes:   what supports() checks in src/cuda/families/conv_wgmma.c.
+ * Numerics:  a configuration adds the terms in one fixed order, so it gives the same bits on every run. */
+#include "parts/conv_loaders.cuh"
+
+#include "parts/split_sum.cuh"
+#include "parts/store_tile.cuh"
+#include "parts/wgmma_loop.cuh"
+
+enum { X_LOADER_WARP = MATH_WARPS, W_LOADER_WARP };
+
+/* Touches no global memory, so it can overlap the kernel before this one. */
+INLINE void set_up(const conv_wgmma_args *args, int warp)
+{
+    const pipeline_args *pipeline = &args->pipeline;
+    if (elect_one()) {
+        if (warp == X_LOADER_WARP)
+            tma_prefetch_map(&args->x);
+        if (warp == W_LOADER_WARP)
+            tma_prefetch_map(&args->w);
+        if (STORE_BUFFERS > 0 && warp == 0)
+            tma_prefetch_map(&args->y);
+        ring_init(ring_start(&pipeline->x, SHARE == SHARE_X), TEAM_WARPS, warp, THREADS / 32);
+        ring_init(ring_start(&pipeline->w, SHARE == SHARE_W), TEAM_WARPS, warp, THREADS / 32);
+        if (TEAMS > 1 && warp < TEAMS)
+            barrier_init(shared_base() + pipeline->turn_barriers + 8 * (u32)warp, TEAM_WARPS);
+        if (SPLIT_K > 1 && warp == X_LOADER_WARP)
+            barrier_init(shared_base() + pipeline->split_barrier, 1);
+    }
+    const u32 zero = 0;
+    if (LOADER == LOADER_ROWS && warp == 0)
+        store_shared(shared_base() + pipeline->zero_row + 4 * (u32)lane_index(), &zero, 4);
+    barrier_init_fence();
+    sync_block();
+    if (CLUSTER_BLOCKS > 1)
+        sync_cluster();
+}
+
+/* Moves a team's cursors past a tile of the other team's. */
+INLINE void skip_tile(const conv_wgmma_args *args, operand_rings *rings)
+{
+    ring_skip(&rings->x, load_count(&args->schedule));
+    ring_skip(&rings->w, load_count(&args->schedule) * steps_per_load(&args->conv));
+}
+
+INLINE void compute_tiles(const conv_wgmma_args *args, int warp)
+{
+    const pipeline_args *pipeline = &args->pipeline;
+    const int team = TEAMS > 1 && warp >= TEAM_WARPS, team_warp = warp - team * TEAM_WARPS;
+    const u32 turns = shared_base() + pipeline->turn_barriers;
+    const u32 buffers =
+        shared_base() + pipeline->output_staging + (u32)warp * STORE_BUFFERS * 16 * STORE_BYTES;
+    u32 turn_parity = team == 0, boxes_stored = 0;
+    operand_rings rings;
+    rings.x = rings.x_in_use = ring_start(&pipeline->x, SHARE == SHARE_X);
+    rings.w = rings.w_in_use = ring_start(&pipeline->w, SHARE == SHARE_W);
+    if (team == 1)
+        skip_tile(args, &rings);
+    wait_for_earlier_kernels();
+    let_later_kernels_start();
+
+    const int clusters = args->schedule.clusters;
+    for (int job = first_job() + team * clusters; job < args->schedule.jobs; job += TEAMS * clusters) {
+        const tile_origin tile = tile_of(&args->schedule, job);
+        warp_sums sums;
+        if (pipeline->filter_is_resident)
+            ring_rewind(&rings.w);
+
+        /* Teams take turns at the rings: a parity cannot tell a stage's next filling from the one after. */
+        if (TEAMS > 1)
+            barrier_wait(turns + 8 * (u32)team, turn_parity);
+        multiply_tile(sums, args, &rings, tile, team_warp);
+        if (TEAMS > 1) {
+            if (lane_index() == 0)
+                barrier_arrive(turns + 8 * (u32)(1 - team));
+            turn_parity ^= 1;
+            skip_tile(args, &rings);
+        }
+        finish_tile(sums, pipeline, &rings);
+
+        if (SPLIT_K > 1)
+            store_split_tile(&args->epilogue, pipeline, sums, tile, team_warp);
+        UNROLL
+        for (int slab = 0; slab < SLABS; slab++)
+            if (SPLIT_K == 1)
+                store_rows(&args->epilogue, &args->y, buffers, &boxes_stored, sums[slab],
+                           tile.row + first_row_of(team_warp, slab), tile.column);
+        if (SPLIT_K > 1)
+            break;
+    }
+    finish_stores();
+}
+
+KERNEL(conv_wgmma, conv_wgmma_args, THREADS, BLOCKS)
+{
+    const int warp = warp_broadcast(thread_index() / 32, 0);
+    if (args.early)
+        let_later_kernels_start();
+    set_up(&args, warp);
+    if (warp >= MATH_WARPS) {
+#if MATH_REGISTERS
+        warpgroup_shrink_registers(LOADER_REGISTERS);
+#endif
+        if (warp == X_LOADER_WARP && elect_one())
+            load_inputs(&args);
+        if (warp == W_LOADER_WARP && elect_one())
+            load_filters(&args);
+    } else {
+#if MATH_REGISTERS
+        warpgroup_grow_registers(MATH_REGISTERS);
+#endif
+        compute_tiles(&args, warp);
+    }
+}

@@ -1,0 +1,88 @@
+/* Takes a warp's finished sums to global memory. Warps do this each for itself, with no barrier among them.
+ *
+ * A warp writes boxes of 16 rows by STORE_BYTES into STORE_BUFFERS buffers of its own, and the copy engine
+ * stores them, whole lines at a time and clipped at the output's edges. With no buffers, threads store their
+ * own elements: that starts sooner and needs no alignment, but is slower in bulk. */
+#pragma once
+
+#include "arch/tma.cuh"
+#include "parts/epilogue.cuh"
+#include "parts/schedule.cuh"
+
+#if STORE_BUFFERS == 0
+
+INLINE void store_rows(const epilogue_args *args, const tensor_map *y, u32 buffers, u32 *boxes_stored,
+                       const sum_type *sums, int row, int column)
+{
+    (void)y, (void)buffers, (void)boxes_stored;
+    UNROLL
+    for (int piece = 0; piece < TILE_N / 8; piece++)
+        store_quad(args, &sums[4 * piece], row + quad_row(), column + 8 * piece + quad_column());
+}
+
+INLINE void finish_stores(void)
+{
+}
+
+#else
+
+enum { BOX_COLUMNS = STORE_BYTES * 8 / OUT_BITS, BOX_PIECES = BOX_COLUMNS / 8, PIECE_BYTES = OUT_BITS };
+
+INLINE void fill_box(u32 box, output_pair pairs[BOX_PIECES][2])
+{
+    if (OUT_BITS == 16) {
+        const u32 lane_row =
+            swizzled(box + (u32)(lane_index() & 15) * STORE_BYTES + (lane_index() & 16), STORE_BYTES);
+        UNROLL
+        for (u32 piece = 0; piece < BOX_PIECES; piece += 2) {
+            const u32 words[4] = {pairs[piece][0].words[0], pairs[piece][1].words[0],
+                                  pairs[piece + 1][0].words[0], pairs[piece + 1][1].words[0]};
+            store_matrices_x4(lane_row ^ piece * PIECE_BYTES, words);
+        }
+        return;
+    }
+    const u32 lane_pair =
+        swizzled(box + (u32)(quad_row() * STORE_BYTES + quad_column() / 2 * PAIR_BYTES), STORE_BYTES);
+    UNROLL
+    for (u32 piece = 0; piece < BOX_PIECES; piece++) {
+        /* The swizzle repeats after eight rows, and leaves the place within 16 bytes alone. */
+        const u32 address = (lane_pair ^ piece * PIECE_BYTES / 16 * 16) + piece * PIECE_BYTES % 16;
+        store_shared(address, pairs[piece][0].words, PAIR_BYTES);
+        store_shared(address + 8 * STORE_BYTES, pairs[piece][1].words, PAIR_BYTES);
+    }
+}
+
+/* Stores the 16 rows that start at `row`. */
+INLINE void store_rows(const epilogue_args *args, const tensor_map *y, u32 buffers, u32 *boxes_stored,
+                       const sum_type *sums, int row, int column)
+{
+    UNROLL
+    for (int first = 0; first < TILE_N; first += BOX_COLUMNS) {
+        output_pair pairs[BOX_PIECES][2];
+        UNROLL
+        for (int piece = 0; piece < BOX_PIECES; piece++)
+            finish_quad(pairs[piece], args, &sums[first / 2 + 4 * piece], row + quad_row(),
+                        column + first + 8 * piece + quad_column());
+
+        const u32 box = buffers + (*boxes_stored)++ % STORE_BUFFERS * 16 * STORE_BYTES;
+        if (elect_one())
+            tma_store_wait_read(STORE_BUFFERS - 1);
+        sync_warp();
+        fill_box(box, pairs);
+        async_fence();
+        sync_warp();
+        if (elect_one()) {
+            tma_store_2d(y, box, (column + first) / 8 * PIECE_BYTES, row);
+            tma_store_commit();
+        }
+    }
+}
+
+/* The buffers must outlive the copy engine's reads. */
+INLINE void finish_stores(void)
+{
+    if (elect_one())
+        tma_store_wait_read(0);
+}
+
+#endif

@@ -1,0 +1,40 @@
+/* The run-time arguments of the wgmma tier's parts. The host includes this file too. */
+#pragma once
+
+#include "parts/divisor.h"
+
+#define SHARE_NONE 0
+#define SHARE_X 1 /* a cluster's two blocks have the same pixels, and each loads half of them for both */
+#define SHARE_W 2 /* they have the same output channels */
+
+/* What the loading warps keep when they hand registers to the others. */
+#define LOADER_REGISTERS 32
+
+enum {
+    SLAB_ROWS = 64, /* one instruction's rows; each warp holds 16 of them */
+    RING_BARRIER_BYTES = 16,
+    SPLIT_PIECE_BYTES = 512,
+    ZERO_ROW_BYTES = 128,
+};
+
+/* Places are offsets into the block's shared memory. */
+typedef struct {
+    unsigned stages, stage_bytes, first_stage, first_barrier;
+    unsigned load_bytes; /* what arrives in a stage; it may be less than the stage holds */
+} ring_args;
+
+/* A job is one cluster's work: a tile, or with sharing two. Jobs go along the output channels first. */
+typedef struct {
+    int jobs, clusters;
+    divisor jobs_across;
+    int slice_loads, longer_slices; /* split-K: x loads in a slice, and how many slices have one more */
+} schedule_args;
+
+typedef struct {
+    ring_args x, w;
+    int filter_is_resident;  /* the w ring holds a tile's whole filter, loaded once */
+    unsigned output_staging; /* of the stores, or of the split sums */
+    unsigned zero_row;       /* aligned to its size */
+    unsigned turn_barriers;  /* one for each team */
+    unsigned split_barrier;
+} pipeline_args;

@@ -1,0 +1,43 @@
+/* What follows from the wgmma tier's compile-time constants, which the host defines:
+ *
+ *   IN_TYPE, OUT_TYPE, BIAS_TYPE, HAS_ADDEND, EXACT_SUMS   the problem's types and epilogue
+ *   TILE_M, WGMMA_N, TILE_K   a tile's rows and columns, and the terms that one step adds
+ *   GROUPS                    warpgroups that share a tile's rows; together they are a team
+ *   TEAMS                     1, or 2 that take tiles in turn, so that one stores while the other multiplies
+ *   BLOCKS                    that fit one multiprocessor
+ *   SHARE, SPLIT_K            what a cluster does, if anything: share an operand, or split the sum
+ *   STORE_BYTES, STORE_BUFFERS   see store_tile.cuh
+ *   MATH_REGISTERS            what the multiplying warps take from the loading ones, or 0 for no exchange */
+#pragma once
+
+#include "parts/dtype.h"
+#include "parts/wgmma_args.h"
+
+/* Hopper has no 4-bit instruction: x is widened in registers, and the filter ahead of the kernel. */
+#if IN_TYPE == TYPE_S4
+#define WGMMA_TYPE TYPE_S8
+#else
+#define WGMMA_TYPE IN_TYPE
+#endif
+
+#include "arch/wgmma.cuh"
+
+enum {
+    TILE_N = WGMMA_N,
+    X_ROW_BYTES = TILE_K * TYPE_BITS(IN_TYPE) / 8,
+    W_ROW_BYTES = TILE_K * TYPE_BITS(WGMMA_TYPE) / 8,
+    SLABS = TILE_M / SLAB_ROWS / GROUPS,
+    CLUSTER_BLOCKS = SHARE == SHARE_NONE ? SPLIT_K : 2,
+    TEAM_WARPS = 4 * GROUPS,
+    MATH_WARPS = TEAMS * TEAM_WARPS,
+    /* Two warps load, but only a whole warpgroup can give its registers away. */
+    THREADS = 32 * (MATH_WARPS + (MATH_REGISTERS ? 4 : 2)),
+};
+
+typedef wgmma_sum warp_sums[SLABS][TILE_N / 2];
+
+/* The first of the 16 rows of a tile that a team's warp holds in one of its slabs. */
+INLINE int first_row_of(int team_warp, int slab)
+{
+    return ((team_warp >> 2) * SLABS + slab) * SLAB_ROWS + (team_warp & 3) * 16;
+}

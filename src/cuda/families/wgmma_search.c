@@ -1,0 +1,216 @@
+/* Which configurations of the wgmma main loop are worth trying. Knobs are set one after the other, each from
+ * a few proposals that depend on the knobs before it, or from its pin. */
+#include "core/arithmetic.h"
+#include "cuda/families/wgmma_tier.h"
+
+static const char *const loader_words[] = {
+    [LOADER_MATRIX] = "matrix", [LOADER_IM2COL] = "im2col", [LOADER_ROWS] = "rows", NULL};
+static const char *const share_words[] = {[SHARE_NONE] = "none", [SHARE_X] = "x", [SHARE_W] = "w", NULL};
+static const char *const store_words[] = {
+    [WK_STORE_DIRECT] = "direct", [WK_STORE_BOXES] = "boxes", [WK_STORE_TILE] = "tile", NULL};
+
+const wk_knob wk_wgmma_knobs[] = {
+    {"loader", loader_words}, {"groups", NULL},   {"teams", NULL},        {"blocks", NULL},
+    {"share", share_words},   {"resident", NULL}, {"store", store_words}, {"stages", NULL},
+    {"overlap", NULL},        {"grid", NULL},     {NULL, NULL},
+};
+_Static_assert(WK_COUNT(wk_wgmma_knobs) == WK_WGMMA_KNOBS - WK_FIRST_OWN_KNOB + 1, "a name for each knob");
+
+typedef struct {
+    const wk_wgmma_product *product;
+    const wk_device_info *device;
+    const wk_config *pins;
+    wk_config_list *list;
+    wk_config config;
+} search;
+
+typedef struct {
+    int count, value[8];
+} proposals;
+
+static void propose(proposals *out, int value, bool worthwhile)
+{
+    if (worthwhile)
+        out->value[out->count++] = value;
+}
+
+static int64_t tile_count(const search *at)
+{
+    const int32_t *knob = at->config.knob;
+    return wk_divide_up(at->product->rows, knob[WK_TILE_M]) *
+           wk_divide_up(at->product->columns, knob[WK_TILE_N]);
+}
+
+static int64_t step_count(const search *at)
+{
+    return (int64_t)at->product->taps_down * at->product->taps_across *
+           wk_divide_up(at->product->channels, at->config.knob[WK_TILE_K]);
+}
+
+static int tile_area(const search *at)
+{
+    return at->config.knob[WK_TILE_M] * at->config.knob[WK_TILE_N];
+}
+
+static bool blocks_loop(const search *at)
+{
+    return at->config.knob[WK_SPLIT_K] == 1 &&
+           tile_count(at) > (int64_t)at->device->processors * at->config.knob[WK_BLOCKS];
+}
+
+static void loaders(const search *at, proposals *out)
+{
+    const bool is_matrix = at->product->loaders >> LOADER_MATRIX & 1;
+    propose(out, is_matrix ? LOADER_MATRIX : LOADER_IM2COL, true);
+    propose(out, LOADER_ROWS, at->product->loaders >> LOADER_ROWS & 1);
+}
+
+/* A shorter row only where it multiplies fewer zeros than every longer one. */
+static void tile_depths(const search *at, proposals *out)
+{
+    int64_t least = INT64_MAX;
+    for (int row_bytes = 128; row_bytes >= 32; row_bytes /= 2) {
+        const int depth = row_bytes * 8 / at->product->w_bits;
+        const int64_t padded = wk_round_up(at->product->channels, depth);
+        propose(out, depth, padded < least);
+        least = wk_min(least, padded);
+    }
+}
+
+static void tile_heights(const search *at, proposals *out)
+{
+    for (int height = SLAB_ROWS; height <= 4 * SLAB_ROWS; height += SLAB_ROWS)
+        propose(out, height, height - SLAB_ROWS < at->product->rows);
+}
+
+static void tile_widths(const search *at, proposals *out)
+{
+    const int64_t columns = wk_round_up(at->product->columns, 32);
+    for (int width = 32; width <= 256; width += 32) {
+        const bool power_of_two = (width & (width - 1)) == 0;
+        propose(out, width, power_of_two ? width < 2 * columns : width % 96 == 0 && columns % width == 0);
+    }
+}
+
+static void splits(const search *at, proposals *out)
+{
+    static const int counts[] = {2, 3, 4, 6, 8};
+    propose(out, 1, true);
+    for (int index = 0; index < WK_COUNT(counts); index++)
+        propose(out, counts[index],
+                tile_count(at) * counts[index] <= 2 * (int64_t)at->device->processors &&
+                    step_count(at) >= 2 * (int64_t)counts[index] && tile_area(at) <= 192 * 128);
+}
+
+static void teams(const search *at, proposals *out)
+{
+    propose(out, 1, true);
+    propose(out, 2, at->config.knob[WK_SPLIT_K] == 1 && tile_count(at) > at->device->processors);
+}
+
+static void groups(const search *at, proposals *out)
+{
+    const int slabs = at->config.knob[WK_TILE_M] / SLAB_ROWS, two_teams = at->config.knob[WK_TEAMS] == 2;
+    for (int count = 1; count <= 3; count++)
+        propose(out, count, slabs % count == 0 && (two_teams ? count <= 2 : count > 1 || slabs == 1));
+}
+
+static void blocks(const search *at, proposals *out)
+{
+    propose(out, 1, true);
+    propose(out, 2, true);
+    (void)at;
+}
+
+static void shares(const search *at, proposals *out)
+{
+    const int32_t *knob = at->config.knob;
+    const bool heavy =
+        knob[WK_SPLIT_K] == 1 && knob[WK_BLOCKS] == 1 && step_count(at) >= 4 && tile_area(at) >= 192 * 64;
+    propose(out, SHARE_NONE, true);
+    propose(out, SHARE_X, heavy && wk_divide_up(at->product->columns, knob[WK_TILE_N]) % 2 == 0);
+    propose(out, SHARE_W, heavy && at->product->rows > knob[WK_TILE_M]);
+}
+
+static void residences(const search *at, proposals *out)
+{
+    propose(out, 0, true);
+    propose(out, 1, blocks_loop(at));
+}
+
+static void stores(const search *at, proposals *out)
+{
+    const int32_t *knob = at->config.knob;
+    const bool staged = knob[WK_SPLIT_K] == 1 && at->product->y_fits_copy_engine;
+    propose(out, WK_STORE_DIRECT, !staged || (!blocks_loop(at) && tile_area(at) <= 64 * 64));
+    propose(out, WK_STORE_BOXES, staged);
+    propose(out, WK_STORE_TILE,
+            staged && tile_area(at) / knob[WK_GROUPS] * at->product->y_bits / 8 > 2 * SLAB_ROWS * 128);
+}
+
+static void grids(const search *at, proposals *out)
+{
+    propose(out, at->config.knob[WK_BLOCKS], true);
+    propose(out, 1,
+            at->config.knob[WK_BLOCKS] == 2 && at->config.knob[WK_SPLIT_K] == 1 &&
+                tile_count(at) > at->device->processors);
+}
+
+static void stages(const search *at, proposals *out)
+{
+    (void)at;
+    propose(out, WK_UNPINNED, true);
+}
+
+static void overlaps(const search *at, proposals *out)
+{
+    (void)at;
+    propose(out, 1, true);
+}
+
+static const struct {
+    int knob;
+    void (*propose)(const search *at, proposals *out);
+} order[] = {
+    {WK_LOADER, loaders}, {WK_TILE_K, tile_depths},  {WK_TILE_M, tile_heights}, {WK_TILE_N, tile_widths},
+    {WK_SPLIT_K, splits}, {WK_TEAMS, teams},         {WK_GROUPS, groups},       {WK_BLOCKS, blocks},
+    {WK_SHARE, shares},   {WK_RESIDENT, residences}, {WK_STORE, stores},        {WK_GRID, grids},
+    {WK_STAGES, stages},  {WK_OVERLAP, overlaps},
+};
+
+static void add_if_legal(const search *at)
+{
+    wk_wgmma_layout layout;
+    if (!wk_wgmma_lay_out(at->product, at->device, at->config.knob, &layout))
+        return;
+    wk_config config = at->config;
+    config.knob[WK_STAGES] = (int32_t)layout.pipeline.x.stages;
+    config.microseconds += wk_wgmma_microseconds(at->product, at->device, config.knob, &layout);
+    wk_config_list_add(at->list, &config, at->pins);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): one level for each knob
+static void set_knobs_from(search *at, int depth)
+{
+    if (depth == WK_COUNT(order)) {
+        add_if_legal(at);
+        return;
+    }
+    const int knob = order[depth].knob;
+    proposals values = {.count = 0};
+    if (at->pins->knob[knob] == WK_UNPINNED)
+        order[depth].propose(at, &values);
+    else
+        propose(&values, at->pins->knob[knob], true);
+    for (int index = 0; index < values.count; index++) {
+        at->config.knob[knob] = values.value[index];
+        set_knobs_from(at, depth + 1);
+    }
+}
+
+void wk_wgmma_search(const wk_wgmma_product *product, const wk_device_info *device, const wk_config *base,
+                     const wk_config *pins, wk_config_list *list)
+{
+    search start = {product, device, pins, list, *base};
+    set_knobs_from(&start, 0);
+}

@@ -1,0 +1,59 @@
+/* The host's half of the wgmma main loop: its knobs, and what follows from them for a given product.
+ * wgmma_layout.c says what is legal, wgmma_search.c what is worth trying, and wgmma_cost.c how fast it is. */
+#pragma once
+
+#include "conv_wgmma.h"
+#include "core/family.h"
+
+enum {
+    WK_LOADER = WK_FIRST_OWN_KNOB, /* LOADER_* */
+    WK_GROUPS,
+    WK_TEAMS,
+    WK_BLOCKS,
+    WK_SHARE,    /* SHARE_* */
+    WK_RESIDENT, /* 1 keeps a tile's filter in shared memory for all of a block's tiles */
+    WK_STORE,    /* WK_STORE_* */
+    WK_STAGES,   /* of x; the filter's follow from them */
+    WK_OVERLAP,  /* 1 for programmatic dependent launch */
+    WK_GRID,
+    WK_WGMMA_KNOBS
+};
+
+/* From registers; through two buffers for each warp; through buffers for the whole tile. */
+enum { WK_STORE_DIRECT, WK_STORE_BOXES, WK_STORE_TILE };
+
+extern const wk_knob wk_wgmma_knobs[];
+
+/* A problem as the main loop sees it: rows x columns sums, each over taps_down x taps_across x channels
+ * terms. */
+typedef struct {
+    int rows, columns, channels, taps_down, taps_across;
+    int x_bits, w_bits, y_bits; /* w's as the Tensor Cores read it */
+    unsigned loaders;           /* a bit for each LOADER_* that can fetch x */
+    /* For LOADER_ROWS: pixels in a line of the output and of the input, and columns that the filter spans. */
+    int out_line, in_line, reach;
+    bool y_fits_copy_engine, has_bias, has_addend;
+    double input_bytes; /* of x, that must come from memory */
+} wk_wgmma_product;
+
+typedef struct {
+    int threads, cluster_blocks, math_registers, launch_registers;
+    int store_bytes, store_buffers;
+    int x_load_rows, steps_per_load, channel_blocks;
+    int jobs, jobs_across, clusters, loads; /* the loads of x for a whole tile, over all slices */
+    bool x_in_registers;
+    pipeline_args pipeline;
+    unsigned shared_bytes;
+} wk_wgmma_layout;
+
+/* False if the knobs are not legal for this product on this device. If knob[WK_STAGES] is WK_UNPINNED it
+ * takes a good number that fits, which is then in layout->pipeline.x.stages. */
+bool wk_wgmma_lay_out(const wk_wgmma_product *product, const wk_device_info *device, const int32_t *knob,
+                      wk_wgmma_layout *layout);
+
+/* `base` gives the configurations their workspace, and the time of any other launches. */
+void wk_wgmma_search(const wk_wgmma_product *product, const wk_device_info *device, const wk_config *base,
+                     const wk_config *pins, wk_config_list *list);
+
+double wk_wgmma_microseconds(const wk_wgmma_product *product, const wk_device_info *device,
+                             const int32_t *knob, const wk_wgmma_layout *layout);
