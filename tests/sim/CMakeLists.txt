@@ -17,10 +17,11 @@ target_compile_options(warpknit_sim_driver PRIVATE -O3 -fno-strict-aliasing -fno
 
 # Where the compiler can, a kernel's variables start as garbage, as registers do, and keep their places.
 set(kernel_flags "")
-foreach(flag -ftrivial-auto-var-init=pattern -fstack-reuse=none)
+foreach(flag -ftrivial-auto-var-init=pattern -fstack-reuse=none "-mllvm -no-stack-coloring")
   string(MAKE_C_IDENTIFIER "has${flag}" known)
-  check_c_compiler_flag(${flag} ${known})
+  check_c_compiler_flag("${flag}" ${known})
   if(${known})
+    string(REPLACE " " "\",\"" flag "${flag}")
     string(APPEND kernel_flags "\"${flag}\",")
   endif()
 endforeach()

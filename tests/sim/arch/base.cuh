@@ -11,7 +11,8 @@ typedef unsigned long long u64;
 typedef int s32;
 typedef long long s64;
 
-#define INLINE static inline
+/* As on a GPU, each call gets variables of its own, which a wgmma may read after the call has returned. */
+#define INLINE static inline __attribute__((always_inline))
 #define UNROLL
 #define NO_UNROLL
 #define ENGINE __attribute__((visibility("default")))
