@@ -26,8 +26,7 @@
 
 const wk_microkernels *wk_microkernels_avx2(void)
 {
-    static const wk_microkernels set = {"vfmadd231ps (AVX2)", multiply_reals, multiply_integers, widen,
-                                        finish};
+    static const wk_microkernels set = {"vfmadd231ps", multiply_reals, multiply_integers, widen, finish};
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &set : NULL;
 }
 
