@@ -1,0 +1,35 @@
+"""Convolution in numpy alone: a second opinion, reached by slicing whole tensors instead of by indexing."""
+
+import numpy as np
+
+
+def windows(x, taps, *, stride=1, dilation=1, pad=0, pad_after=None):
+    """A view of the zero-padded x with the axes (N, C, outputs..., taps...)."""
+    axes = tuple(range(2, x.ndim))
+    geometry = (taps, stride, dilation, pad, pad if pad_after is None else pad_after)
+    taps, stride, dilation, before, after = (np.broadcast_to(value, len(axes)) for value in geometry)
+    padded = np.pad(x, [(0, 0), (0, 0), *zip(before, after, strict=True)])
+    dense = np.lib.stride_tricks.sliding_window_view(padded, (taps - 1) * dilation + 1, axes)
+    return dense[(..., *(slice(None, None, step) for step in [*stride, *dilation]))]
+
+
+def convolve(x, w, *, groups=1, mirrored=False, **geometry):
+    """The sums of products, in the arrays' own type. Shapes are in logical order."""
+    spatial = list(range(2, x.ndim))
+    taps = [axis + len(spatial) for axis in spatial]
+    inputs = np.split(windows(x, w.shape[2:], **geometry), groups, axis=1)
+    filters = np.split(np.flip(w, spatial) if mirrored else w, groups)
+    parts = [np.tensordot(a, b, ([1, *taps], [1, *spatial])) for a, b in zip(inputs, filters, strict=True)]
+    return np.moveaxis(np.concatenate(parts, axis=-1), -1, 1)
+
+
+def nearest(dtype, values):
+    """The nearest values of a type, such as "bf16", as doubles. Integers saturate, with 0 for NaN."""
+    values = np.asarray(values, np.float64)
+    if dtype == "bf16":
+        step = np.ldexp(1.0, np.maximum(np.frexp(values)[1], -125) - 8)
+        dtype, values = "f32", np.rint(values / step) * step
+    bits = int(dtype[1:])
+    if dtype[0] == "f":
+        return values.astype(f"float{bits}").astype(np.float64)
+    return np.rint(np.nan_to_num(values)).clip(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
