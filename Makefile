@@ -20,7 +20,7 @@ python_with = $(shell $(PYTHON) -c 'import importlib.util, sys; \
 C_FOLDERS = $(wildcard bench cli examples include kernels src support tests)
 C_FILES = $(shell find $(C_FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: all run test test-plain test-sanitized test-gpu bench lint format clean
+.PHONY: all run test test-plain test-sanitized test-gpu test-data bench lint format clean
 
 all:
 	$(call cmake,$(BUILD))
@@ -44,6 +44,11 @@ test-sanitized: $(VENV)/tests.installed
 test-gpu:
 	$(call cmake,$(BUILD),-DWARPKNIT_TESTS=ON)
 	$(call python_with,hypothesis numpy pytest pytest_timeout xdist) $(PYTEST) -m gpu --timeout=60 $(ARGS)
+
+# Downloads a trained layer for tests/test_real_layer.py. Copy .test-data to a machine that has no network.
+test-data: $(VENV)/tests.installed
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r tests/requirements-data.txt
+	$(VENV)/bin/python tests/prepare_real_layer.py .test-data/resnet18_layer.npz
 
 bench: all
 	$(call python_with,numpy torch) -m bench $(ARGS)
