@@ -18,7 +18,7 @@ python_with = $(shell $(PYTHON) -c 'import importlib.util, sys; \
 	sys.exit(not all(map(importlib.util.find_spec, sys.argv[1:])))' $(1) && echo $(PYTHON) || echo $(VENV)/bin/python)
 
 C_FOLDERS = $(wildcard bench cli examples include kernels src support tests)
-C_FILES = $(shell find $(C_FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
+LIST_C_FILES = find $(C_FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh'
 
 .PHONY: all run test test-plain test-sanitized test-gpu test-data bench lint format clean
 
@@ -55,15 +55,15 @@ bench: all
 
 lint: STRICT = -DWARPKNIT_TESTS=ON -DWARPKNIT_WERROR=ON
 lint: $(VENV)/tests.installed $(VENV)/.ci.installed
-	$(VENV)/bin/clang-format --dry-run --Werror $(C_FILES)
+	$(LIST_C_FILES) | xargs $(VENV)/bin/clang-format --dry-run --Werror
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
 	$(call cmake,$(BUILD)/strict,$(STRICT))
-	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 4 $(VENV)/bin/clang-tidy --quiet -p $(BUILD)/strict
+	find $(C_FOLDERS) -name '*.c' | xargs -P $(JOBS) -n 4 $(VENV)/bin/clang-tidy --quiet -p $(BUILD)/strict
 
 format: $(VENV)/.ci.installed
-	$(VENV)/bin/clang-format -i $(C_FILES)
+	$(LIST_C_FILES) | xargs $(VENV)/bin/clang-format -i
 	$(VENV)/bin/ruff check --select I --fix
 	$(VENV)/bin/ruff format
 
