@@ -3,7 +3,6 @@
 #include "files/text.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,30 +32,21 @@ typedef struct {
     bool cut[MAX_FIELDS];
 
     /* The header. */
+    int64_t header_line;
     int width;
     int position[ROLE_COUNT]; /* the field of each role, or -1 */
 } reader;
 
 /* ---- Records --------------------------------------------------------------------------------------- */
 
-/* The length of the blank at `at`, or 0. Web pages and spreadsheets leave no-break and zero-width spaces. */
-static size_t blank_length(const char *at)
-{
-    static const char *const blanks[] = {" ", "\t", "\u00a0", "\u2009", "\u200b", "\u202f"};
-    for (size_t i = 0; i < sizeof blanks / sizeof *blanks; i++)
-        if (strncmp(at, blanks[i], strlen(blanks[i])) == 0)
-            return strlen(blanks[i]);
-    return 0;
-}
-
 static void trim(char *field)
 {
     const char *start = field;
-    while (blank_length(start))
-        start += blank_length(start);
+    while (text_blank_length(start))
+        start += text_blank_length(start);
     const char *end = start;
     for (const char *at = start; *at;) {
-        const size_t blank = blank_length(at);
+        const size_t blank = text_blank_length(at);
         at += blank ? blank : 1;
         end = blank ? end : at;
     }
@@ -167,7 +157,9 @@ static bool find_header(reader *r, const char *text)
 
 static bool read_header(reader *r, table *result)
 {
+    r->header_line = r->line;
     r->width = r->count;
+    result->ignored[0] = '\0';
     for (int role = 0; role < ROLE_COUNT; role++)
         r->position[role] = -1;
     for (int i = 0; i < r->count; i++) {
@@ -180,9 +172,6 @@ static bool read_header(reader *r, table *result)
         else if (*r->fields[i] && used + 48 < sizeof result->ignored)
             snprintf(result->ignored + used, 48, "%s%.40s", used ? ", " : "", r->fields[i]);
     }
-    for (int column = 0; column < r->column_count; column++)
-        if (r->columns[column].required && r->position[column] < 0)
-            return fail_at(r, "the header has no column %s", r->columns[column].name);
     if (r->position[ROLE_LAYER] >= 0) /* beside a layer, a name is the tag of an earlier run */
         r->position[ROLE_NAME] = r->position[ROLE_LAYER];
     return true;
@@ -190,20 +179,12 @@ static bool read_header(reader *r, table *result)
 
 /* ---- Rows ------------------------------------------------------------------------------------------ */
 
-/* Spreadsheets write 32 as 32.0 or 32,00. Three zeros are refused, since 1.000 may be one or a thousand. */
-static bool is_zero_fraction(const char *text)
-{
-    if (*text != '.' && *text != ',')
-        return false;
-    const size_t zeros = strspn(text + 1, "0");
-    return zeros != 3 && !text[1 + zeros];
-}
-
 static bool read_value(reader *r, const table_column *column, int position, int64_t *value)
 {
     *value = TABLE_ABSENT;
     if (position < 0)
-        return true;
+        return !column->required || file_fail(r->error, "line %" PRId64 ": the header has no column %s",
+                                              r->header_line, column->name);
     if (position >= r->count_with_empty)
         return fail_at(r, "the row ends before column %s, after %d of the header's %d fields", column->name,
                        r->count_with_empty, r->width);
@@ -211,15 +192,11 @@ static bool read_value(reader *r, const table_column *column, int position, int6
     if (!*field)
         return !column->required || fail_at(r, "column %s is empty", column->name);
 
-    char *end = NULL;
-    errno = 0;
-    *value = strtoll(field, &end, 10);
-    if (end == field || (*end && !is_zero_fraction(end)))
-        return fail_at(r, "column %s is '%.40s'; it must be a whole number in plain digits, such as 1024",
-                       column->name, field);
-    if (errno == ERANGE || r->cut[position] || *value < column->minimum)
-        return fail_at(r, "column %s is %.40s; it must be from %" PRId64 " to 2^63 - 1", column->name, field,
-                       column->minimum);
+    if (r->cut[position] || !text_read_whole_number(field, value) || *value < column->minimum)
+        return fail_at(r,
+                       "column %s is '%.40s'; it must be a whole number from %" PRId64
+                       " to 2^63 - 1, in plain digits",
+                       column->name, field, column->minimum);
     return true;
 }
 
@@ -235,16 +212,21 @@ static bool read_row(reader *r, table_row *row)
             return fail_at(r, "the name is longer than %d bytes", TABLE_NAME_BYTES - 1);
         memcpy(row->name, r->fields[name], strlen(r->fields[name]));
     }
+    if (same_header(row->name, "total") || same_header(row->name, "grand_total"))
+        return fail_at(r, "%s looks like a sum of the rows and not a problem; remove or rename it",
+                       row->name);
     for (int column = 0; column < r->column_count; column++)
         if (!read_value(r, &r->columns[column], r->position[column], &row->values[column]))
             return false;
     return true;
 }
 
-/* A line that starts with # is a comment, unless it is as wide as a row: #1 is a fine name for a layer. */
+/* A line that starts with # is a comment, unless it is as wide as a row: #1 is a fine name for a layer.
+ * Backquotes come with a table that was copied from Markdown. */
 static bool is_comment(const reader *r)
 {
-    return r->fields[0][0] == '#' && (r->count == 1 || r->count_with_empty < r->width);
+    const bool narrow = r->count == 1 || r->count_with_empty < r->width;
+    return narrow && (r->fields[0][0] == '#' || strncmp(r->fields[0], "```", 3) == 0);
 }
 
 static table_row *add_row(table *result)
@@ -266,8 +248,7 @@ static bool read_rows(reader *r, table *result)
             return false;
         if (r->count == 0 || is_comment(r))
             continue;
-        if (looks_like_header(r)) { /* tables that were joined */
-            result->ignored[0] = '\0';
+        if (looks_like_header(r)) { /* tables were joined, or the title named some columns */
             if (!read_header(r, result))
                 return false;
             continue;

@@ -5,6 +5,8 @@
 
 enum { BYTE_ORDER_MARK = 0xfeff, REPLACEMENT = 0xfffd };
 
+/* ---- Encodings ------------------------------------------------------------------------------------- */
+
 static bool is_surrogate(uint32_t code)
 {
     return code >= 0xd800 && code <= 0xdfff;
@@ -110,6 +112,77 @@ bool text_decode(const uint8_t *bytes, size_t size, char **text, file_error *err
     *text = start;
     return true;
 }
+
+/* ---- Numbers --------------------------------------------------------------------------------------- */
+
+size_t text_blank_length(const char *at)
+{
+    static const char *const blanks[] = {" ", "\t", "\u00a0", "\u2009", "\u200b", "\u202f"};
+    for (size_t i = 0; i < sizeof blanks / sizeof *blanks; i++)
+        if (strncmp(at, blanks[i], strlen(blanks[i])) == 0)
+            return strlen(blanks[i]);
+    return 0;
+}
+
+static size_t count_digits(const char *text)
+{
+    return strspn(text, "0123456789");
+}
+
+/* Puts `count` digits at the end of `number`. False if it overflows. */
+static bool add_digits(const char *digits, size_t count, int64_t *number)
+{
+    for (size_t i = 0; i < count; i++)
+        if (__builtin_mul_overflow(*number, 10, number) ||
+            __builtin_add_overflow(*number, digits[i] - '0', number))
+            return false;
+    return true;
+}
+
+/* Reads what follows the first digits as a fraction and an exponent. */
+static bool read_as_decimal(const char *rest, int64_t *number)
+{
+    const bool has_point = *rest == '.' || *rest == ',';
+    const char *fraction = rest + has_point;
+    const size_t places = count_digits(fraction);
+    const char *end = fraction + places;
+    int64_t shift = 0;
+    if (*end == 'e' || *end == 'E') {
+        end += end[1] == '+' ? 2 : 1;
+        const size_t digits = count_digits(end);
+        if (digits == 0 || !add_digits(end, digits, &shift) || (size_t)shift > places)
+            return false;
+        end += digits;
+    }
+    return !*end && strspn(fraction + shift, "0") == places - (size_t)shift &&
+           add_digits(fraction, (size_t)shift, number);
+}
+
+/* Reads what follows the first digits as groups of three, each after the same separator. */
+static bool read_as_thousands(const char *rest, int64_t *number)
+{
+    const size_t gap = *rest && strchr(",.'", *rest) ? 1 : text_blank_length(rest);
+    for (const char *at = rest; *at; at += gap + 3)
+        if (strncmp(at, rest, gap) != 0 || count_digits(at + gap) != 3 || !add_digits(at + gap, 3, number))
+            return false;
+    return true;
+}
+
+bool text_read_whole_number(const char *text, int64_t *number)
+{
+    text += *text == '+';
+    const size_t digits = count_digits(text);
+    int64_t decimal = 0;
+    if (digits == 0 || !add_digits(text, digits, &decimal))
+        return false;
+    int64_t grouped = decimal;
+    const bool is_grouped = digits <= 3 && *text != '0' && read_as_thousands(text + digits, &grouped);
+    const bool is_decimal = read_as_decimal(text + digits, &decimal);
+    *number = is_decimal ? decimal : grouped;
+    return is_decimal && is_grouped ? decimal == grouped : is_decimal || is_grouped;
+}
+
+/* ---- Quoting --------------------------------------------------------------------------------------- */
 
 void text_write_csv(FILE *stream, const char *text)
 {
