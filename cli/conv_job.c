@@ -63,7 +63,10 @@ static void add_operands(job *j, const conv_layer *layer, const conv_files *file
     const double terms = volume(&layer->w, 1);
     const double room = random_room(layer->y.dtype);
     const double spread = random_factor_spread(layer->x.dtype, terms, room / fabsf(epilogue->alpha));
-    j->full_range_alpha = room / (pow(random_full_spread(layer->x.dtype), 2) * sqrt(terms));
+    const double widest_sum = pow(random_full_spread(layer->x.dtype), 2) * sqrt(terms);
+    j->full_range_alpha = room / widest_sum;
+    j->rounds_to_zero = !files->input.path && ref_is_integer(layer->y.dtype) && epilogue->beta == 0 &&
+                        !epilogue->bias && fabsf(epilogue->alpha) * widest_sum < 0.25;
 
     j->inputs[INPUT] = (operand){"input", layer->x, if_given(&files->input), .spread = spread};
     j->inputs[FILTER] = (operand){"filter", layer->w, if_given(&files->filter), .spread = spread};
@@ -82,7 +85,7 @@ static void append_setting(char *text, const char *name, const int64_t *values, 
     append_list(text, JOB_TEXT_BYTES, values, count, ",");
 }
 
-/* In the words of the flags, so that putting -- before each setting runs the problem again. */
+/* In the words of the flags, with every default spelled out. */
 static void describe(char *text, const conv_layer *layer)
 {
     const wk_conv_desc *desc = &layer->desc;

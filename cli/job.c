@@ -50,7 +50,7 @@ static exit_status make_plan(job *j)
     if (status != WK_ERR_INVALID && status != WK_ERR_OUT_OF_MEMORY)
         name_problem(j); /* bad input gets one line and no more */
     if (s->info.is_gpu && (status == WK_ERR_UNSUPPORTED || status == WK_ERR_MISSING))
-        return fail(EXIT_UNSUPPORTED, "%s; --device=cpu runs it on the CPU", wk_last_error());
+        return fail(EXIT_UNSUPPORTED, "%s; try --device=cpu", wk_last_error());
     return from_library(status);
 }
 
@@ -71,13 +71,15 @@ static exit_status pack(const job *j)
     return j->to_pack ? from_library(wk_pack_filter(j->plan, j->to_pack->device, j->packed, NULL)) : EXIT_OK;
 }
 
-static exit_status fill_inputs(const job *j)
+static exit_status fill_inputs(job *j)
 {
     show_progress("filling");
     for (unsigned i = 0; i < JOB_MAX_INPUTS; i++) {
-        const operand *o = &j->inputs[i];
-        if (o->role)
-            TRY((o->file || result_matters(j) ? operand_fill : operand_fill_for_timing)(o, j->session, i));
+        operand *o = &j->inputs[i];
+        if (!o->role)
+            continue;
+        const bool as_described = o->file || result_matters(j);
+        TRY(as_described ? operand_fill(o, j->session, i) : operand_fill_for_timing(o, j->session, i));
     }
     return pack(j);
 }
@@ -93,9 +95,14 @@ static exit_status widen_inputs(const job *j)
     return pack(j);
 }
 
-static void name_kernel(const job *j)
+/* Said once nothing can be refused any more. */
+static void announce(const job *j)
 {
+    name_problem(j);
     say("kernel", "%s (%s; from the %s)", j->info.choice, j->info.instruction, j->info.origin);
+    for (const operand *o = j->inputs; o < j->inputs + JOB_MAX_INPUTS; o++)
+        if (o->file)
+            tensor_file_note_conversion(o->file, o->tensor.dtype, o->rounded);
     if (j->to_pack)
         note("the %s is packed once, ahead of the runs, and that is not timed", j->to_pack->role);
     if (j->session->flags->explain.on)
@@ -149,8 +156,7 @@ static exit_status prepare(job *j)
 static exit_status perform(job *j)
 {
     TRY(prepare(j));
-    name_problem(j);
-    name_kernel(j);
+    announce(j);
     report_row row = {.name = j->name,
                       .problem = j->problem,
                       .sizes = j->sizes,

@@ -27,7 +27,8 @@ struct job {
     char sizes[JOB_TEXT_BYTES]; /* the operation's own fields of the CSV */
     const char *axis_letters;   /* of the result, in logical order */
     double operations;
-    double full_range_alpha; /* with this alpha the random data would not have been narrowed */
+    double full_range_alpha; /* up to this alpha random data need not be narrowed */
+    bool rounds_to_zero;     /* alpha is so small that random data gives zeros */
     bool uses_files;         /* then it runs once unless told otherwise */
 
     operand inputs[JOB_MAX_INPUTS];

@@ -2,6 +2,7 @@
 #include "job.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 /* Multiplications that the reference does in about a second. */
 static const int64_t budget = 500000000;
@@ -19,6 +20,28 @@ static void name_first_wrong(const job *j, const ref_report *found)
         found->got, found->expected, allowed);
 }
 
+static double round_down_to_one_digit(double value)
+{
+    const double unit = pow(10, floor(log10(value)));
+    return floor(value / unit) * unit;
+}
+
+static void note_weaknesses(const job *j, const ref_report *found)
+{
+    const double alpha = round_down_to_one_digit(j->full_range_alpha);
+    if (operand_is_narrowed(&j->inputs[0]))
+        note("the checked data is narrowed to suit alpha and the result's type; --alpha=%g checks the full "
+             "range",
+             alpha);
+    if (j->rounds_to_zero)
+        note("nearly all results round to zero, so a wrong kernel could pass; try --alpha=%g", alpha);
+    if (found->saturated > found->checked / 2)
+        note("%.0f%% of the checked results saturate, so a wrong kernel could pass; try a smaller --alpha or "
+             "a "
+             "wider --out-dtype",
+             100 * (double)found->saturated / (double)found->checked);
+}
+
 exit_status job_check(const job *j, check_verdict *verdict)
 {
     show_progress("checking");
@@ -31,16 +54,7 @@ exit_status job_check(const job *j, check_verdict *verdict)
     else
         say("check", "a sample of %" PRId64 " of the %" PRId64 " elements: corners, edges and random ones",
             found.checked, found.elements);
-    if (operand_is_narrowed(&j->inputs[0]))
-        note("the checked data is narrowed so that few results saturate; --alpha=%.1g or less checks the "
-             "full range",
-             j->full_range_alpha);
-    if (found.saturated > found.checked / 2)
-        note("%.0f%% of the checked results saturate, so a wrong kernel could pass; try a smaller --alpha or "
-             "a "
-             "wider --out-dtype",
-             100 * (double)found.saturated / (double)found.checked);
-
+    note_weaknesses(j, &found);
     *verdict = found.wrong ? CHECK_FAILED : CHECK_PASSED;
     if (found.wrong)
         name_first_wrong(j, &found);

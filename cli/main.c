@@ -5,13 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const command *const commands[] = {&conv_command, &info_command};
+static const command *const commands[] = {&conv_command, &info_command, NULL};
 
 static exit_status print_usage(void)
 {
     printf("Usage: warpknit COMMAND [FLAGS]\n\nDeep-learning kernels for NVIDIA GPUs and the "
            "CPU.\n\nCommands:\n");
-    for (int i = 0; i < COUNT_OF(commands); i++) {
+    for (int i = 0; commands[i]; i++) {
         const flag_syntax *syntax = &commands[i]->syntax;
         printf("  %-10s%.*s\n", syntax->command, (int)strcspn(syntax->summary, "\n"), syntax->summary);
     }
@@ -53,7 +53,7 @@ static exit_status dispatch(int argc, char **argv)
         printf("warpknit %s\n", wk_version());
         return EXIT_OK;
     }
-    for (int i = 0; i < COUNT_OF(commands); i++)
+    for (int i = 0; commands[i]; i++)
         if (strcmp(name, commands[i]->syntax.command) == 0)
             return run_command(commands[i], argc - 2, argv + 2);
     return fail(EXIT_BAD_INPUT, "unknown command '%s'; `warpknit --help` lists the commands", name);

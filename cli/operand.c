@@ -65,13 +65,13 @@ static exit_status fill_random(const operand *o, const session *s, uint8_t *host
     return from_library(status);
 }
 
-exit_status operand_fill(const operand *o, const session *s, uint64_t seed)
+exit_status operand_fill(operand *o, const session *s, uint64_t seed)
 {
     if (!o->file)
         return fill_random(o, s, o->host == o->device ? NULL : o->host, o->spread, seed);
     if (o->tensor.dtype == WK_S4 && o->host) /* storing a nibble reads its byte */
         memset(o->host, 0, (size_t)wk_tensor_bytes(&o->tensor));
-    TRY(tensor_file_load(o->file, &o->tensor, o->host));
+    TRY(tensor_file_load(o->file, &o->tensor, o->host, &o->rounded));
     return upload(o, s);
 }
 

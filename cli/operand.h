@@ -9,6 +9,7 @@ typedef struct {
     wk_tensor tensor;
     const tensor_file *file; /* or NULL for random data, */
     double spread;           /* which has this spread in a run whose result is looked at */
+    int64_t rounded;         /* values of the file that the type cannot hold exactly */
     void *device;
     void *host; /* NULL if the host needs no copy; on the CPU the same as `device` */
 } operand;
@@ -18,7 +19,7 @@ exit_status operand_allocate(operand *o, const session *s, bool on_host_too);
 void operand_free(operand *o, const session *s);
 
 /* Fills the operand from its file, or with the random data of `seed`. */
-exit_status operand_fill(const operand *o, const session *s, uint64_t seed);
+exit_status operand_fill(operand *o, const session *s, uint64_t seed);
 
 /* Fills the device's copy alone with random data of the full spread. */
 exit_status operand_fill_for_timing(const operand *o, const session *s, uint64_t seed);

@@ -53,7 +53,7 @@ static double mean_square(double reach)
 /* Zero, or else a magnitude from 1 to some reach. The share of zeros makes the spread come out. */
 static double draw_narrow_integer(double spread, uint64_t *state)
 {
-    const double reach = ceil(spread * sqrt(3));
+    const double reach = fmax(1, floor(spread * sqrt(3)));
     const double square =
         (mean_square(reach) * (OUTLIER_RARITY - 1) + mean_square(reach * OUTLIER_REACH)) / OUTLIER_RARITY;
     if (next_fraction(state) * square >= spread * spread)

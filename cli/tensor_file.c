@@ -174,21 +174,24 @@ static exit_status load_row(const tensor_file *file, const wk_tensor *view, int6
     return EXIT_OK;
 }
 
-exit_status tensor_file_load(const tensor_file *file, const wk_tensor *tensor, void *data)
+exit_status tensor_file_load(const tensor_file *file, const wk_tensor *tensor, void *data, int64_t *rounded)
 {
+    *rounded = 0;
     if (wk_tensor_bytes(tensor) == 0)
         return EXIT_OK;
     const wk_tensor view = in_file_order(tensor, file->layout);
     int64_t index[WK_MAX_RANK] = {0};
-    int64_t rounded = 0;
     do {
-        TRY(load_row(file, &view, index, data, &rounded));
+        TRY(load_row(file, &view, index, data, rounded));
     } while (next_row(&view, index));
-
-    if (rounded > 0 || !travels_as(tensor->dtype, file->array.type))
-        note("--%s=%s was converted from %s to %s, which rounded %" PRId64 " of its values", file->flag,
-             file->path, npy_type_name(file->array.type), wk_dtype_name(tensor->dtype), rounded);
     return EXIT_OK;
+}
+
+void tensor_file_note_conversion(const tensor_file *file, wk_dtype dtype, int64_t rounded)
+{
+    if (rounded > 0 || !travels_as(dtype, file->array.type))
+        note("--%s=%s was converted from %s to %s, which rounded %" PRId64 " of its values", file->flag,
+             file->path, npy_type_name(file->array.type), wk_dtype_name(dtype), rounded);
 }
 
 /* ---- Writing --------------------------------------------------------------------------------------- */

@@ -31,9 +31,12 @@ exit_status tensor_file_common_dtype(const tensor_file *a, const tensor_file *b,
 /* Fails unless the file has the tensor's shape. `meaning` says what that shape is, for the message. */
 exit_status tensor_file_expect_shape(const tensor_file *file, const wk_tensor *tensor, const char *meaning);
 
-/* Converts the file into `data`, a tensor of its shape. A value out of range is an error; a note tells of
- * any other change. */
-exit_status tensor_file_load(const tensor_file *file, const wk_tensor *tensor, void *data);
+/* Converts the file into `data`, a tensor of its shape, and counts the values that this rounds. A value out
+ * of range is an error. */
+exit_status tensor_file_load(const tensor_file *file, const wk_tensor *tensor, void *data, int64_t *rounded);
+
+/* Leaves a note if loading changed the type or any value. */
+void tensor_file_note_conversion(const tensor_file *file, wk_dtype dtype, int64_t rounded);
 
 /* Writes s4 as int8 and bf16 as float32. A failure shows in the stream's error indicator. */
 void tensor_file_write(FILE *stream, const wk_tensor *tensor, const void *data, file_layout layout);
