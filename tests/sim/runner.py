@@ -83,6 +83,7 @@ class Compiler:
         names = array(c_char_p, [name.encode() for name in headers])
         texts = array(c_char_p, [path.read_bytes() for path in headers.values()])
         options = [f"-arch={target}", "-std=c++20", *(f"-D{name}={value}" for name, value in defines.items())]
+        options += ["--no-cache"] if self.version() >= (12, 9) else []
 
         program = c_void_p()
         assert self.c.nvrtcCreateProgram(byref(program), text, b"test.cu", len(names), texts, names) == 0

@@ -18,6 +18,16 @@ INLINE void make_barrier(u32 barrier, u32 arrivals)
     sync_block();
 }
 
+INLINE void start_wgmma(float *sums, u64 b, float value)
+{
+    u32 a[4];
+    for (int i = 0; i < 4; i++)
+        a[i] = pack_f16(value, value);
+    wgmma_fence();
+    wgmma_from_registers(sums, a, b, true);
+    wgmma_commit();
+}
+
 KERNEL(slip, test_args, THREADS, 1)
 {
     const int thread = thread_index();
@@ -214,7 +224,7 @@ SLIPS = {
     "wgmma never waited for": (MULTIPLY + "wgmma_wait(1);", GROUP, "exits with 1 wgmma in flight"),
     "sums held too early": (MULTIPLY + "wgmma_wait(1); wgmma_hold(sums);", GROUP, "has yet to write"),
     "A registers changed in flight": (
-        "wgmma_fence(); wgmma_from_registers(sums, words, tile, true); wgmma_commit(); words[2]++; wgmma_wait(0);",
+        MULTIPLY.replace("shared(sums, tile", "registers(sums, words") + "words[2]++; wgmma_wait(0);",
         GROUP,
         "A registers were changed",
     ),
@@ -278,6 +288,13 @@ def test_wgmma_reads_and_writes_at_its_wait(run):
 
     body = fill(1) + MULTIPLY + "wgmma_wait(1); args.out[0] = sums[0];" + fill(2)
     assert run(body + "wgmma_wait(0); args.out[1] = sums[0];", **GROUP)[:2].tolist() == [0, 16 * 2 * 2]
+
+
+def test_each_call_keeps_its_own_a_registers(run):
+    """The second call sets its registers while the first one's wgmma is in flight, which is legal."""
+    body = "for (int at = 4 * thread; at < 256; at += 512) store_shared(shared + at, args.in + 1, 4);"
+    body += "async_fence(); sync_block(); start_wgmma(sums, tile, 1); start_wgmma(sums, tile, 2);"
+    assert run(body + "wgmma_wait(0); args.out[0] = sums[0] * 0x1p24F;", **GROUP)[0] == 8 * 1 + 8 * 2
 
 
 def test_a_wait_for_earlier_kernels_passes_through_a_sync(run):

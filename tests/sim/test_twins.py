@@ -1,6 +1,7 @@
 """Every function of kernels/arch/ has a twin, which agrees with numpy and with the real instruction."""
 
 import re
+import subprocess
 import sys
 
 import numpy as np
@@ -8,8 +9,6 @@ import pytest
 import twin_cases
 from runner import HERE, KERNELS, Compiler
 from twin_cases import FILES, cases_of, load_modules, run_cases, source_of
-
-from compiler import output_of
 
 each_file = pytest.mark.parametrize("name", FILES)
 
@@ -78,6 +77,7 @@ def test_kernels_build_for_the_gpu(name, driver, real_nvrtc_path):
 def test_twins_agree_with_the_gpu(name, driver, sim_compiler, real_nvrtc_path, tmp_path):
     # In a process of its own, so that a hang can be ended and a fault spoils no other test's context.
     saved = tmp_path / "outputs.npz"
-    output_of(sys.executable, twin_cases.__file__, "libcuda.so.1", real_nvrtc_path, name, saved, timeout=15)
+    command = [sys.executable, twin_cases.__file__, "libcuda.so.1", real_nvrtc_path, name, saved]
+    subprocess.run(command, timeout=15, check=True)
     twins = run_cases(driver, load_modules(driver, sim_compiler, name), name)
     assert differences(name, np.load(saved), twins) == ""

@@ -24,17 +24,8 @@ static CUresult check_multiple(const char *name, uint64_t value, unsigned factor
                       factor);
 }
 
-static CUresult set_tensor(sim_map *map, CUtensorMapDataType type, void *address, const uint64_t *shape,
-                           const uint64_t *strides, const uint32_t *steps)
+static CUresult set_axes(sim_map *map, const uint64_t *shape, const uint64_t *strides, const uint32_t *steps)
 {
-    if (sim_current_chip()->capability < 90)
-        return sim_refuse(ERROR_NOT_SUPPORTED, "tensor maps need sm_90");
-    if (type > CU_TENSOR_MAP_DATA_TYPE_UINT32)
-        return sim_refuse(ERROR_NOT_SUPPORTED, "the simulator does not model tensorDataType %d", type);
-    TRY(check_multiple("globalAddress", (uintptr_t)address, 16));
-    map->address = address;
-    map->mark = SIM_MAP_MARK;
-    map->element_bytes = (u8)(1 << type);
     for (int axis = 0; axis < map->rank; axis++) {
         TRY(check_within("globalDim", axis, (int64_t)shape[axis], 1, 1LL << 32));
         TRY(check_within("elementStrides", axis, steps[axis], 1, 8));
@@ -47,6 +38,20 @@ static CUresult set_tensor(sim_map *map, CUtensorMapDataType type, void *address
         map->strides[axis] = strides[axis];
     }
     return CUDA_SUCCESS;
+}
+
+static CUresult set_tensor(sim_map *map, CUtensorMapDataType type, void *address, const uint64_t *shape,
+                           const uint64_t *strides, const uint32_t *steps)
+{
+    if (sim_current_chip()->capability < 90)
+        return sim_refuse(ERROR_NOT_SUPPORTED, "tensor maps need sm_90");
+    if (type > CU_TENSOR_MAP_DATA_TYPE_UINT32)
+        return sim_refuse(ERROR_NOT_SUPPORTED, "the simulator does not model tensorDataType %d", type);
+    TRY(check_multiple("globalAddress", (uintptr_t)address, 16));
+    map->address = address;
+    map->mark = SIM_MAP_MARK;
+    map->element_bytes = (u8)(1 << type);
+    return set_axes(map, shape, strides, steps);
 }
 
 static CUresult finish(CUtensorMap *opaque, sim_map *map, CUtensorMapInterleave interleave,
@@ -93,7 +98,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *opaque, CUtensorMapDataType type, u
 
 static CUresult set_corners(sim_map *map, const int *lower, const int *upper)
 {
-    const int spatial = map->rank - 2, reach = 1 << (16 / spatial - 1); /* the axes share 16 bits */
+    const int spatial = map->rank - 2, reach = spatial == 1 ? 32768 : spatial == 2 ? 128 : 16;
     for (int i = 0; i < spatial; i++) {
         TRY(check_within("pixelBoxLowerCorner", i, lower[i], -reach, reach - 1));
         TRY(check_within("pixelBoxUpperCorner", i, upper[i], -reach, reach - 1));

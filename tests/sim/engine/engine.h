@@ -90,7 +90,7 @@ struct sim_block {
     sim_barrier barriers[MAX_BARRIERS];
     sim_thread threads[SIM_MAX_THREADS];
     sim_writer writers[SIM_MAX_SHARED / CHUNK];
-    _Alignas(64) u8 shared[SIM_MAX_SHARED];
+    _Alignas(CHUNK) u8 shared[SIM_MAX_SHARED];
 };
 
 typedef struct {
