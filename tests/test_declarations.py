@@ -1,12 +1,11 @@
 """Holds src/cuda/driver.h and nvrtc.h against NVIDIA's own headers, where those are installed."""
 
-import os
 import re
 from pathlib import Path
 
 import pytest
 
-from compiler import compile_and_run, output_of
+from compiler import TOOLKIT, output_of, values_of
 from targets import ROOT, wheel_file
 
 # For each of our headers: NVIDIA's, the wheel that has it, our table of functions and their result type.
@@ -21,7 +20,6 @@ FIELDS = {
     "numAttrs",
 }
 OUR_FOLDERS = [f"-I{ROOT / folder}" for folder in ("src", "kernels", "include")]
-TOOLKIT = Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda")
 
 
 def nvidia_header(ours):
@@ -41,14 +39,6 @@ def functions(ours):
     return rows
 
 
-def print_values(include, expressions, folder):
-    """What each C expression comes to after `include`."""
-    lines = "".join(f'printf("%lld\\n", (long long)({expression}));\n' for expression in expressions)
-    source = f'#include "{include}"\n#include <stddef.h>\n#include <stdio.h>\nint main(void) {{\n{lines}}}\n'
-    printed = compile_and_run(source, folder, *OUR_FOLDERS, "-Wno-pedantic")
-    return dict(zip(expressions, map(int, printed.split()), strict=True))
-
-
 @pytest.mark.parametrize("ours", HEADERS)
 def test_prototypes_agree(ours, tmp_path):
     result = HEADERS[ours][3]
@@ -56,7 +46,7 @@ def test_prototypes_agree(ours, tmp_path):
         f"__builtin_types_compatible_p(__typeof__({name}), {result}({parameters}))"
         for name, _, parameters in functions(ours)
     ]
-    assert print_values(nvidia_header(ours), checks, tmp_path) == dict.fromkeys(checks, 1)
+    assert values_of(checks, nvidia_header(ours), tmp_path, *OUR_FOLDERS) == dict.fromkeys(checks, 1)
 
 
 @pytest.mark.parametrize("ours", HEADERS)
@@ -93,5 +83,5 @@ def test_constants_and_layouts_agree(ours, tmp_path):
     if "CUtensorMap" in types:
         expressions.append("128 % _Alignof(CUtensorMap)")  # it was 64 before CUDA 13
 
-    theirs = print_values(nvidia_header(ours), expressions, tmp_path)
-    assert print_values(f"cuda/{ours}", expressions, tmp_path) == theirs
+    theirs = values_of(expressions, nvidia_header(ours), tmp_path)
+    assert values_of(expressions, f"cuda/{ours}", tmp_path, *OUR_FOLDERS) == theirs

@@ -1,0 +1,2 @@
+add_executable(warpknit_host_bench host.c)
+target_link_libraries(warpknit_host_bench PRIVATE warpknit m ${CMAKE_DL_LIBS})

@@ -1,0 +1,103 @@
+"""Measures warpknit beside cuDNN on the layers of shapes/cutlass09.csv. Needs a Hopper GPU and PyTorch.
+
+Both sides replay graphs over random operands that rotate through more memory than L2 holds. They take
+turns, times are medians, and the output of every graph is checked. The status is 1 if anything failed to
+run or gave a wrong output; a missed bar is only reported."""
+
+import argparse
+import dataclasses
+import io
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+from support.python.binding import PlanOptions, build_folder
+
+from .report import Results, summary
+from .work import WORK, Layer, read_layers
+
+SECTIONS = ["host", *WORK]
+
+
+def parse_arguments(layers: list[Layer]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python3 -m bench", description=__doc__)
+    add = parser.add_argument
+    add("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; all by default")
+    add("--json", type=Path, metavar="FILE", help="write every figure there, anew after each section")
+    add("--layers", metavar="A,B", help="only these layers of the table, such as conv_3,conv_17")
+    add(
+        "--candidates",
+        type=int,
+        default=PlanOptions().tune_candidates,
+        help="configurations that the tuner times",
+    )
+    add("--cudnn-seconds", type=float, default=12, help="how long cuDNN may go on compiling int8 engines")
+    arguments = parser.parse_args()
+
+    names = [layer.name for layer in layers]
+    arguments.sections = arguments.sections or SECTIONS
+    arguments.layers = arguments.layers.split(",") if arguments.layers else names
+    for kind, given, known in (("section", arguments.sections, SECTIONS), ("layer", arguments.layers, names)):
+        for name in given:
+            if name not in known:
+                parser.error(f"there is no {kind} {name}; there are {', '.join(known)}")
+    if arguments.candidates < 1:
+        parser.error(f"--candidates is {arguments.candidates}; it must be at least 1")
+    if arguments.json and (arguments.json.is_dir() or not os.access(arguments.json.parent, os.W_OK)):
+        parser.error(f"--json is {arguments.json}; it must be a file in a folder that can be written")
+    return arguments
+
+
+def measure_host(scratch: Path, results: Results) -> None:
+    results.host["library_mb"] = (build_folder() / "libwarpknit.so").stat().st_size / 1e6
+    command = [build_folder() / "warpknit_host_bench", scratch / "cold"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    print(done.stdout, end="")
+    results.host.update((name, float(value)) for name, value in map(str.split, done.stdout.splitlines()))
+    if done.returncode:
+        results.fail("host", done.stderr.strip() or f"{command[0]} ended with status {done.returncode}")
+
+
+def main(scratch: Path) -> int:
+    table = read_layers()
+    arguments = parse_arguments(table)
+    layers = [layer for layer in table if layer.name in arguments.layers]
+    results, bench = Results(), None
+    for name in dict.fromkeys(arguments.sections):
+        print(f"\n== {name}")
+        os.environ["WARPKNIT_TUNING"] = str(scratch / f"{name}.txt")
+        started = time.monotonic()
+        try:
+            if name == "host":
+                measure_host(scratch, results)
+            else:
+                from . import convolution  # late, since the rest needs no PyTorch
+
+                bench = bench or convolution.start(
+                    layers, arguments.candidates, arguments.cudnn_seconds, results
+                )
+                bench.run(name, WORK[name])
+        except Exception as error:
+            traceback.print_exc()
+            results.fail(name, f"{type(error).__name__}: {error}")
+        results.seconds[name] = round(time.monotonic() - started, 1)
+        print(f"({results.seconds[name]} s)")
+        if arguments.json:
+            arguments.json.write_text(
+                json.dumps({"schema": 1, **dataclasses.asdict(results)}, indent=1) + "\n"
+            )
+
+    print(f"\n== summary, after {sum(results.seconds.values()):.0f} s\n{summary(results, len(table))}")
+    return 1 if results.failures else 0
+
+
+if __name__ == "__main__":
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    with tempfile.TemporaryDirectory(prefix="warpknit-bench-") as folder:
+        sys.exit(main(Path(folder)))

@@ -1,0 +1,84 @@
+"""What can be held of the benchmarks without a GPU: cuDNN's constants, the work, the verdicts and failing."""
+
+import ctypes
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from bench import cudnn, cudnn_graph
+from bench.report import Results, Row, summary
+from bench.work import read_layers
+from compiler import TOOLKIT, values_of
+from support.python.binding import Dtype
+from targets import ROOT
+
+
+def test_constants_are_those_of_cudnn(tmp_path):
+    if not (TOOLKIT / "include" / "cudnn.h").exists():
+        pytest.skip("cudnn.h is not installed")
+    ours = {
+        name: value for name, value in (vars(cudnn) | vars(cudnn_graph)).items() if name.startswith("CUDNN_")
+    }
+    ours |= {f"CUDNN_BACKEND_{kind.name}_DESCRIPTOR": int(kind) for kind in cudnn_graph.Kind}
+    ours |= {f"CUDNN_TYPE_{name}": number for name, (number, _) in cudnn_graph.TYPES.items()}
+    ours |= {f"CUDNN_ATTR_{name}": number for name, (number, _) in cudnn_graph.ATTRIBUTES.items()}
+    ours["sizeof(cudnnConvolutionFwdAlgoPerf_t)"] = ctypes.sizeof(cudnn.AlgoPerf)
+    for name, _ in cudnn.AlgoPerf._fields_:
+        ours[f"offsetof(cudnnConvolutionFwdAlgoPerf_t, {name})"] = getattr(cudnn.AlgoPerf, name).offset
+    assert values_of(list(ours), "cudnn.h", tmp_path, "-isystem", TOOLKIT / "include") == ours
+
+
+@pytest.mark.parametrize(
+    ("index", "dtype", "model", "microseconds"),
+    [
+        (0, Dtype.F16, "H100", 21.4),  # bound by memory
+        (0, Dtype.F16, "H200", 14.9),
+        (0, Dtype.S4, "H100", 5.4),
+        (16, Dtype.F16, "H100", 9.3),  # bound by arithmetic
+        (16, Dtype.S8, "H100", 4.6),
+    ],
+)
+def test_floors(index, dtype, model, microseconds):
+    assert round(read_layers()[index].floor_us(dtype, model), 1) == microseconds
+
+
+@pytest.mark.parametrize(
+    ("ratios", "default", "verdicts"),
+    [
+        ([1.0, 2.0], 1.02, ["goal", "goal"]),
+        ([1.0, 1.5], 1.08, ["bar", "bar"]),
+        ([1.0, 1.42], 1.12, ["MISSED", "MISSED"]),  # the arithmetic mean would pass
+        ([0.96, 3.0], 1.0, ["MISSED", "goal"]),  # one layer is too slow
+        ([3.0], 1.0, ["-", "-"]),  # one layer is lacking
+    ],
+)
+def test_verdicts(ratios, default, verdicts):
+    rows = [Row("layer", "", 1, 10 * ratio, 10, 10 * default, 11, "", "", "", 0) for ratio in ratios]
+    words = summary(Results(rows={"f16": rows}), layer_count=2).splitlines()[-1].split()
+    assert [words[-3], words[-1]] == verdicts
+
+
+def bench(*arguments):
+    """Runs with the GPU hidden."""
+    environment = os.environ | {"WARPKNIT_DRIVER": "/absent/libcuda.so.1"}
+    command = [sys.executable, "-m", "bench", *map(str, arguments)]
+    return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)
+
+
+def test_a_failed_section_sets_the_status_and_the_next_still_runs(tmp_path):
+    done = bench("s8", "host", "--json", tmp_path / "out.json")
+    results = json.loads((tmp_path / "out.json").read_text())
+    assert done.returncode == 1
+    assert list(results["failures"]) == ["s8", "host"]
+    assert results["host"]["library_mb"] > 0
+    assert "FAILED host (1): warpknit: WARPKNIT_DRIVER" in done.stdout.partition("== summary")[2]
+
+
+@pytest.mark.parametrize("argument", ["f64", "--layers=conv_99", "--candidates=0", "--json=/absent/out.json"])
+def test_a_bad_argument_is_named_before_anything_runs(argument):
+    done = bench(argument)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert argument.rpartition("=")[2] in done.stderr.splitlines()[-1]
