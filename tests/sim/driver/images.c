@@ -1,6 +1,6 @@
 #include "driver/images.h"
 
-#include "hash.h"
+#include "core/hash.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -89,8 +89,7 @@ CUresult sim_image_dump(const sim_image *image, const char *folder)
     char written[PATH_MAX], path[PATH_MAX];
     mkdir(folder, 0777);
     TRY(write_new_file(image, folder, written));
-    snprintf(path, sizeof path, "%s/%016llx.%s", folder,
-             (u64)sim_hash(SIM_HASH_START, image, sim_image_bytes(image)),
+    snprintf(path, sizeof path, "%s/%016llx.%s", folder, (u64)wk_hash(0, image, sim_image_bytes(image)),
              sim_is_cubin(image) ? "cubin" : "so");
     if (rename(written, path) != 0)
         return sim_refuse(ERROR_UNKNOWN, "cannot write %s: %s", path, strerror(errno));

@@ -1,6 +1,6 @@
 #include "nvrtc/host_compiler.h"
 
-#include "hash.h"
+#include "core/hash.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -142,16 +142,16 @@ bool sim_compile(const sim_file *files, int count, const char *const *defines, s
 
 uint64_t sim_compiler_hash(void)
 {
-    uint64_t hash = sim_hash(SIM_HASH_START, __VERSION__, sizeof __VERSION__);
+    uint64_t hash = wk_hash(0, __VERSION__, sizeof __VERSION__);
     for (int i = 0; i < COMMAND_WORDS; i++)
-        hash = sim_hash(hash, command[i], strlen(command[i]) + 1);
+        hash = wk_hash(hash, command[i], strlen(command[i]) + 1);
 
     glob_t twins = {0};
     glob(SIM_FOLDER "/arch/*", 0, NULL, &twins);
     for (size_t i = 0; i < twins.gl_pathc; i++) {
         sim_text twin = {0};
         if (read_file(AT_FDCWD, twins.gl_pathv[i], &twin))
-            hash = sim_hash(hash, twin.bytes, twin.length + 1);
+            hash = wk_hash(hash, twin.bytes, twin.length + 1);
         free(twin.bytes);
     }
     globfree(&twins);
