@@ -71,6 +71,7 @@ def test_flags_override_the_benchmark():
     assert sizes_of(outcome.stdout) == expected
 
 
+@pytest.mark.timeout(180)  # 102 plans, compiled one after the other
 def test_benchmark_runs_every_batch_on_the_gpu(gpu):
     outcome = succeeded(conv("--benchmark", "--device=cuda:0", settings=gpu.settings))
     assert sizes_of(outcome.stdout) == benchmark_rows([1, 32, 64, 128, 256, 512])
