@@ -63,13 +63,21 @@ static inline wk_status wk_gpu_enter_relaxed(wk_device *device, wk_gpu_scope *sc
     return status;
 }
 
-/* Gives back a resource. That has nobody to report to, and must not replace the message of the failure that
- * may have led to it. */
-#define WK_GPU_RELEASE(device, function, ...)                 \
-    do {                                                      \
-        wk_gpu_scope scope_;                                  \
-        if (wk_gpu_enter_relaxed(device, &scope_) == WK_OK) { \
-            (void)wk_driver.function(__VA_ARGS__);            \
-            (void)wk_gpu_leave(&scope_, WK_OK);               \
-        }                                                     \
+static inline wk_gpu_scope wk_gpu_enter_quietly(wk_device *device)
+{
+    CUcontext current = NULL, ours = wk_gpu_of(device)->context;
+    (void)wk_driver.cuCtxGetCurrent(&current);
+    wk_gpu_scope scope = {.capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    scope.pushed = current != ours && wk_driver.cuCtxPushCurrent(ours) == CUDA_SUCCESS;
+    scope.relaxed = wk_driver.cuThreadExchangeStreamCaptureMode(&scope.capture_mode) == CUDA_SUCCESS;
+    return scope;
+}
+
+/* Gives back a resource. With nobody to report to it goes on whatever fails, and it leaves alone the message
+ * of the failure that may have led here (as wk_gpu_leave does when given one). */
+#define WK_GPU_RELEASE(device, function, ...)               \
+    do {                                                    \
+        wk_gpu_scope scope_ = wk_gpu_enter_quietly(device); \
+        (void)wk_driver.function(__VA_ARGS__);              \
+        (void)wk_gpu_leave(&scope_, WK_ERR_DEVICE);         \
     } while (0)

@@ -205,7 +205,7 @@ static void enter_memory(void)
 
 static wk_status cannot_save(const char *path, const char *reason)
 {
-    return wk_fail(WK_ERR_DEVICE, "the tuning record was not saved in %s: %s", path, reason);
+    return wk_fail(WK_ERR_DEVICE, "%s: %s", path, reason);
 }
 
 static void unlock_file(int file)
@@ -260,7 +260,7 @@ static wk_status replace_records(const char *path, mode_t mode, wk_text *old, sp
 static wk_status save(const char *path, span key, const char *line)
 {
     if (!path)
-        return wk_fail(WK_ERR_DEVICE, "the tuning record was not saved: set WARPKNIT_TUNING or HOME");
+        return wk_fail(WK_ERR_DEVICE, "there is no place for a tuning file; set WARPKNIT_TUNING or HOME");
     int file = -1;
     struct stat locked;
     WK_TRY(lock_file(path, &file, &locked));
