@@ -123,7 +123,6 @@ class Case:
 
     def operands(self, **values):
         """Random tensors, or ones with the given values. What the run must not read stays poison."""
-        random = np.random.default_rng([self.n, self.c, self.k, *self.image])
         tensors = {name: HostTensor(*layout) for name, layout in self.layouts().items()}
         y_deviation = abs(self.scale) * self.sum_deviation
         deviations = {
@@ -139,7 +138,7 @@ class Case:
             if name in values:
                 tensor.assign(values[name])
             elif name in deviations:
-                tensor.randomise(random, deviations[name])
+                tensor.randomise(np.random.default_rng([*name.encode(), *tensor.shape]), deviations[name])
         return tensors
 
 

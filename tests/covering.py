@@ -1,6 +1,8 @@
 """Finds out through the public API what the families offer, and picks a few choices that stand for all."""
 
+import collections
 import itertools
+import math
 import random
 import re
 
@@ -18,7 +20,8 @@ SURVEY = [
     Case(
         n=8, image=(28, 28), c=96, k=192, filter=(2, 3), stride=2, pad=(0, 1), pad_after=(1, 0), mirrored=True
     ),
-    Case(n=8, image=(28, 28), c=32, k=32, filter=(1, 3), dilation=2, pad=(0, 2)),
+    Case(n=8, image=(28, 28), c=32, k=32, filter=(2, 3), dilation=2, pad=1, pad_after=0, mirrored=True),
+    Case(n=8, image=(28, 28), c=80, k=128, filter=(1, 2)),
     Case(n=8, image=(28, 28), c=64, k=64, groups=64, pad=1),
     Case(n=8, image=(28, 28), c=3, k=24, filter=5, stride=2, pad=2),
 ]
@@ -71,51 +74,61 @@ def survey(device, dtype):
                 yield from ((case.but(dtype=dtype), choice) for choice in plan.choices())
 
 
-def pick(feature_sets, weight, enough):
-    """Greedy set cover: the indices of sets that hold every feature of weight 1, and as many of the lighter
-    ones as `enough` sets can."""
-    numbers = {None: 0}
-    rows = [[numbers.setdefault(feature, len(numbers)) for feature in features] for features in feature_sets]
+def traits_of(choices):
+    """Each choice's knob values, with its family. A knob with many values is a quantity, such as a number of
+    stages, and only its least and its greatest count."""
+    traits = [[(family, *knob) for knob in knobs.items()] for family, knobs in map(knobs_of, choices)]
+    values = collections.defaultdict(set)
+    for family, name, value in itertools.chain(*traits):
+        values[family, name].add(value)
+    for knob, found in values.items():
+        if len(found) > 8:
+            values[knob] = {min(found, key=int), max(found, key=int)}
+    return [[trait for trait in each if trait[2] in values[trait[:2]]] for each in traits]
+
+
+def pick(candidates, enough):
+    """Greedy set cover. Each candidate is a list of traits. Gives the indices of some that have every trait
+    between them, and then more, for the pairs of traits that they add, until there are `enough`."""
+    numbers = {(): 0}
+    groups = ([*zip(traits), *itertools.combinations(traits, 2)] for traits in candidates)
+    rows = [[numbers.setdefault(group, len(numbers)) for group in each] for each in groups]
     table = np.array(list(itertools.zip_longest(*rows, fillvalue=0))).T
-    worth = np.array([feature is not None and weight(feature) for feature in numbers], float)
+    single, pair = 1000, 1
+    worth = np.array([(0, single, pair)[len(group)] for group in numbers])
     picked = []
-    while worth.max() == 1 or (worth.any() and len(picked) < enough):
+    while worth.max() == single or (worth.any() and len(picked) < enough):
         picked.append(int(worth[table].sum(axis=1).argmax()))
         worth[table[picked[-1]]] = 0
     return picked
 
 
 def variety(plan, count):
-    """The plan's own choice, and then those that add the most knob values, up to `count` in all."""
-    choices = [plan.choice, *plan.choices()]
-    features = [[(family, *knob) for knob in knobs.items()] for family, knobs in map(knobs_of, choices)]
-    return [choices[index] for index in pick(features, lambda _: 1, 0)[:count]]
+    """Up to `count` of the choices for a plan's problem, which differ as much as they can."""
+    choices = list(plan.choices())
+    return [choices[index] for index in pick(traits_of(choices), count)[:count]]
 
 
 def cover(device, dtype, enough):
     """Triples of a case, an epilogue and a choice. In each family they have every value of every knob, every
     case and every epilogue, and then as many pairs of those as fit into `enough` triples."""
-    seeded = random.Random(dtype)
     offers = list(survey(device, dtype))
     # Where there are few offers, each stands several times, so that every epilogue is drawn.
     offers *= 1 + 200 // max(len(offers), 1)
-    triples = [(case, seeded.choice(epilogues(dtype)), choice) for case, choice in offers]
-
-    def features(case, epilogue, choice):
-        family, knobs = knobs_of(choice)
-        singles = [*knobs.items(), case, str(epilogue)]
-        return [(family, *some) for count in (1, 2) for some in itertools.combinations(singles, count)]
-
-    weights = {2: 1, 3: 2**-10}
-    picked = pick([features(*triple) for triple in triples], lambda feature: weights[len(feature)], enough)
-    return [triples[index] for index in picked]
+    seeded, endings = random.Random(dtype), epilogues(dtype)
+    triples = [(case, seeded.choice(endings), choice) for case, choice in offers]
+    candidates = traits_of(choice for _, choice in offers)
+    for traits, (case, epilogue, _) in zip(candidates, triples, strict=True):
+        family = traits[0][0]
+        traits.extend([(family, case), (family, str(epilogue))])
+    return [triples[index] for index in pick(candidates, enough)]
 
 
 def with_pixels(case, tile_m, tiles, excess):
     """The case with a multiple of tile_m pixels, at least `tiles` times, and `excess` more. They are in
     several images of several rows, so that tiles cross both."""
     for pixels in itertools.count(tiles * tile_m + excess, tile_m):
-        for width in [7, 13, 5, 11, 17, 19, 23, 3, 4]:
+        for width in [37, 29, 23, 19, 17, 13, 11, 7, 5, 8]:
             for n in [3, 2, 5, 7]:
                 height, rest = divmod(pixels, width * n)
                 if height > 1 and not rest:
@@ -125,25 +138,28 @@ def with_pixels(case, tile_m, tiles, excess):
 
 def edge_cases(case, choice, edge, processors):
     """Cases that end one granule "under", "at" or "over" the edge of the choice's tile along all three axes.
-    The most demanding come first, since a choice may refuse some: they go from more steps to fewer, and from
-    the finest granule to the coarsest.
-
     Under the edge the sum is long, so that the stages wrap around. Over it there are many tiles, so that a
-    persistent block takes several."""
+    persistent block takes several.
+
+    A choice may refuse some, so the most demanding come first: the finest granules, the most steps, and
+    images cut to the tile before the ones for which the choice was offered."""
     (tile_m, tile_n, tile_k), knobs = tile_of(choice), knobs_of(choice)[1]
-    split, taps = int(knobs["split_k"]), case.terms * case.groups // case.c
-    steps = -(-(int(knobs.get("stages", 2)) + 2) * split // taps)
+    split, taps = int(knobs["split_k"]), math.prod(case.axes("filter"))
     sign, tiles_m, tiles_n, tiles_k = {
-        "under": (-1, 3, 1, max(steps, 2)),
+        "under": (-1, 3, 1, max(math.ceil((int(knobs.get("stages", 2)) + 2) * split / taps), 2)),
         "at": (0, 2, 2, 2),
-        "over": (1, -(-5 * processors // (2 * split)), 1, 1),
+        "over": (1, math.ceil(2.5 * processors / split), 1, 1),
     }[edge]
-    case = with_pixels(case, tile_m, tiles_m, sign)
-    for depth in dict.fromkeys([max(tiles_k, -(-split // taps)), max(tiles_k // 2, 1), 1]):
-        for granule in [1, 2, 4, 8, 16, 32, 0]:
-            c, k = depth * tile_k + sign * granule, tiles_n * tile_n + sign * granule
-            if c > 0 and k > 0:
-                yield case.but(c=c, k=k) if case.groups == 1 else case.but(c=k, k=k, groups=k)
+    batches = [
+        with_pixels(case, tile_m, tiles_m, sign),
+        case.but(n=math.ceil(tiles_m * tile_m / math.prod(case.y_shape[2:]))),
+    ]
+    depths = dict.fromkeys([tiles_k, max(tiles_k // 2, 1), 1, split + 1])  # the last has enough to split
+    excesses = dict.fromkeys(sign * granule for granule in [1, 2, 4, 8, 16, 32, 0])
+    for batch, depth, c_excess, k_excess in itertools.product(batches, depths, excesses, excesses):
+        c, k = depth * tile_k + c_excess, tiles_n * tile_n + k_excess
+        if c > 0 and k > 0:
+            yield batch.but(c=c, k=k) if case.groups == 1 else batch.but(c=k, k=k, groups=k)
 
 
 def check_first_accepted(device, cases, pin):

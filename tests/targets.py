@@ -37,10 +37,14 @@ def simulator():
     }
 
 
+def private_copy(path, scratch):
+    """Each copy of a shared library has its own state, so one process can have many with other settings."""
+    return shutil.copy(path, tempfile.mkdtemp(dir=scratch))
+
+
 def load_library(settings, scratch):
-    """A library of its own. Each copy of the file looks for its driver once, so one process can have many."""
-    folder = tempfile.mkdtemp(dir=scratch)
-    library = Library(shutil.copy(BUILD / "libwarpknit.so", folder))
+    """A library of its own, which has found its driver and NVRTC under these settings."""
+    library = Library(private_copy(BUILD / "libwarpknit.so", scratch))
     with mock.patch.dict(os.environ, settings):
         library.system_info()
     return library

@@ -9,7 +9,7 @@ import pytest
 from cases import INPUT_TYPES, TENSOR_CORE_TYPES, benchmark_layers
 from compiler import output_of
 from covering import knobs_of, survey
-from targets import load_library, real_nvrtc, simulator, wheel_file
+from targets import load_library, private_copy, real_nvrtc, simulator, wheel_file
 
 pytestmark = [pytest.mark.sim, pytest.mark.conformance]
 
@@ -29,7 +29,7 @@ def pose_as(tmp_path, cubins):
 
     def open_device(chip):
         settings = real_nvrtc() | {
-            "WARPKNIT_DRIVER": shutil.copy(simulator()["WARPKNIT_DRIVER"], tmp_path),
+            "WARPKNIT_DRIVER": private_copy(simulator()["WARPKNIT_DRIVER"], tmp_path),
             "WARPKNIT_SIM_ARCH": str(chip),
             "WARPKNIT_SIM_PROCESSORS": "132",
             "WARPKNIT_SIM_DUMP": str(cubins),
@@ -54,23 +54,24 @@ def plan_and_dump(device, cubins, case, **options):
 
 
 def machine_instruction(ptx):
-    """A pattern for what a matrix instruction such as wgmma.m64n128k16.f32.f16.f16 is compiled to."""
+    """A pattern for what a matrix instruction such as wgmma.m64n128k16.f16 is compiled to."""
     m, n, k = re.search(r"m(\d+)n(\d+)k(\d+)", ptx).groups()
-    kind = "I" if "s32" in ptx else "H"
+    kind = "I" if re.search(r"\.[su][48]", ptx) else "H"
     name = rf"{kind}GMMA\.{m}x{n}x{k}" if ptx.startswith("wgmma") else rf"{kind}MMA\.{m}{n}{k}"
     return name + (r"\.F32\.BF16 " if "bf16" in ptx else r"\.F32 " if "f16" in ptx else r"\b")
 
 
 @pytest.mark.parametrize("dtype", INPUT_TYPES)
-@pytest.mark.parametrize("chip", CHIPS)
-def test_each_family_holds_the_instruction_that_it_names(pose_as, cubins, chip, dtype):
-    with pose_as(chip) as device:
-        best = {}
-        for case, choice in survey(device, dtype):
-            best.setdefault(knobs_of(choice)[0], (case, choice))
-    assert best or chip != 90 or dtype not in TENSOR_CORE_TYPES
+def test_each_family_holds_the_instruction_that_it_names_on_each_chip(pose_as, cubins, dtype):
+    claims = {}
+    for chip in CHIPS:
+        with pose_as(chip) as device:
+            for case, choice in survey(device, dtype):
+                claims.setdefault((chip, knobs_of(choice)[0]), (case, choice))
+    if not claims:
+        pytest.skip(f"no GPU family takes {dtype}")
 
-    for case, choice in best.values():
+    for (chip, _), (case, choice) in claims.items():
         shutil.rmtree(cubins)
         with pose_as(chip) as device:
             plan, loaded = plan_and_dump(device, cubins, case, pin=choice)

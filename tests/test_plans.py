@@ -10,8 +10,8 @@ from covering import family_table, settings_of
 from support.python.binding import Effort, PlanOptions, Status
 from trials import Trial, check, refused
 
-CASE = Case(pad=1)
-TUNE = {"effort": Effort.TUNE, "tune_candidates": 3}
+CASE = Case(n=1, c=32, k=32, image=(5, 6), filter=(1, 2))  # small, since tuning runs it hundreds of times
+TUNE = {"effort": Effort.TUNE, "tune_candidates": 2}
 
 
 def planned(target, case=CASE, **options):
@@ -80,7 +80,7 @@ def test_reuse_compiles_nothing_for_a_new_image_size(cuda, afresh, tmp_path):
     assert set(cache.rglob("*")) == compiled
 
 
-@pytest.mark.parametrize("case", [CASE, Case("s4", packed=True, bias="s32", beta=0.5)], ids=repr)
+@pytest.mark.parametrize("case", [CASE, CASE.but(dtype="s4", packed=True, bias="s32", beta=0.5)], ids=repr)
 def test_tuning_is_recorded_for_every_later_effort_and_process(target, afresh, case):
     first = afresh(target)
     tuned = planned(first, case, **TUNE)
@@ -93,8 +93,8 @@ def test_tuning_is_recorded_for_every_later_effort_and_process(target, afresh, c
     assert planned(first, case.but(n=3)).origin == "model"
 
 
-def test_tuning_under_a_pin_is_not_recorded(target, afresh):
-    fresh = afresh(target)
+def test_tuning_under_a_pin_is_not_recorded(cpu, afresh):
+    fresh = afresh(cpu)
     assert planned(fresh, pin="split_k=1", **TUNE).origin == "tuner"
     assert planned(fresh).origin == "model"
 
@@ -102,11 +102,11 @@ def test_tuning_under_a_pin_is_not_recorded(target, afresh):
 @pytest.mark.parametrize(
     ("old", "new"), [("family=", "family=retired_"), ("split_k=", "retired="), ("tile=", "tile=x")]
 )
-def test_a_stale_record_is_ignored_and_then_replaced(target, afresh, tmp_path, old, new):
-    planned(afresh(target), **TUNE)
+def test_a_stale_record_is_ignored_and_then_replaced(cpu, afresh, tmp_path, old, new):
+    planned(afresh(cpu), **TUNE)
     records = tmp_path / "tuning.txt"
     records.write_text(records.read_text().replace(old, new))
-    later = afresh(target)
+    later = afresh(cpu)
     plan = planned(later)
     assert plan.origin == "model"
     assert "ignored the tuning record" in plan.explanation

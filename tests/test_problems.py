@@ -173,7 +173,6 @@ def test_channels_first(target, operands):
 @pytest.mark.parametrize("dtype", TENSOR_CORE_TYPES)
 def test_a_packed_filter_serves_other_batch_and_image_sizes(target, dtype):
     device, first = target.device, Case(dtype, c=96, k=160, pad=1, packed=True)
-    filter_values = (w := first.operands()["w"]).values(w.bytes)
     others = [
         first.but(n=1, image=(3, 3), pad=0),
         first.but(n=5, image=(17, 12), stride=2, mirrored=True),
@@ -182,8 +181,7 @@ def test_a_packed_filter_serves_other_batch_and_image_sizes(target, dtype):
     with Trial(device, first) as packing, device.plan_conv(first.descriptor()) as packer:
         packing.prepare(packer)
         for case in others:
-            operands = case.operands(w=filter_values)
-            with device.plan_conv(case.descriptor()) as plan, Trial(device, case, operands) as trial:
+            with device.plan_conv(case.descriptor()) as plan, Trial(device, case) as trial:
                 assert plan.packed_filter_bytes == packer.packed_filter_bytes
                 trial.args.w = packing.args.w
                 plan.run(trial.args, trial.scratch("the workspace", plan.workspace_bytes))

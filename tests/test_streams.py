@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import math
 
 import numpy as np
 import pytest
@@ -75,15 +74,16 @@ def test_a_chain_of_runs_that_feed_each_other(cuda, driver, stream, dtype, captu
     to write before the one ahead of it has finished spoils the end result."""
     device = cuda.device
     case = Case(dtype, n=8 if cuda.name == "gpu" else 1, c=128, k=128, image=(14, 14), pad=1)
-    case = case.but(alpha=(case.sum_deviation * math.sqrt(case.terms)) ** -0.5)  # y is as large as x
-    with Trial(device, case) as trial, device.plan_conv(case.descriptor()) as default:
+    case = case.but(alpha=(case.terms * 2 / 3) ** -0.5)  # with weights of -1, 0 and 1, y is as large as x
+    w = np.random.default_rng(0).integers(-1, 2, (128, 128, 3, 3))
+    with Trial(device, case, case.operands(w=w)) as trial, device.plan_conv(case.descriptor()) as default:
         choices = variety(default, 8 if cuda.name == "gpu" else 3)
         plans = [trial.enter_context(device.plan_conv(case.descriptor(), pin=choice)) for choice in choices]
         chain = [plan for plan in plans for _ in range(2)]
         x = trial.operands["x"]
         expected = x.bytes
         for plan in chain:
-            expected = check(device, case, plan, budget=2**24, x=x.values(expected))
+            expected = check(device, case, plan, budget=2**24, x=x.values(expected), w=w)
         assert x.values(expected).std() > x.values(x.bytes).std() / 4
 
         workspace = trial.scratch("the workspace", max(plan.workspace_bytes for plan in plans))

@@ -10,7 +10,7 @@ from covering import check_edge, check_first_accepted, cover, family_table, knob
 pytestmark = pytest.mark.conformance
 
 SHARDS = 8
-CHOICES = {"cpu": 8, "sim": 12, "gpu": 80}  # for each input type, unless single knobs take more
+CHOICES = {"cpu": 8, "sim": 14, "gpu": 80}  # for each input type, unless single knobs take more
 
 cached_cover = functools.cache(cover)
 
@@ -52,7 +52,7 @@ def test_a_pin_beyond_the_proposals_is_right_or_refused(target, dtype):
         (family, name, value + step)
         for family, name, value in proposed
         for step in (-1, 1)
-        if value + step > 0
+        if value + step >= (name == "split_k")
     }
     assert nearby - proposed
     for family, name, value in sorted(nearby - proposed):
