@@ -154,7 +154,7 @@ def edge_cases(case, choice, edge, processors):
         with_pixels(case, tile_m, tiles_m, sign),
         case.but(n=math.ceil(tiles_m * tile_m / math.prod(case.y_shape[2:]))),
     ]
-    depths = dict.fromkeys([tiles_k, max(tiles_k // 2, 1), 1, split + 1])  # the last has enough to split
+    depths = dict.fromkeys([tiles_k, max(tiles_k // 2, 1), 1, math.ceil(case.c / tile_k)])
     excesses = dict.fromkeys(sign * granule for granule in [1, 2, 4, 8, 16, 32, 0])
     for batch, depth, c_excess, k_excess in itertools.product(batches, depths, excesses, excesses):
         c, k = depth * tile_k + c_excess, tiles_n * tile_n + k_excess

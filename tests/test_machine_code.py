@@ -8,8 +8,9 @@ import pytest
 
 from cases import INPUT_TYPES, TENSOR_CORE_TYPES, benchmark_layers
 from compiler import output_of
-from covering import knobs_of, survey
+from covering import cover, knobs_of, survey
 from targets import load_library, private_copy, real_nvrtc, simulator, wheel_file
+from trials import try_plan
 
 pytestmark = [pytest.mark.sim, pytest.mark.conformance]
 
@@ -81,6 +82,16 @@ def test_each_family_holds_the_instruction_that_it_names_on_each_chip(pose_as, c
         assert re.search(
             machine_instruction(plan.instruction) if plan.tensor_cores else plan.instruction, code
         )
+
+
+@pytest.mark.parametrize("dtype", ["f16", "s4"])
+def test_what_is_offered_compiles(pose_as, dtype):
+    """The simulator's compiler knows nothing of registers, and one rejected candidate ends a tuning."""
+    with pose_as(90) as device:
+        for case, epilogue, choice in cover(device, dtype, 40):
+            plan = try_plan(device, case.but(**epilogue), pin=choice) or try_plan(device, case, pin=choice)
+            with plan:
+                assert plan.choice == choice
 
 
 @pytest.mark.parametrize("dtype", TENSOR_CORE_TYPES)
