@@ -63,7 +63,8 @@ static bool fit_registers(const wk_wgmma_product *product, const int32_t *knob, 
     layout->launch_registers = registers_at_launch(4 * (groups + 1) * knob[WK_BLOCKS]);
     layout->math_registers = (int)wk_min(
         (layout->launch_registers * (groups + 1) - LOADER_REGISTERS) / groups / 8 * 8, MAX_REGISTERS);
-    return needed <= layout->math_registers;
+    /* ptxas wants one instruction's operands to fit the registers that a thread starts with. */
+    return needed <= layout->math_registers && knob[WK_TILE_N] / 2 + 32 <= layout->launch_registers;
 }
 
 static bool fit_loads(const wk_wgmma_product *product, const int32_t *knob, wk_wgmma_layout *layout)
