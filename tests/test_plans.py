@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cases import Case
-from covering import family_table, settings_of
+from covering import check_first_accepted, family_table, settings_of
 from support.python.binding import Effort, PlanOptions, Status
 from trials import Trial, check, refused
 
@@ -48,6 +48,15 @@ def test_a_choice_as_a_pin_gives_that_plan(target):
 def test_a_pin_that_nothing_meets(cuda):
     with refused(Status.ERR_UNSUPPORTED, "tile=7x7x7"):
         planned(cuda, pin="tile=7x7x7")
+
+
+def test_the_most_extreme_pins_are_right_or_refused(target):
+    most = 2**20
+    numbers = [name for name, value in settings_of(planned(target).choice).items() if value.isdigit()]
+    assert "split_k" in numbers
+    pins = [f"{name}={value}" for name in numbers for value in (int(name == "split_k"), most)]
+    for pin in [*pins, "tile=1x1x1", f"tile={most}x{most}x{most}"]:
+        check_first_accepted(target.device, [CASE], pin)
 
 
 def test_a_refusal_gives_each_familys_reason(cuda):

@@ -26,7 +26,7 @@ static bool knobs_are_legal(const wk_wgmma_product *product, const int32_t *knob
     const bool ranges = is_between(knob[WK_GROUPS], 1, 4) && is_between(knob[WK_TEAMS], 1, 2) &&
                         knob[WK_GROUPS] * knob[WK_TEAMS] <= 4 && is_between(knob[WK_BLOCKS], 1, 2) &&
                         is_between(splits, 1, MAX_CLUSTER_BLOCKS) && knob[WK_RESIDENT] <= 1 &&
-                        knob[WK_OVERLAP] <= 2;
+                        knob[WK_OVERLAP] <= 2 && knob[WK_GRID] >= 1;
     if (!ranges || !(product->loaders >> knob[WK_LOADER] & 1))
         return false;
     if (knob[WK_TILE_M] > MAX_TILE || knob[WK_TILE_M] % (SLAB_ROWS * knob[WK_GROUPS]) != 0 ||

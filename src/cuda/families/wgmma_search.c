@@ -47,9 +47,9 @@ static int64_t step_count(const search *at)
            wk_divide_up(at->product->channels, at->config.knob[WK_TILE_K]);
 }
 
-static int tile_area(const search *at)
+static int64_t tile_area(const search *at)
 {
-    return at->config.knob[WK_TILE_M] * at->config.knob[WK_TILE_N];
+    return (int64_t)at->config.knob[WK_TILE_M] * at->config.knob[WK_TILE_N];
 }
 
 static bool blocks_loop(const search *at)
@@ -99,7 +99,7 @@ static void splits(const search *at, proposals *out)
     for (int index = 0; index < WK_COUNT(counts); index++)
         propose(out, counts[index],
                 tile_count(at) * counts[index] <= 2 * (int64_t)at->device->processors &&
-                    step_count(at) >= 2 * (int64_t)counts[index] && tile_area(at) <= 192 * 128);
+                    step_count(at) >= 2 * (int64_t)counts[index] && tile_area(at) <= 192L * 128);
 }
 
 static void teams(const search *at, proposals *out)
@@ -126,7 +126,7 @@ static void shares(const search *at, proposals *out)
 {
     const int32_t *knob = at->config.knob;
     const bool heavy =
-        knob[WK_SPLIT_K] == 1 && knob[WK_BLOCKS] == 1 && step_count(at) >= 4 && tile_area(at) >= 192 * 64;
+        knob[WK_SPLIT_K] == 1 && knob[WK_BLOCKS] == 1 && step_count(at) >= 4 && tile_area(at) >= 192L * 64;
     propose(out, SHARE_NONE, true);
     propose(out, SHARE_X, heavy && wk_divide_up(at->product->columns, knob[WK_TILE_N]) % 2 == 0);
     propose(out, SHARE_W, heavy && at->product->rows > knob[WK_TILE_M]);
@@ -142,10 +142,11 @@ static void stores(const search *at, proposals *out)
 {
     const int32_t *knob = at->config.knob;
     const bool staged = knob[WK_SPLIT_K] == 1 && at->product->y_fits_copy_engine;
-    propose(out, WK_STORE_DIRECT, !staged || (!blocks_loop(at) && tile_area(at) <= 64 * 64));
+    propose(out, WK_STORE_DIRECT, !staged || (!blocks_loop(at) && tile_area(at) <= 64L * 64));
     propose(out, WK_STORE_BOXES, staged);
     propose(out, WK_STORE_TILE,
-            staged && tile_area(at) / knob[WK_GROUPS] * at->product->y_bits / 8 > 2 * SLAB_ROWS * 128);
+            staged &&
+                tile_area(at) * at->product->y_bits / 8 > (int64_t)knob[WK_GROUPS] * 2 * SLAB_ROWS * 128);
 }
 
 static void grids(const search *at, proposals *out)
