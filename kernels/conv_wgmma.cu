@@ -33,11 +33,8 @@ INLINE void set_up(const conv_wgmma_args *args, int warp)
         if (TEAMS > 1 && warp < TEAMS)
             barrier_init(shared_base() + pipeline->turn_barriers + 8 * (u32)warp, TEAM_WARPS);
         if (SPLIT_K > 1 && warp == X_LOADER_WARP)
-            barrier_init(shared_base() + pipeline->split_barrier, 1);
+            barrier_init(shared_base() + pipeline->split_barrier, TEAM_WARPS);
     }
-    const u32 zero = 0;
-    if (LOADER == LOADER_ROWS && warp == 0)
-        store_shared(shared_base() + pipeline->zero_row + 4 * (u32)lane_index(), &zero, 4);
     barrier_init_fence();
     sync_block();
     if (CLUSTER_BLOCKS > 1)
@@ -45,65 +42,63 @@ INLINE void set_up(const conv_wgmma_args *args, int warp)
 }
 
 /* Moves a team's cursors past a tile of the other team's. */
-INLINE void skip_tile(const conv_wgmma_args *args, operand_rings *rings)
+INLINE void skip_tile(const conv_wgmma_args *args, operand_cursor *next)
 {
-    ring_skip(&rings->x, load_count(&args->schedule));
-    ring_skip(&rings->w, load_count(&args->schedule) * steps_per_load(&args->conv));
+    ring_skip(&next->x, load_count(&args->schedule));
+    ring_skip(&next->w, step_count(args));
 }
 
 INLINE void compute_tiles(const conv_wgmma_args *args, int warp)
 {
     const pipeline_args *pipeline = &args->pipeline;
     const int team = TEAMS > 1 && warp >= TEAM_WARPS, team_warp = warp - team * TEAM_WARPS;
+    const int job_step = TEAMS * args->schedule.clusters;
     const u32 turns = shared_base() + pipeline->turn_barriers;
-    const u32 buffers =
-        shared_base() + pipeline->output_staging + (u32)warp * STORE_BUFFERS * 16 * STORE_BYTES;
-    u32 turn_parity = team == 0, boxes_stored = 0;
-    operand_rings rings;
-    rings.x = rings.x_in_use = ring_start(&pipeline->x, SHARE == SHARE_X);
-    rings.w = rings.w_in_use = ring_start(&pipeline->w, SHARE == SHARE_W);
+    u32 turn_parity = team == 0;
+    store_buffers buffers = buffers_of(pipeline, warp);
+    operand_cursor next = {ring_start(&pipeline->x, SHARE == SHARE_X),
+                           ring_start(&pipeline->w, SHARE == SHARE_W), first_step(args)};
     if (team == 1)
-        skip_tile(args, &rings);
+        skip_tile(args, &next);
     wait_for_earlier_kernels();
     let_later_kernels_start();
 
-    const int clusters = args->schedule.clusters;
-    for (int job = first_job() + team * clusters; job < args->schedule.jobs; job += TEAMS * clusters) {
+    for (int job = first_job() + team * args->schedule.clusters; job < args->schedule.jobs; job += job_step) {
         const tile_origin tile = tile_of(&args->schedule, job);
+        stages_in_use used = {next.x, next.w, false};
         warp_sums sums;
         if (pipeline->filter_is_resident)
-            ring_rewind(&rings.w);
+            ring_rewind(&next.w);
 
         /* Teams take turns at the rings: a parity cannot tell a stage's next filling from the one after. */
         if (TEAMS > 1)
             barrier_wait(turns + 8 * (u32)team, turn_parity);
-        multiply_tile(sums, args, &rings, tile, team_warp);
+        multiply_tile(sums, args, &next, &used, team_warp);
         if (TEAMS > 1) {
             if (lane_index() == 0)
                 barrier_arrive(turns + 8 * (u32)(1 - team));
             turn_parity ^= 1;
-            skip_tile(args, &rings);
+            skip_tile(args, &next);
         }
-        finish_tile(sums, pipeline, &rings);
+        finish_tile(sums, args, &used);
 
-        if (SPLIT_K > 1)
-            store_split_tile(&args->epilogue, pipeline, sums, tile, team_warp);
+#if SPLIT_K > 1
+        store_split_tile(&args->epilogue, pipeline, sums, tile, team_warp);
+        break;
+#else
         UNROLL
         for (int slab = 0; slab < SLABS; slab++)
-            if (SPLIT_K == 1)
-                store_rows(&args->epilogue, &args->y, buffers, &boxes_stored, sums[slab],
-                           tile.row + first_row_of(team_warp, slab), tile.column);
-        if (SPLIT_K > 1)
-            break;
+            store_rows(&args->epilogue, &args->y, &buffers, sums[slab],
+                       place_rows(args, tile.row + first_row_of(team_warp, slab)), tile.column);
+#endif
     }
-    finish_stores();
+    finish_stores(&buffers);
 }
 
 KERNEL(conv_wgmma, conv_wgmma_args, THREADS, BLOCKS)
 {
     const int warp = warp_broadcast(thread_index() / 32, 0);
-    if (args.early)
-        let_later_kernels_start();
+
     set_up(&args, warp);
     if (warp >= MATH_WARPS) {
 #if MATH_REGISTERS

@@ -7,19 +7,24 @@
 
 /* How x reaches shared memory. */
 #define LOADER_MATRIX 0 /* a 1x1 filter at stride 1: x is the matrix already */
-#define LOADER_IM2COL 1 /* one load for each filter tap */
-#define LOADER_ROWS 2   /* one load for each filter row, which its taps read at different offsets */
+#define LOADER_IM2COL 1 /* a tile is a run of output pixels, and each filter tap has a load of its own */
+#define LOADER_PATCH                                                                      \
+    2 /* a slab is a square of output pixels, and one load of its inputs serves every tap \
+       */
+
+enum { PATCH_SIDE = 8 };
 
 typedef struct {
-    divisor out;
-    int stride, dilation, pad;
+    divisor positions; /* output pixels along the axis, or with LOADER_PATCH squares */
+    divisor filter;
+    int out, stride, dilation, pad;
 } conv_axis_args;
 
 typedef struct {
     conv_axis_args height, width;
-    int input_width;
-    divisor filter_width, channel_blocks;
-    int first_tap, tap_step; /* in the filter: 0 and 1, or the last tap and -1 to mirror it */
+    int images, taps;
+    int first_tap, tap_step;                /* in the filter: 0 and 1, or the last tap and -1 to mirror it */
+    unsigned patch_line_bytes, patch_bytes; /* in shared memory; the second includes a gap for alignment */
 } conv_geometry_args;
 
 typedef struct {
@@ -28,5 +33,4 @@ typedef struct {
     pipeline_args pipeline;
     conv_geometry_args conv;
     epilogue_args epilogue;
-    int early;
 } conv_wgmma_args;

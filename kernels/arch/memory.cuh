@@ -10,7 +10,7 @@ INLINE u32 shared_base(void)
     return (u32)__cvta_generic_to_shared(dynamic_shared);
 }
 
-/* `bytes` is a constant: 1, 2, 4, 8 or 16. Fewer than four take the low bits of words[0]. */
+/* In these three `bytes` is a constant: 1, 2, 4, 8 or 16. Fewer than four take the low bits of words[0]. */
 INLINE void load_global(u32 *words, const void *from, int bytes)
 {
     if (bytes == 1)
@@ -42,7 +42,6 @@ INLINE void store_global(void *to, const u32 *words, int bytes)
         *(uint4 *)to = make_uint4(words[0], words[1], words[2], words[3]);
 }
 
-/* `bytes` is a constant: 1, 2, 4 or 8. */
 INLINE void store_shared(u32 to, const u32 *words, int bytes)
 {
     if (bytes == 1)
@@ -51,8 +50,12 @@ INLINE void store_shared(u32 to, const u32 *words, int bytes)
         asm volatile("st.shared.b16 [%0], %1;" ::"r"(to), "r"(words[0]) : "memory");
     else if (bytes == 4)
         asm volatile("st.shared.b32 [%0], %1;" ::"r"(to), "r"(words[0]) : "memory");
-    else
+    else if (bytes == 8)
         asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(to), "r"(words[0]), "r"(words[1]) : "memory");
+    else
+        asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(words[0]), "r"(words[1]),
+                     "r"(words[2]), "r"(words[3])
+                     : "memory");
 }
 
 INLINE void load_shared_x4(u32 *words, u32 from)

@@ -40,6 +40,13 @@ INLINE void tma_load_3d(u32 to, const tensor_map *map, u32 barrier, int i0, int 
                      : "memory");
 }
 
+INLINE void tma_load_4d(u32 to, const tensor_map *map, u32 barrier, int i0, int i1, int i2, int i3)
+{
+    asm volatile(TMA_LOAD("4d", "") " [%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to), "l"(map), "r"(barrier),
+                 "r"(i0), "r"(i1), "r"(i2), "r"(i3)
+                 : "memory");
+}
+
 /* Walks the map's box from (w, h, n), and loads the pixel that lies (right, down) from each position. */
 INLINE void tma_load_im2col_4d(u32 to, const tensor_map *map, u32 barrier, int c, int w, int h, int n,
                                u16 right, u16 down, u16 blocks)
@@ -62,11 +69,12 @@ INLINE void async_fence(void)
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-INLINE void tma_store_2d(const tensor_map *map, u32 from, int i0, int i1)
+INLINE void tma_store_4d(const tensor_map *map, u32 from, int i0, int i1, int i2, int i3)
 {
-    asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2, %3}], [%1];" ::"l"(map),
-                 "r"(from), "r"(i0), "r"(i1)
-                 : "memory");
+    asm volatile(
+        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];" ::"l"(map),
+        "r"(from), "r"(i0), "r"(i1), "r"(i2), "r"(i3)
+        : "memory");
 }
 
 /* Closes a group of this thread's stores. */

@@ -1,60 +1,118 @@
-/* What makes a matrix product a convolution: which pieces of x and of the filter each step multiplies.
+/* What makes a matrix product a convolution: which pixels a tile's rows stand for, and which pieces of x and
+ * of the filter each step multiplies.
  *
- * The steps of a sum go through the filter's rows, within those through blocks of TILE_K channels, and
- * within those through the filter's columns. The copy engine reads zeros for padding, for pixels beyond the
- * batch and for channels beyond the tensors, so no edge needs code of its own. */
+ * The steps of a sum go through blocks of TILE_K channels, and within those through the filter's taps. The
+ * copy engine reads zeros for padding, for pixels beyond the batch and for channels beyond the tensors, so
+ * no edge needs code of its own. */
 #pragma once
 
 #include "arch/tma.cuh"
 #include "conv_wgmma.h"
+#include "parts/output_rows.cuh"
 #include "parts/ring.cuh"
 #include "parts/schedule.cuh"
 
+typedef conv_wgmma_args kernel_args;
+
 enum { BOTH_BLOCKS = 3 };
 
-typedef struct {
-    int row, channel_block, column;
-} conv_step;
+/* ---- Rows ---- */
 
-INLINE int steps_per_load(const conv_geometry_args *conv)
+typedef struct {
+    int image, down, across;
+} output_pixel;
+
+/* The pixel that a row of the matrix stands for; with LOADER_PATCH, the corner of that row's square. */
+INLINE output_pixel pixel_of(const conv_geometry_args *conv, int row)
 {
-    return LOADER == LOADER_ROWS ? conv->filter_width.value : 1;
+    const int side = LOADER == LOADER_PATCH ? PATCH_SIDE : 1, position = (int)((u32)row / (side * side));
+    const int line = quotient(position, conv->width.positions);
+    output_pixel pixel;
+    pixel.image = quotient(line, conv->height.positions);
+    pixel.down = modulo(line, conv->height.positions) * side;
+    pixel.across = modulo(position, conv->width.positions) * side;
+    return pixel;
 }
 
-INLINE conv_step first_step(const conv_wgmma_args *args)
+/* Where a warp's 16 rows go: to a run of pixels, or to two lines of a square. */
+INLINE output_rows place_rows(const kernel_args *args, int first_row)
 {
-    const int index = first_load(&args->schedule) * steps_per_load(&args->conv);
-    const int passes = quotient(index, args->conv.filter_width);
-    conv_step step = {0, index, 0};
-    if (LOADER != LOADER_MATRIX && SPLIT_K > 1) {
-        step.row = quotient(passes, args->conv.channel_blocks);
-        step.channel_block = modulo(passes, args->conv.channel_blocks);
-        step.column = modulo(index, args->conv.filter_width);
+    if (LOADER != LOADER_PATCH)
+        return consecutive_rows(&args->epilogue, first_row);
+    const conv_geometry_args *conv = &args->conv;
+    const output_pixel corner = pixel_of(conv, first_row);
+    const int down = corner.down + (first_row & (SLAB_ROWS - 1)) / PATCH_SIDE,
+              across = corner.across + quad_row();
+    output_rows rows = {{NO_ROW, NO_ROW}, {corner.across, down, corner.image}};
+    UNROLL
+    for (int line = 0; line < 2; line++)
+        if (corner.image < conv->images && down + line < conv->height.out && across < conv->width.out)
+            rows.of_quad[line] = (corner.image * conv->height.out + down + line) * conv->width.out + across;
+    return rows;
+}
+
+/* ---- Steps ---- */
+
+typedef struct {
+    int channel_block, down, across;
+} conv_step;
+
+INLINE int steps_per_load(const kernel_args *args)
+{
+    return LOADER == LOADER_PATCH ? args->conv.taps : 1;
+}
+
+INLINE int step_count(const kernel_args *args)
+{
+    return load_count(&args->schedule) * steps_per_load(args);
+}
+
+INLINE conv_step first_step(const kernel_args *args)
+{
+    const int index = first_load(&args->schedule), lines = quotient(index, args->conv.width.filter);
+    conv_step step = {index, 0, 0};
+    if (LOADER == LOADER_IM2COL && SPLIT_K > 1) {
+        step.channel_block = quotient(lines, args->conv.height.filter);
+        step.down = modulo(lines, args->conv.height.filter);
+        step.across = modulo(index, args->conv.width.filter);
     }
     return step;
 }
 
-INLINE void advance_steps(conv_step *step, const conv_geometry_args *conv, int count)
+/* Returns whether the next step needs another load of x. */
+INLINE bool advance_step(conv_step *step, const kernel_args *args)
 {
-    if (LOADER == LOADER_MATRIX) {
-        step->channel_block++;
-        return;
-    }
-    step->column += count;
-    if (step->column < conv->filter_width.value)
-        return;
-    step->column = 0;
-    if (++step->channel_block < conv->channel_blocks.value)
-        return;
-    step->channel_block = 0;
-    step->row++;
+    const bool ends_line = LOADER == LOADER_MATRIX || step->across + 1 == args->conv.width.filter.value;
+    const bool ends_filter =
+        LOADER == LOADER_MATRIX || (ends_line && step->down + 1 == args->conv.height.filter.value);
+    step->across = ends_line ? 0 : step->across + 1;
+    step->down = ends_filter ? 0 : step->down + ends_line;
+    step->channel_block += ends_filter;
+    return LOADER != LOADER_PATCH || ends_filter;
 }
 
-/* The input column under the filter's first column, for an output pixel. */
-INLINE int left_edge(const conv_geometry_args *conv, int pixel)
+/* ---- A stage of x, as the main loop sees it: slabs, each of eight groups of eight adjacent rows ---- */
+
+INLINE u32 x_slab_bytes(const kernel_args *args)
 {
-    return modulo(pixel, conv->width.out) * conv->width.stride - conv->width.pad;
+    return LOADER == LOADER_PATCH ? args->conv.patch_bytes : SLAB_ROWS * X_ROW_BYTES;
 }
+
+INLINE u32 x_eight_rows_bytes(const kernel_args *args)
+{
+    return LOADER == LOADER_PATCH ? args->conv.patch_line_bytes : 8 * X_ROW_BYTES;
+}
+
+/* A tap reads a patch through a window that it shifts by its own place in the filter. */
+INLINE u32 x_step_offset(const kernel_args *args, conv_step step)
+{
+    if (LOADER != LOADER_PATCH)
+        return 0;
+    return (u32)(step.down * args->conv.height.dilation) * args->conv.patch_line_bytes +
+           (u32)(step.across * args->conv.width.dilation) * X_ROW_BYTES;
+}
+
+/* ---- The two loading threads ---- */
 
 /* As late as can be, so that working out the first load overlaps the kernel before this one. */
 INLINE void wait_before_first_load(bool *waited)
@@ -64,42 +122,53 @@ INLINE void wait_before_first_load(bool *waited)
     *waited = true;
 }
 
-/* One thread does this for all of the block's tiles. */
-INLINE void load_inputs(const conv_wgmma_args *args)
+INLINE void load_patches(const kernel_args *args, const ring *x, int first_row, int byte)
 {
     const conv_geometry_args *conv = &args->conv;
+    NO_UNROLL
+    for (int slab = 0; slab < TILE_M / SLAB_ROWS; slab++) {
+        const output_pixel corner = pixel_of(conv, first_row + slab * SLAB_ROWS);
+        tma_load_4d(ring_data(x) + (u32)slab * conv->patch_bytes, &args->x, ring_full_barrier(x), byte,
+                    corner.across - conv->width.pad, corner.down - conv->height.pad, corner.image);
+    }
+}
+
+INLINE void load_inputs(const kernel_args *args)
+{
+    const conv_axis_args *height = &args->conv.height, *width = &args->conv.width;
     const int part = SHARE == SHARE_X ? cluster_rank() * (TILE_M / 2) : 0;
     const u16 blocks = SHARE == SHARE_X ? BOTH_BLOCKS : 0;
     ring x = ring_start(&args->pipeline.x, SHARE == SHARE_X);
     bool waited = false;
 
     for (int job = first_job(); job < args->schedule.jobs; job += args->schedule.clusters) {
-        const int pixel = tile_of(&args->schedule, job).row + part, line = quotient(pixel, conv->width.out);
-        const int image = quotient(line, conv->height.out);
-        const int top = modulo(line, conv->height.out) * conv->height.stride - conv->height.pad;
-        const int left = LOADER == LOADER_ROWS ? larger(left_edge(conv, pixel), 0) : left_edge(conv, pixel);
+        const int row = tile_of(&args->schedule, job).row + part;
+        const output_pixel pixel = pixel_of(&args->conv, row);
+        const int left = pixel.across * width->stride - width->pad,
+                  top = pixel.down * height->stride - height->pad;
         conv_step step = first_step(args);
         NO_UNROLL
-        for (int load = load_count(&args->schedule); load > 0; load--) {
+        for (int load = 0; load < load_count(&args->schedule); load++) {
             const u32 to = ring_data(&x) + (u32)part * X_ROW_BYTES;
             const int byte = step.channel_block * X_ROW_BYTES;
             ring_claim(&x);
             wait_before_first_load(&waited);
             if (LOADER == LOADER_MATRIX)
-                tma_load_2d(to, &args->x, ring_full_barrier(&x), byte, pixel, blocks);
+                tma_load_2d(to, &args->x, ring_full_barrier(&x), byte, row, blocks);
+            else if (LOADER == LOADER_IM2COL)
+                tma_load_im2col_4d(to, &args->x, ring_full_barrier(&x), byte, left, top, pixel.image,
+                                   (u16)(step.across * width->dilation), (u16)(step.down * height->dilation),
+                                   blocks);
             else
-                tma_load_im2col_4d(to, &args->x, ring_full_barrier(&x), byte, left, top, image,
-                                   (u16)(step.column * conv->width.dilation),
-                                   (u16)(step.row * conv->height.dilation), blocks);
+                load_patches(args, &x, row, load * X_ROW_BYTES);
             ring_advance(&x);
-            advance_steps(&step, conv, steps_per_load(conv));
+            advance_step(&step, args);
         }
     }
     ring_finish(&x);
 }
 
-/* Another thread does this. */
-INLINE void load_filters(const conv_wgmma_args *args)
+INLINE void load_filters(const kernel_args *args)
 {
     const conv_geometry_args *conv = &args->conv;
     const int part = SHARE == SHARE_W ? cluster_rank() * (TILE_N / 2) : 0;
@@ -111,45 +180,16 @@ INLINE void load_filters(const conv_wgmma_args *args)
         const int filter = tile_of(&args->schedule, job).column + part;
         conv_step step = first_step(args);
         NO_UNROLL
-        for (int left = load_count(&args->schedule) * steps_per_load(conv); left > 0; left--) {
+        for (int left = step_count(args); left > 0; left--) {
             const int tap =
-                conv->first_tap + (step.row * conv->filter_width.value + step.column) * conv->tap_step;
+                conv->first_tap + (step.down * conv->width.filter.value + step.across) * conv->tap_step;
             ring_claim(&w);
             wait_before_first_load(&waited);
             tma_load_3d(ring_data(&w) + (u32)part * W_ROW_BYTES, &args->w, ring_full_barrier(&w),
                         step.channel_block * W_ROW_BYTES, tap, filter, SHARE == SHARE_W ? BOTH_BLOCKS : 0);
             ring_advance(&w);
-            advance_steps(&step, conv, 1);
+            advance_step(&step, args);
         }
     }
     ring_finish(&w);
-}
-
-/* Where a thread finds one row of its tile in a stage of x. With LOADER_ROWS a stage holds the input lines
- * under one filter row, end to end and without padding. Taps that fall off a line read the zero row. */
-typedef struct {
-    int offset; /* in bytes, for the first of the load's steps */
-    int column; /* in the input, likewise */
-} x_place;
-
-INLINE x_place find_x_row(const conv_geometry_args *conv, tile_origin tile, int row)
-{
-    x_place place = {row * X_ROW_BYTES, 0};
-    if (LOADER == LOADER_ROWS) {
-        const int lines = quotient(tile.row + row, conv->width.out) - quotient(tile.row, conv->width.out);
-        place.column = left_edge(conv, tile.row + row);
-        place.offset =
-            (lines * conv->input_width + place.column - larger(left_edge(conv, tile.row), 0)) * X_ROW_BYTES;
-    }
-    return place;
-}
-
-INLINE u32 x_row_address(const conv_wgmma_args *args, u32 stage, x_place place, int step, u32 byte)
-{
-    const int shift = step * args->conv.width.dilation;
-    const u32 address = swizzled(stage + (u32)(place.offset + shift * X_ROW_BYTES) + byte, X_ROW_BYTES);
-    if (LOADER != LOADER_ROWS || (u32)(place.column + shift) < (u32)args->conv.input_width)
-        return address;
-    /* In the banks that the real row would have used, which no neighbouring row does. */
-    return shared_base() + args->pipeline.zero_row + address % ZERO_ROW_BYTES;
 }

@@ -1,7 +1,6 @@
 /* From sums to output elements, in the order of operations that warpknit.h lays down.
  *
- * It works on quads, as the matrix instructions leave them in a thread: two adjacent columns of a row, and
- * the same columns eight rows further down. The output has an even number of columns.
+ * It works on quads (see output_rows.cuh), so the output has an even number of columns.
  *
  * Needs IN_TYPE, OUT_TYPE, BIAS_TYPE, HAS_ADDEND and EXACT_SUMS. */
 #pragma once
@@ -9,8 +8,7 @@
 #include "arch/memory.cuh"
 #include "arch/numbers.cuh"
 #include "parts/dtype.h"
-#include "parts/epilogue_args.h"
-#include "parts/indices.cuh"
+#include "parts/output_rows.cuh"
 
 enum { OUT_BITS = TYPE_BITS(OUT_TYPE), PAIR_BYTES = OUT_BITS / 4, BIAS_BYTES = TYPE_BITS(BIAS_TYPE) / 8 };
 
@@ -74,8 +72,7 @@ INLINE output_pair finish_pair(const epilogue_args *args, const sum_type *sums, 
     output_pair addend = {{0, 0}}, exact = {{0, 0}};
     float values[2];
     if (HAS_ADDEND)
-        load_global(addend.words,
-                    args->addend + pair_offset(args->addend_row_bytes, smaller(row, args->rows - 1), column),
+        load_global(addend.words, args->addend + pair_offset(args->addend_row_bytes, larger(row, 0), column),
                     PAIR_BYTES);
     UNROLL
     for (int element = 0; element < 2; element++) {
@@ -96,9 +93,9 @@ INLINE output_pair finish_pair(const epilogue_args *args, const sum_type *sums, 
     return EXACT_SUMS ? exact : pack_pair(values[0], values[1]);
 }
 
-/* A quad beyond the output reads the bias and the addend of the nearest one inside, rather than branching. */
-INLINE void finish_quad(output_pair pairs[2], const epilogue_args *args, const sum_type sums[4], int row,
-                        int column)
+/* A quad beyond the output reads the bias and the addend of one inside, rather than branching. */
+INLINE void finish_quad(output_pair pairs[2], const epilogue_args *args, const sum_type sums[4],
+                        output_rows rows, int column)
 {
     const int inside = smaller(column, args->columns - 2);
     u32 bias[2] = {0, 0};
@@ -106,29 +103,18 @@ INLINE void finish_quad(output_pair pairs[2], const epilogue_args *args, const s
     for (int element = 0; element < 2; element++)
         if (BIAS_TYPE != TYPE_NONE)
             load_global(&bias[element], args->bias + (s64)(inside + element) * BIAS_BYTES, BIAS_BYTES);
-    pairs[0] = finish_pair(args, &sums[0], bias, row, inside);
-    pairs[1] = finish_pair(args, &sums[2], bias, row + 8, inside);
+    pairs[0] = finish_pair(args, &sums[0], bias, rows.of_quad[0], inside);
+    pairs[1] = finish_pair(args, &sums[2], bias, rows.of_quad[1], inside);
 }
 
 /* Straight from registers to global memory. */
-INLINE void store_quad(const epilogue_args *args, const sum_type sums[4], int row, int column)
+INLINE void store_quad(const epilogue_args *args, const sum_type sums[4], output_rows rows, int column)
 {
     output_pair pairs[2];
-    finish_quad(pairs, args, sums, row, column);
+    finish_quad(pairs, args, sums, rows, column);
     UNROLL
-    for (int down = 0; down < 2; down++)
-        if (row + 8 * down < args->rows && column < args->columns)
-            store_global(args->y + pair_offset(args->y_row_bytes, row + 8 * down, column), pairs[down].words,
-                         PAIR_BYTES);
-}
-
-/* Where a lane's quad lies in a warp's piece of 16 rows by 8 columns. */
-INLINE int quad_row(void)
-{
-    return lane_index() >> 2;
-}
-
-INLINE int quad_column(void)
-{
-    return (lane_index() & 3) * 2;
+    for (int half = 0; half < 2; half++)
+        if (rows.of_quad[half] != NO_ROW && column < args->columns)
+            store_global(args->y + pair_offset(args->y_row_bytes, rows.of_quad[half], column),
+                         pairs[half].words, PAIR_BYTES);
 }

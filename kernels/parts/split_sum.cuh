@@ -27,8 +27,13 @@ INLINE void send_partial_sums(const pipeline_args *pipeline, const sum_type *sum
         const sum_type *quad = &sums[4 * across];
         const u32 words[4] = {bits_of_sum(quad[0]), bits_of_sum(quad[1]), bits_of_sum(quad[2]),
                               bits_of_sum(quad[3])};
-        cluster_send_x4(cluster_address(partial_sum_address(pipeline, piece, (u32)cluster_rank()), owner),
-                        words, cluster_address(shared_base() + pipeline->split_barrier, owner));
+        const u32 to = partial_sum_address(pipeline, piece, (u32)cluster_rank());
+        /* The network between blocks is far slower than shared memory, even from a block to itself. */
+        if (owner == cluster_rank())
+            store_shared(to, words, 16);
+        else
+            cluster_send_x4(cluster_address(to, owner), words,
+                            cluster_address(shared_base() + pipeline->split_barrier, owner));
     }
 }
 
@@ -56,16 +61,17 @@ INLINE void store_split_tile(const epilogue_args *args, const pipeline_args *pip
     for (int slab = 0; slab < SLABS; slab++)
         if (first_row_of(warp, slab) < rows)
             send_partial_sums(pipeline, sums[slab], (u32)first_row_of(warp, slab) / 16 * PIECES_ACROSS);
-    if (thread_index() == 0)
-        barrier_arrive_expecting(barrier,
-                                 (pieces + SPLIT_K - 1 - rank) / SPLIT_K * SPLIT_K * SPLIT_PIECE_BYTES);
+    const u32 owned = (pieces + SPLIT_K - 1 - rank) / SPLIT_K;
+    sync_warp();
+    if (lane_index() == 0)
+        barrier_arrive_expecting(barrier, warp == 0 ? owned * (SPLIT_K - 1) * SPLIT_PIECE_BYTES : 0);
     barrier_wait(barrier, 0);
 
     NO_UNROLL
     for (u32 piece = (u32)warp * SPLIT_K + rank; piece < pieces; piece += TEAM_WARPS * SPLIT_K) {
         sum_type total[4];
         add_partial_sums(total, pipeline, piece);
-        store_quad(args, total, tile.row + (int)(piece / PIECES_ACROSS) * 16 + quad_row(),
+        store_quad(args, total, consecutive_rows(args, tile.row + (int)(piece / PIECES_ACROSS) * 16),
                    tile.column + (int)(piece % PIECES_ACROSS) * 8 + quad_column());
     }
 }

@@ -9,19 +9,33 @@
 #include "parts/epilogue.cuh"
 #include "parts/schedule.cuh"
 
-#if STORE_BUFFERS == 0
+typedef struct {
+    u32 first, boxes_stored;
+} store_buffers;
 
-INLINE void store_rows(const epilogue_args *args, const tensor_map *y, u32 buffers, u32 *boxes_stored,
-                       const sum_type *sums, int row, int column)
+INLINE store_buffers buffers_of(const pipeline_args *pipeline, int warp)
 {
-    (void)y, (void)buffers, (void)boxes_stored;
-    UNROLL
-    for (int piece = 0; piece < TILE_N / 8; piece++)
-        store_quad(args, &sums[4 * piece], row + quad_row(), column + 8 * piece + quad_column());
+    const store_buffers buffers = {
+        shared_base() + pipeline->output_staging + (u32)warp * STORE_BUFFERS * 16 * STORE_BYTES, 0};
+    return buffers;
 }
 
-INLINE void finish_stores(void)
+/* The buffers must outlive the copy engine's reads. */
+INLINE void finish_stores(const store_buffers *buffers)
 {
+    if (buffers->boxes_stored > 0 && elect_one())
+        tma_store_wait_read(0);
+}
+
+#if STORE_BUFFERS == 0
+
+INLINE void store_rows(const epilogue_args *args, const tensor_map *y, store_buffers *buffers,
+                       const sum_type *sums, output_rows rows, int column)
+{
+    (void)y, (void)buffers;
+    UNROLL
+    for (int piece = 0; piece < TILE_N / 8; piece++)
+        store_quad(args, &sums[4 * piece], rows, column + 8 * piece + quad_column());
 }
 
 #else
@@ -52,19 +66,18 @@ INLINE void fill_box(u32 box, output_pair pairs[BOX_PIECES][2])
     }
 }
 
-/* Stores the 16 rows that start at `row`. */
-INLINE void store_rows(const epilogue_args *args, const tensor_map *y, u32 buffers, u32 *boxes_stored,
-                       const sum_type *sums, int row, int column)
+INLINE void store_rows(const epilogue_args *args, const tensor_map *y, store_buffers *buffers,
+                       const sum_type *sums, output_rows rows, int column)
 {
     UNROLL
     for (int first = 0; first < TILE_N; first += BOX_COLUMNS) {
         output_pair pairs[BOX_PIECES][2];
         UNROLL
         for (int piece = 0; piece < BOX_PIECES; piece++)
-            finish_quad(pairs[piece], args, &sums[first / 2 + 4 * piece], row + quad_row(),
+            finish_quad(pairs[piece], args, &sums[first / 2 + 4 * piece], rows,
                         column + first + 8 * piece + quad_column());
 
-        const u32 box = buffers + (*boxes_stored)++ % STORE_BUFFERS * 16 * STORE_BYTES;
+        const u32 box = buffers->first + buffers->boxes_stored++ % STORE_BUFFERS * 16 * STORE_BYTES;
         if (elect_one())
             tma_store_wait_read(STORE_BUFFERS - 1);
         sync_warp();
@@ -72,17 +85,11 @@ INLINE void store_rows(const epilogue_args *args, const tensor_map *y, u32 buffe
         async_fence();
         sync_warp();
         if (elect_one()) {
-            tma_store_2d(y, box, (column + first) / 8 * PIECE_BYTES, row);
+            tma_store_4d(y, box, ((column + first) >> 3) * PIECE_BYTES, rows.of_box[0], rows.of_box[1],
+                         rows.of_box[2]);
             tma_store_commit();
         }
     }
-}
-
-/* The buffers must outlive the copy engine's reads. */
-INLINE void finish_stores(void)
-{
-    if (elect_one())
-        tma_store_wait_read(0);
 }
 
 #endif

@@ -14,7 +14,7 @@ enum {
     SLAB_ROWS = 64, /* one instruction's rows; each warp holds 16 of them */
     RING_BARRIER_BYTES = 16,
     SPLIT_PIECE_BYTES = 512,
-    ZERO_ROW_BYTES = 128,
+
 };
 
 /* Places are offsets into the block's shared memory. */
@@ -34,7 +34,6 @@ typedef struct {
     ring_args x, w;
     int filter_is_resident;  /* the w ring holds a tile's whole filter, loaded once */
     unsigned output_staging; /* of the stores, or of the split sums */
-    unsigned zero_row;       /* aligned to its size */
     unsigned turn_barriers;  /* one for each team */
     unsigned split_barrier;
 } pipeline_args;

@@ -1,16 +1,14 @@
 /* The wgmma tier's main loop: a team multiplies its way through one tile's stages.
  *
  * The instruction is asynchronous. Each step is issued before the one ahead of it is waited for, which keeps
- * the Tensor Cores busy, so a stage is released one step late. The loops return with the last step running.
+ * the Tensor Cores busy, so a stage is released one step late. multiply_tile() returns with the last step
+ * still running.
  *
- * Include the loaders first: they give steps_per_load(), find_x_row() and x_row_address(). */
+ * Include the loaders first: they say what the steps are, and how x lies in a stage. */
 #pragma once
 
 #include "parts/ring.cuh"
 #include "parts/schedule.cuh"
-
-/* x passes through registers if it has to be widened, or if its rows are not evenly spaced. */
-#define X_IN_REGISTERS (IN_TYPE == TYPE_S4 || LOADER == LOADER_ROWS)
 
 enum {
     INSTRUCTION_BYTES = 32, /* of a filter row */
@@ -19,147 +17,165 @@ enum {
 
 typedef struct {
     ring x, w;
-    ring x_in_use, w_in_use; /* the stages of the step that is still running */
-} operand_rings;
+    conv_step step;
+} operand_cursor;
+
+/* The stages that the running step reads. One of x may serve further steps. */
+typedef struct {
+    ring x, w;
+    bool x_is_spent;
+} stages_in_use;
 
 /* A tile of swizzled rows in shared memory. Adding n moves the descriptor on by 16 * n bytes. */
-INLINE u64 describe_tile(u32 address, u64 row_bytes)
+INLINE u64 describe_tile(u32 address, u32 row_bytes, u32 eight_rows_bytes)
 {
-    const u64 swizzle_mode = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3, eight_rows = 8 * row_bytes;
-    return (address & 0x3FFFF) >> 4 | 1ULL << 16 | eight_rows >> 4 << 32 | swizzle_mode << 62;
+    const u32 swizzle_mode = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
+    return (u64)(swizzle_mode << 30 | eight_rows_bytes >> 4) << 32 | 1U << 16 | (address & 0x3FFFF) >> 4;
 }
 
-INLINE void release_step(const pipeline_args *pipeline, const operand_rings *rings)
+INLINE u64 describe_filter(const ring *w)
 {
-    if (!X_IN_REGISTERS)
-        ring_release(&rings->x_in_use);
-    if (!pipeline->filter_is_resident)
-        ring_release(&rings->w_in_use);
+    return describe_tile(ring_data(w), W_ROW_BYTES, 8 * W_ROW_BYTES);
 }
 
-#if !X_IN_REGISTERS
+INLINE void move_on(operand_cursor *next, stages_in_use *used, const kernel_args *args)
+{
+    used->x = next->x;
+    used->w = next->w;
+    used->x_is_spent = advance_step(&next->step, args);
+    if (used->x_is_spent)
+        ring_advance(&next->x);
+    ring_advance(&next->w);
+}
 
-INLINE void multiply_tile(warp_sums sums, const conv_wgmma_args *args, operand_rings *rings, tile_origin tile,
+INLINE void release(const stages_in_use *used, const kernel_args *args)
+{
+    if (used->x_is_spent)
+        ring_release(&used->x);
+    if (!args->pipeline.filter_is_resident)
+        ring_release(&used->w);
+}
+
+#if IN_TYPE != TYPE_S4
+
+INLINE void multiply_tile(warp_sums sums, const kernel_args *args, operand_cursor *next, stages_in_use *used,
                           int team_warp)
 {
-    (void)tile;
-    const u32 group_offset = (u32)first_row_of(team_warp & ~3, 0) * X_ROW_BYTES;
+    const u32 group_offset = (u32)(team_warp >> 2) * SLABS * x_slab_bytes(args);
+    int step = 0;
     NO_UNROLL
-    for (int step = 0; step < load_count(&args->schedule); step++) {
-        const u64 x = describe_tile(ring_data(&rings->x) + group_offset, X_ROW_BYTES);
-        const u64 w = describe_tile(ring_data(&rings->w), W_ROW_BYTES);
-        ring_wait(&rings->w);
-        ring_wait(&rings->x);
+    do {
+        const u64 x = describe_tile(ring_data(&next->x) + group_offset + x_step_offset(args, next->step),
+                                    X_ROW_BYTES, x_eight_rows_bytes(args));
+        const u64 w = describe_filter(&next->w);
+        ring_wait(&next->w);
+        ring_wait(&next->x);
         wgmma_fence();
         UNROLL
         for (u32 byte = 0; byte < W_ROW_BYTES; byte += INSTRUCTION_BYTES) {
             UNROLL
             for (u32 slab = 0; slab < SLABS; slab++)
-                wgmma_from_shared(sums[slab], x + (slab * SLAB_ROWS * X_ROW_BYTES + byte) / 16, w + byte / 16,
+                wgmma_from_shared(sums[slab], x + slab * (x_slab_bytes(args) / 16) + byte / 16, w + byte / 16,
                                   step > 0 || byte > 0);
         }
         wgmma_commit();
         wgmma_wait(1);
         if (step > 0)
-            release_step(&args->pipeline, rings);
-        rings->x_in_use = rings->x;
-        rings->w_in_use = rings->w;
-        ring_advance(&rings->x);
-        ring_advance(&rings->w);
-    }
+            release(used, args);
+        move_on(next, used, args);
+    } while (++step < step_count(args));
 }
 
 #else
 
-/* A step goes in two halves, so that one half's fragments load while the other's are in use. */
+/* s4 passes through registers to be widened. A step goes in two halves, so that one is widened while the
+ * Tensor Cores read the other, and the next step's nibbles are fetched before the second half starts. */
 enum { HALVES = INSTRUCTIONS > 1 ? 2 : 1, HALF_INSTRUCTIONS = INSTRUCTIONS / HALVES };
 
+typedef u32 step_nibbles[SLABS][2 * INSTRUCTIONS];
 typedef u32 half_fragments[HALF_INSTRUCTIONS][SLABS][4];
 
-/* `row` is where this lane's row starts; swizzling turns the move along it into an exclusive or. */
-INLINE void load_fragment(u32 fragment[4], u32 row, int instruction)
+INLINE void fetch_nibbles(step_nibbles nibbles, const kernel_args *args, const operand_cursor *next,
+                          u32 lane_offset)
 {
-    const u32 address = row ^ (u32)instruction * (X_ROW_BYTES / INSTRUCTIONS);
-    if (IN_TYPE != TYPE_S4) {
-        load_matrices_x4(fragment, address);
-        return;
-    }
-    /* A nibble at the top of a byte is an s8 of 16 times its value. The even channels come first and the odd
-     * ones second, which is the order that widen_filter.cu gives the filter. */
-    u32 nibbles[2];
-    load_matrices_x2(nibbles, address);
+    const u32 first = ring_data(&next->x) + x_step_offset(args, next->step) + lane_offset;
+    ring_wait(&next->x);
     UNROLL
-    for (int rows = 0; rows < 2; rows++) {
-        fragment[rows] = nibbles[rows] << 4 & 0xF0F0F0F0;
-        fragment[rows + 2] = nibbles[rows] & 0xF0F0F0F0;
+    for (u32 slab = 0; slab < SLABS; slab++) {
+        const u32 row = swizzled(first + slab * x_slab_bytes(args), X_ROW_BYTES);
+        if (INSTRUCTIONS == 1)
+            load_matrices_x2(nibbles[slab], row);
+        UNROLL
+        for (u32 pair = 0; pair < INSTRUCTIONS / 2; pair++)
+            load_matrices_x4(&nibbles[slab][4 * pair], row ^ 32 * pair);
     }
 }
 
-INLINE void multiply_half(warp_sums sums, const u32 rows[SLABS], const ring *w, int half, bool add)
+/* A nibble at the top of a byte is an s8 of 16 times its value. The even channels come first and the odd
+ * ones second, which is the order that widen_filter.cu gives the filter. */
+INLINE void widen_half(half_fragments fragments, step_nibbles nibbles, int half)
 {
-    half_fragments fragments;
     UNROLL
-    for (int index = 0; index < HALF_INSTRUCTIONS * SLABS; index++)
-        load_fragment(fragments[index / SLABS][index % SLABS], rows[index % SLABS],
-                      half * HALF_INSTRUCTIONS + index / SLABS);
-    const u64 filter =
-        describe_tile(ring_data(w), W_ROW_BYTES) + (u32)half * HALF_INSTRUCTIONS * INSTRUCTION_BYTES / 16;
-    if (half == 0)
-        ring_wait(w);
+    for (int index = 0; index < HALF_INSTRUCTIONS * SLABS * 2; index++) {
+        const int instruction = index / 2 / SLABS, slab = index / 2 % SLABS, rows = index % 2;
+        const u32 word = nibbles[slab][2 * (half * HALF_INSTRUCTIONS + instruction) + rows];
+        fragments[instruction][slab][rows] = word << 4 & 0xF0F0F0F0;
+        fragments[instruction][slab][rows + 2] = word & 0xF0F0F0F0;
+    }
+}
+
+INLINE void multiply_half(warp_sums sums, half_fragments fragments, u64 w, bool add)
+{
     wgmma_fence();
     UNROLL
-    for (u32 index = 0; index < HALF_INSTRUCTIONS; index++) {
+    for (u32 instruction = 0; instruction < HALF_INSTRUCTIONS; instruction++) {
         UNROLL
         for (int slab = 0; slab < SLABS; slab++)
-            wgmma_from_registers(sums[slab], fragments[index][slab], filter + index * INSTRUCTION_BYTES / 16,
-                                 add || index > 0);
+            wgmma_from_registers(sums[slab], fragments[instruction][slab],
+                                 w + instruction * INSTRUCTION_BYTES / 16, add || instruction > 0);
     }
     wgmma_commit();
     wgmma_wait(HALVES - 1);
 }
 
-INLINE void multiply_tile(warp_sums sums, const conv_wgmma_args *args, operand_rings *rings, tile_origin tile,
+INLINE void multiply_tile(warp_sums sums, const kernel_args *args, operand_cursor *next, stages_in_use *used,
                           int team_warp)
 {
-    /* Lanes 0 to 15 name the warp's rows; the others name the second 16 bytes of the same rows. */
-    const u32 lane_byte = IN_TYPE == TYPE_S4 ? 0 : (u32)lane_index() & 16;
-    x_place places[SLABS];
-    UNROLL
-    for (int slab = 0; slab < SLABS; slab++)
-        places[slab] = find_x_row(&args->conv, tile, first_row_of(team_warp, slab) + (lane_index() & 15));
-
-    bool started = false;
+    /* Lanes 0 to 15 name the warp's rows; the others name the next 16 bytes of the same rows. */
+    const u32 row = (u32)((team_warp & 3) * 16 + (lane_index() & 15)),
+              byte = INSTRUCTIONS > 1 ? (u32)lane_index() & 16 : 0;
+    const u32 lane_offset = (u32)(team_warp >> 2) * SLABS * x_slab_bytes(args) +
+                            row / 8 * x_eight_rows_bytes(args) + row % 8 * X_ROW_BYTES + byte;
+    step_nibbles nibbles;
+    half_fragments fragments[2];
+    int step = 0;
+    fetch_nibbles(nibbles, args, next, lane_offset);
     NO_UNROLL
-    for (int load = load_count(&args->schedule); load > 0; load--) {
-        ring_wait(&rings->x);
-        NO_UNROLL
-        for (int step = 0; step < steps_per_load(&args->conv); step++) {
-            u32 rows[SLABS];
-            UNROLL
-            for (int slab = 0; slab < SLABS; slab++)
-                rows[slab] = x_row_address(args, ring_data(&rings->x), places[slab], step, lane_byte);
-            multiply_half(sums, rows, &rings->w, 0, started);
-            if (started)
-                release_step(&args->pipeline, rings);
-            if (HALVES == 2)
-                multiply_half(sums, rows, &rings->w, 1, true);
-            started = true;
-            rings->w_in_use = rings->w;
-            ring_advance(&rings->w);
-        }
-        ring_release(&rings->x);
-        ring_advance(&rings->x);
-    }
+    do {
+        const u64 w = describe_filter(&next->w);
+        widen_half(fragments[0], nibbles, 0);
+        ring_wait(&next->w);
+        multiply_half(sums, fragments[0], w, step > 0);
+        if (HALVES == 2)
+            widen_half(fragments[1], nibbles, 1);
+        if (step > 0)
+            release(used, args);
+        move_on(next, used, args);
+        if (step + 1 < step_count(args))
+            fetch_nibbles(nibbles, args, next, lane_offset);
+        if (HALVES == 2)
+            multiply_half(sums, fragments[1], w + HALF_INSTRUCTIONS * INSTRUCTION_BYTES / 16, true);
+    } while (++step < step_count(args));
 }
 
 #endif
 
 /* Waits for the last step, after which the sums may be read. */
-INLINE void finish_tile(warp_sums sums, const pipeline_args *pipeline, const operand_rings *rings)
+INLINE void finish_tile(warp_sums sums, const kernel_args *args, const stages_in_use *used)
 {
     wgmma_wait(0);
     UNROLL
     for (int slab = 0; slab < SLABS; slab++)
         wgmma_hold(sums[slab]);
-    release_step(pipeline, rings);
+    release(used, args);
 }

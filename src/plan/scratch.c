@@ -4,20 +4,38 @@
 #include "core/dtype.h"
 #include "core/status.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum {
     PERIOD = 2 * 32749, /* twice a prime: whole bytes of s4, and no multiple of any usual stride */
     CACHE_MULTIPLE = 3,
-    MAX_SETS = 96,
+    MAX_SETS = 256,
     SET_ALIGNMENT = 256,
 };
 
-int wk_scratch_value(wk_operand operand, int64_t offset)
+static uint32_t random_bits(wk_operand operand, int64_t offset)
 {
     uint32_t bits = ((uint32_t)(offset % PERIOD) * WK_OPERANDS + operand + 1) * 0x9E3779B1U;
     bits = (bits ^ bits >> 15) * 0x85EBCA77U;
-    return (int)((bits ^ bits >> 13) % (2 * WK_SCRATCH_LARGEST + 1)) - WK_SCRATCH_LARGEST;
+    return bits ^ bits >> 13;
+}
+
+int wk_scratch_value(wk_operand operand, int64_t offset)
+{
+    return (int)(random_bits(operand, offset) % (2 * WK_SCRATCH_LARGEST + 1)) - WK_SCRATCH_LARGEST;
+}
+
+static float noise(wk_dtype dtype, wk_operand operand, int64_t offset)
+{
+    const int magnitude_bits = wk_dtype_is_integer(dtype) ? wk_dtype_bits(dtype) - 1 : 1;
+    return ldexpf((float)(int32_t)random_bits(operand, offset), magnitude_bits - 31);
+}
+
+/* y has one more set, which is never written: the poison. */
+static int64_t total_bytes(const wk_scratch *scratch, wk_operand operand)
+{
+    return scratch->set_bytes[operand] * (scratch->sets + (operand == WK_Y));
 }
 
 /* Copies the first `filled` bytes over the rest, doubling each time. */
@@ -29,15 +47,18 @@ static wk_status repeat(const wk_scratch *scratch, char *memory, int64_t filled,
     return WK_OK;
 }
 
-static wk_status fill(const wk_scratch *scratch, wk_operand operand, int64_t bytes)
+static wk_status fill(const wk_scratch *scratch, wk_operand operand, bool whole_numbers)
 {
+    const int64_t bytes = total_bytes(scratch, operand);
     const wk_dtype dtype = scratch->problem->operand[operand].dtype;
     const int64_t period_bytes = (int64_t)PERIOD * wk_dtype_bits(dtype) / 8;
     void *period = calloc(1, (size_t)period_bytes);
     if (!period)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "tuning: no host memory for scratch data");
     for (int64_t offset = 0; offset < PERIOD; offset++)
-        wk_store_float(dtype, period, offset, (float)wk_scratch_value(operand, offset));
+        wk_store_float(dtype, period, offset,
+                       whole_numbers ? (float)wk_scratch_value(operand, offset)
+                                     : noise(dtype, operand, offset));
     const wk_status status = scratch->device->backend->upload(
         scratch->device, scratch->memory[operand], period, wk_min(period_bytes, bytes), scratch->stream);
     free(period);
@@ -63,14 +84,16 @@ wk_status wk_scratch_create(wk_scratch *scratch, wk_device *device, const wk_pro
 
     WK_TRY(device->backend->stream_create(device, &scratch->stream));
     WK_TRY(wk_allocate(device, workspace_bytes, &scratch->workspace));
-    for (wk_operand operand = 0; operand < WK_OPERANDS; operand++) {
-        if (!wk_problem_has(problem, operand))
-            continue;
-        /* y has one more set, which is never written: the poison. */
-        const int64_t bytes = scratch->set_bytes[operand] * (scratch->sets + (operand == WK_Y));
-        WK_TRY(wk_allocate(device, bytes, (void **)&scratch->memory[operand]));
-        WK_TRY(fill(scratch, operand, bytes));
-    }
+    for (wk_operand operand = 0; operand < WK_OPERANDS; operand++)
+        WK_TRY(wk_allocate(device, total_bytes(scratch, operand), (void **)&scratch->memory[operand]));
+    return WK_OK;
+}
+
+wk_status wk_scratch_fill(const wk_scratch *scratch, bool whole_numbers)
+{
+    for (wk_operand operand = 0; operand < WK_OPERANDS; operand++)
+        if (scratch->memory[operand])
+            WK_TRY(fill(scratch, operand, whole_numbers));
     return WK_OK;
 }
 
@@ -78,6 +101,7 @@ void wk_scratch_destroy(wk_scratch *scratch)
 {
     for (wk_operand operand = 0; operand < WK_OPERANDS; operand++)
         wk_free(scratch->device, scratch->memory[operand]);
+    wk_free(scratch->device, scratch->packed_filters);
     wk_free(scratch->device, scratch->workspace);
     if (scratch->stream)
         scratch->device->backend->stream_destroy(scratch->device, scratch->stream);
@@ -85,16 +109,13 @@ void wk_scratch_destroy(wk_scratch *scratch)
 
 wk_status wk_scratch_pack_filters(wk_scratch *scratch, const wk_family *family, const wk_prepared *prepared)
 {
-    char *plain = scratch->memory[WK_W];
-    const int64_t set_bytes = wk_round_up(prepared->packed_filter_bytes, SET_ALIGNMENT);
-    WK_TRY(wk_allocate(scratch->device, set_bytes * scratch->sets, (void **)&scratch->memory[WK_W]));
-    scratch->set_bytes[WK_W] = set_bytes;
-    wk_status status = family->pack_filter(prepared->state, plain, scratch->memory[WK_W], scratch->stream);
-    if (status == WK_OK)
-        status = wk_synchronize(scratch->device, scratch->stream);
-    wk_free(scratch->device, plain);
-    WK_TRY(status);
-    return repeat(scratch, scratch->memory[WK_W], set_bytes, set_bytes * scratch->sets);
+    const int64_t bytes = scratch->packed_set_bytes =
+        wk_round_up(prepared->packed_filter_bytes, SET_ALIGNMENT);
+    if (!scratch->packed_filters)
+        WK_TRY(wk_allocate(scratch->device, bytes * scratch->sets, (void **)&scratch->packed_filters));
+    WK_TRY(family->pack_filter(prepared->state, scratch->memory[WK_W], scratch->packed_filters,
+                               scratch->stream));
+    return repeat(scratch, scratch->packed_filters, bytes, bytes * scratch->sets);
 }
 
 wk_status wk_scratch_poison_output(const wk_scratch *scratch)
@@ -112,5 +133,7 @@ wk_buffers wk_scratch_set(const wk_scratch *scratch, int index)
         if (scratch->memory[operand])
             buffers.operand[operand] =
                 scratch->memory[operand] + scratch->set_bytes[operand] * (index % scratch->sets);
+    if (scratch->packed_filters)
+        buffers.operand[WK_W] = scratch->packed_filters + scratch->packed_set_bytes * (index % scratch->sets);
     return buffers;
 }

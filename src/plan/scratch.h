@@ -1,7 +1,8 @@
 /* The tuner's buffers: enough sets of operands that going round them leaves the cache cold.
  *
- * They hold small random whole numbers, so every sum is exact in whatever order it is added. The numbers
- * repeat with a long prime period, so the host knows each one without a copy of the tensors. */
+ * For checking they hold small random whole numbers, so every sum is exact in whatever order it is added.
+ * The numbers repeat with a long prime period, so the host knows each one without a copy of the tensors.
+ * For timing they hold numbers with every bit in use: those draw more power, which slows a GPU's clock. */
 #pragma once
 
 #include "core/family.h"
@@ -15,6 +16,8 @@ typedef struct {
     int sets;
     char *memory[WK_OPERANDS];
     int64_t set_bytes[WK_OPERANDS];
+    char *packed_filters; /* if set, they stand in for w */
+    int64_t packed_set_bytes;
     void *workspace;
 } wk_scratch;
 
@@ -23,7 +26,9 @@ wk_status wk_scratch_create(wk_scratch *scratch, wk_device *device, const wk_pro
                             int64_t workspace_bytes);
 void wk_scratch_destroy(wk_scratch *scratch);
 
-/* Replaces the filters with their packed form. */
+wk_status wk_scratch_fill(const wk_scratch *scratch, bool whole_numbers);
+
+/* After each filling, if the problem's filter is packed. */
 wk_status wk_scratch_pack_filters(wk_scratch *scratch, const wk_family *family, const wk_prepared *prepared);
 
 /* Overwrites set 0's y, so that one candidate's result cannot stand in for the next one's. */

@@ -19,7 +19,8 @@ typedef struct {
     const wk_config *config;
     const wk_scratch *scratch;
     wk_prepared prepared;
-    double microseconds; /* infinite if the result was wrong */
+    bool right;
+    double microseconds; /* infinite until it is timed, which takes a right result */
 } trial;
 
 typedef struct {
@@ -29,7 +30,6 @@ typedef struct {
     int count;
     atomic_int next_to_compile;
     wk_scratch scratch;
-    wk_spot_check check;
 } contest;
 
 /* Only warms the device's kernels: a failure shows again, with its message, when the trial is prepared. */
@@ -96,16 +96,33 @@ static wk_status time_trial(contest *all, trial *one, int rounds)
     return WK_OK;
 }
 
-static wk_status hold_heats(contest *all)
+static wk_status fill_scratch(contest *all, bool whole_numbers)
 {
+    WK_TRY(wk_scratch_fill(&all->scratch, whole_numbers));
+    if (!all->problem.filter_is_packed)
+        return WK_OK;
+    return wk_scratch_pack_filters(&all->scratch, all->trials[0].config->family, &all->trials[0].prepared);
+}
+
+static wk_status check_all(contest *all)
+{
+    wk_spot_check check;
+    wk_spot_check_prepare(&check, &all->scratch);
+    WK_TRY(fill_scratch(all, true));
     for (trial *each = all->trials; each < all->trials + all->count; each++) {
-        bool right = false;
         WK_TRY(wk_scratch_poison_output(&all->scratch));
         WK_TRY(run_trial(each, 0, all->scratch.stream));
-        WK_TRY(wk_spot_check_run(&all->check, &all->scratch, &right));
-        if (right)
-            WK_TRY(time_trial(all, each, HEAT_ROUNDS));
+        WK_TRY(wk_spot_check_run(&check, &all->scratch, &each->right));
     }
+    return WK_OK;
+}
+
+static wk_status hold_heats(contest *all)
+{
+    WK_TRY(fill_scratch(all, false));
+    for (trial *each = all->trials; each < all->trials + all->count; each++)
+        if (each->right)
+            WK_TRY(time_trial(all, each, HEAT_ROUNDS));
     qsort(all->trials, (size_t)all->count, sizeof *all->trials, compare_trials);
     if (isinf(all->trials[0].microseconds))
         return wk_fail(WK_ERR_DEVICE, "tuning: all %d candidates gave wrong results on %s", all->count,
@@ -120,10 +137,7 @@ static wk_status hold_contest(contest *all)
         workspace_bytes = wk_max(workspace_bytes, all->trials[index].config->workspace_bytes);
     WK_TRY(prepare_all(all));
     WK_TRY(wk_scratch_create(&all->scratch, all->device, &all->problem, workspace_bytes));
-    if (all->problem.filter_is_packed)
-        WK_TRY(
-            wk_scratch_pack_filters(&all->scratch, all->trials[0].config->family, &all->trials[0].prepared));
-    wk_spot_check_prepare(&all->check, &all->scratch);
+    WK_TRY(check_all(all));
     WK_TRY(hold_heats(all));
 
     int finalists = 0;

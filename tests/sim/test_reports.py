@@ -41,7 +41,7 @@ KERNEL(slip, test_args, THREADS, 1)
 DATA = np.arange(64, dtype=np.uint32)
 POISON = 0xFFFFFFFF
 LOADS = {"map": Map(4, (4, 16), (4, 8))}  # a box has 128 bytes
-STORES = {"map": Map(4, (4, 16), (4, 8), of_output=True)}
+STORES = {"map": Map(4, (4, 16, 1, 1), (4, 8, 1, 1), of_output=True)}
 ONE = {"threads": 1}
 GROUP = {"threads": 128}
 PAIR = {"blocks": 2, "cluster": 2, "threads": 1}
@@ -157,18 +157,22 @@ SLIPS = {
         {"map": Map(4, (4, 4, 4, 1), (4, 8), corners=((-1, -1), (-1, -1)))},
         "outside the map's corners -1 and 2",
     ),
-    "store at a negative place": ("tma_store_2d(&args.map, shared, 0, -1);", STORES, "must not be negative"),
+    "store at a negative place": (
+        "tma_store_4d(&args.map, shared, 0, -1, 0, 0);",
+        STORES,
+        "must not be negative",
+    ),
     "store without async_fence": (
         "store_shared(shared + 4 * thread, words, 4); if (thread == 0) async_fence(); sync_warp();"
-        "if (thread == 0) tma_store_2d(&args.map, shared, 0, 0);",
+        "if (thread == 0) tma_store_4d(&args.map, shared, 0, 0, 0, 0);",
         STORES,
         "has not shown by async_fence",
     ),
     "exit during a load": (LOAD, LOADS | ONE, "exits with a copy outstanding.* tma_load_2d"),
     "exit during a store": (
-        "tma_store_2d(&args.map, shared, 0, 0); tma_store_commit(); tma_store_wait_read(1);",
+        "tma_store_4d(&args.map, shared, 0, 0, 0, 0); tma_store_commit(); tma_store_wait_read(1);",
         STORES | ONE,
-        "exits with a copy outstanding.* tma_store_2d",
+        "exits with a copy outstanding.* tma_store_4d",
     ),
     "block that may not have started": (
         "cluster_barrier_arrive(cluster_address(barrier, 1 - cluster_rank()));",
@@ -270,7 +274,7 @@ def test_a_load_spoils_its_place_at_once_and_lands_at_the_wait(run):
 
 
 def test_a_store_reads_at_its_wait(run):
-    body = "fill_shared(args.in, 128, 1); async_fence(); tma_store_2d(&args.map, shared, 0, 0);"
+    body = "fill_shared(args.in, 128, 1); async_fence(); tma_store_4d(&args.map, shared, 0, 0, 0, 0);"
     out = run(
         body + "tma_store_commit(); fill_shared(args.in + 32, 128, 1); tma_store_wait_read(0);",
         **STORES,

@@ -79,11 +79,11 @@ def memory(rng):
         expected[i, 1, :, :width] = data.reshape(32, 16)[:, :width]
     yield Case("global widths", Launch("global_widths", data), expected)
 
-    data = random_words(rng, 512 + 64).view(np.uint8)
-    expected = data[:2048].reshape(4, 32, 16).copy()
-    for i, width in enumerate((1, 2, 4, 8)):
-        expected[i, :, :width] = data[2048:].reshape(32, 8)[:, :width]
-    yield Case("shared widths", Launch("shared_widths", data, shared_bytes=2048), expected)
+    data = random_words(rng, 640 + 128).view(np.uint8)
+    expected = data[:2560].reshape(5, 32, 16).copy()
+    for i, width in enumerate((1, 2, 4, 8, 16)):
+        expected[i, :, :width] = data[2560:].reshape(32, 16)[:, :width]
+    yield Case("shared widths", Launch("shared_widths", data, shared_bytes=2560), expected)
 
     rows, named = random_words(rng, 32, 4), rng.permutation(32).astype(np.uint32)
     by_lane = rows[named].reshape(4, 32).T
@@ -182,22 +182,25 @@ def tma_load(rng, name, map_, at, start=0, blocks=1):
     tensor, data = random_tensor(rng, map_)
     positions = (im2col_positions if map_.corners else tiled_positions)(map_, at)
     rows = np.array([row_at(tensor, at[0], map_.box[0], position) for position in positions])
-    kernel = f"{'multicast' if blocks > 1 else 'load'}_{len(map_.shape)}d"
+    form = "im2col" if map_.corners else f"{len(map_.shape)}d"
+    kernel = f"{'multicast' if blocks > 1 else 'load'}_{form}"
     launch = Launch(kernel, data, values=(rows.size, start, *at), blocks=blocks, cluster=blocks, map=map_)
     launch.shared_bytes = start + rows.size + 8
     return Case(f"{kernel}, {name}", launch, np.tile(swizzled(rows, start), blocks))
 
 
 def tma_store(rng, span):
-    """The second box hangs over the right and the bottom, into the gaps between rows and beyond the last."""
-    rows, width = 1024 // span, 2 * span + 16
-    map_ = Map(2, (width // 2, 2 * rows), (span // 2, rows), strides=(width + span,), of_output=True)
-    boxes = rng.integers(0, 256, (2, rows, span), np.uint8)
-    expected = unwritten(3 * rows, width + span)
-    expected[1 : rows + 1, 16 : span + 16] = boxes[0]
-    expected[rows + 3 : 2 * rows, 2 * span : width] = boxes[1, :-3, :16]
-    values = (1024, 8, 1, span, rows + 3)
-    launch = Launch("store_2d", swizzled(boxes.reshape(-1, span)), values=values, shared_bytes=2048, map=map_)
+    """Boxes of two lines. The second hangs over its image on three sides, into the gaps between pixels too."""
+    pixels, width = 512 // span, 2 * span + 16
+    pitch = width + span
+    strides = (pitch, 2 * pixels * pitch, 6 * pixels * pitch)
+    map_ = Map(2, (width // 2, 2 * pixels, 3, 2), (span // 2, pixels, 2, 1), strides=strides, of_output=True)
+    boxes = rng.integers(0, 256, (2, 2, pixels, span), np.uint8)
+    expected = unwritten(3, 3, 2 * pixels, pitch)
+    expected[0, 1:, 1 : pixels + 1, 16 : span + 16] = boxes[0]
+    expected[1, 2, pixels + 3 :, 2 * span : width] = boxes[1, 0, :-3, :16]
+    values = (1024, 8, 1, 1, span, pixels + 3, 2)
+    launch = Launch("store_4d", swizzled(boxes.reshape(-1, span)), values=values, shared_bytes=2048, map=map_)
     return Case(f"store, rows of {span} bytes", launch, expected)
 
 
@@ -209,6 +212,8 @@ def tma(rng):
         yield load(f"rows of {span} bytes, from 384", matrix, (8, 3), start=384)
         image = Map(1, (144, 5, 4, 3), (span, 48), corners=((-1, -1), (-1, -1)))
         yield load(f"rows of {span} bytes, past the last image", image, (0, 1, 2, 1, 2, 1))
+        patch = Map(1, (144, 9, 7, 2), (span, 12, 10, 1))
+        yield load(f"a patch with rows of {span} bytes, over every edge", patch, (32, -1, -2, 1), start=640)
         yield tma_store(rng, span)
 
     yield load("before the start", Map(1, (64, 9), (64, 8)), (-16, -3))
@@ -246,18 +251,22 @@ def by_thread(matrix):
     return matrix.reshape(4, 2, 8, -1, 4, 2).transpose(0, 2, 4, 3, 1, 5).reshape(128, -1)
 
 
-def wgmma_layout(a, b, span, skip):
-    """Shared memory, with `skip` rows before each operand, and the fields of their descriptors."""
+def wgmma_layout(a, b, span, skip, pitch):
+    """Shared memory, with `skip` rows before each operand, in groups of 8 that start `pitch` rows apart;
+    and the fields of their descriptors."""
     if span == 16:  # blocks of 8 rows by 16 bytes, the two halves of a row 128 bytes apart
         blocks = np.concatenate([a, b]).reshape(-1, 8, 2, 16).transpose(0, 2, 1, 3)
         return blocks.ravel(), (8 << 16, 8 << 16 | a.size // 16, 16)
     gap = unwritten(32, span)
+    a, b = (
+        np.pad(m.reshape(-1, 8, span), ((0, 0), (0, pitch - 8), (0, 0))).reshape(-1, span) for m in (a, b)
+    )
     memory = swizzled(np.concatenate([gap[:skip], a, gap, b, gap[skip:]]))
     starts = [1 << 16 | row * span // 16 for row in (skip, skip + len(a) + len(gap))]
-    return memory, (*starts, {128: 1 << 30, 64: -(2 << 30), 32: -(1 << 30)}[span] | 8 * span // 16)
+    return memory, (*starts, {128: 1 << 30, 64: -(2 << 30), 32: -(1 << 30)}[span] | pitch * span // 16)
 
 
-def wgmma_case(rng, kernel, kind, n, span, add, skip=0):
+def wgmma_case(rng, kernel, kind, n, span, add, skip=0, pitch=8):
     steps = max(span // 32, 1)
     depth = steps * (32 if kind == "s8" else 16)
     (a, a_bytes), (b, b_bytes) = (
@@ -272,13 +281,13 @@ def wgmma_case(rng, kernel, kind, n, span, add, skip=0):
     sum_type = np.int32 if kind == "s8" else np.float32
     sums = np.clip(sums, S32_MIN, S32_MAX) if kind == "s8" else sums
 
-    memory, descriptors = wgmma_layout(a_bytes, b_bytes, span, skip)
+    memory, descriptors = wgmma_layout(a_bytes, b_bytes, span, skip, pitch)
     a_words = a_bytes.view(np.uint32).reshape(4, 2, 8, steps, 2, 4).transpose(3, 0, 2, 5, 4, 1)
     parts = [memory, by_thread(first).astype(sum_type), a_words]
     launch = Launch(kernel, np.concatenate([part.ravel().view(np.uint8) for part in parts]), threads=128)
     launch.values, launch.shared_bytes = (memory.size, steps, add, *descriptors), memory.size
     defines = (("WGMMA_TYPE", f"TYPE_{kind.upper()}"), ("WGMMA_N", n))
-    name = f"{kernel}, {kind}, N {n}, swizzle {span}, from row {skip}, add {add}"
+    name = f"{kernel}, {kind}, N {n}, swizzle {span}, from row {skip}, pitch {pitch}, add {add}"
     return Case(name, launch, by_thread(sums).astype(sum_type), defines)
 
 
@@ -289,6 +298,8 @@ def wgmma(rng):
             yield (case := wgmma_case(rng, kernel, kind, n, span, add=1))
         for span in (32, 64, 128):
             yield wgmma_case(rng, kernel, kind, n, span, add=0, skip=3)
+            if n < 256:
+                yield wgmma_case(rng, kernel, kind, n, span, add=0, skip=1, pitch=11)
 
     data = random_words(rng, 384)
     expected = np.concatenate([~data[:128], data[128:]])

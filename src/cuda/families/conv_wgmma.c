@@ -3,6 +3,7 @@
 #include "core/dtype.h"
 #include "core/status.h"
 #include "core/tensor.h"
+#include "cuda/context.h"
 #include "cuda/divisor.h"
 #include "cuda/families/wgmma_tier.h"
 #include "cuda/gpu.h"
@@ -16,7 +17,7 @@
 #include <string.h>
 
 /* The copy engine's limits in 2D. */
-enum { MAP_ALIGNMENT = 16, MAX_TRAVERSAL_STRIDE = 8, MAX_CORNER = 127, MAX_TAP_OFFSET = 255 };
+enum { MAP_ALIGNMENT = 16, MAX_TRAVERSAL_STRIDE = 8, MAX_CORNER = 127, MAX_TAP_OFFSET = 255, MAX_BOX = 256 };
 static const int64_t max_map_stride = INT64_C(1) << 40;
 
 /* Indices are 32-bit, with room for the tiles that hang over an edge. */
@@ -75,7 +76,7 @@ static bool fits_copy_engine(const wk_tensor *tensor)
             return false;
     }
     return tensor->strides[WK_AXIS_CHANNEL] == 1 && tensor->alignment >= MAP_ALIGNMENT &&
-           tensor->shape[WK_AXIS_CHANNEL] * wk_dtype_bits(tensor->dtype) % (8 * MAP_ALIGNMENT) == 0;
+           tensor->shape[WK_AXIS_CHANNEL] * wk_dtype_bits(tensor->dtype) % 128 == 0;
 }
 
 /* Whether threads can reach the tensor as a matrix, two channels at a time. */
@@ -92,11 +93,22 @@ static int64_t upper_corner(const wk_conv_axis *axis)
     return (axis->out - 1) * axis->stride - axis->pad_before - (axis->in - 1);
 }
 
+/* From the filter's first tap to its last, in input pixels. */
+static int64_t reach(const wk_conv_axis *axis)
+{
+    return (axis->filter - 1) * axis->dilation;
+}
+
+static bool fits_patch(const wk_conv_axis *axis)
+{
+    return axis->stride == 1 && PATCH_SIDE + reach(axis) <= MAX_BOX;
+}
+
 static bool fits_im2col(const wk_conv_axis *axis)
 {
     return axis->stride <= MAX_TRAVERSAL_STRIDE && axis->pad_before <= MAX_CORNER + 1 &&
            upper_corner(axis) <= MAX_CORNER && upper_corner(axis) >= -MAX_CORNER - 1 &&
-           (axis->filter - 1) * axis->dilation <= MAX_TAP_OFFSET;
+           reach(axis) <= MAX_TAP_OFFSET;
 }
 
 static bool is_pointwise(const wk_conv_axis *axis)
@@ -109,7 +121,7 @@ static const char *check_tensors(const wk_problem *problem)
     const wk_tensor *x = &problem->operand[WK_X], *w = &problem->operand[WK_W],
                     *bias = &problem->operand[WK_BIAS];
     const wk_tensor dense_w = wk_tensor_channels_last(w->dtype, w->rank, w->shape);
-    if (problem->conv.c * wk_dtype_bits(x->dtype) % (8 * MAP_ALIGNMENT) != 0)
+    if (problem->conv.c * wk_dtype_bits(x->dtype) % 128 != 0)
         return "needs C to be a multiple of 8 for f16 and bf16, 16 for s8 and 32 for s4";
     if (problem->conv.k % 2 != 0)
         return "needs K to be even";
@@ -156,7 +168,10 @@ static wk_wgmma_product product_of(const wk_problem *problem)
     const wk_tensor *x = &problem->operand[WK_X], *y = &problem->operand[WK_Y];
     const int bits = wk_dtype_bits(x->dtype);
     const bool is_matrix = is_pointwise(height) && is_pointwise(width) && pixel_bytes(x) > 0;
-    const bool has_rows = width->filter > 1 && width->stride == 1 && width->out <= width->in;
+    const int64_t patches =
+        problem->conv.n * wk_divide_up(height->out, PATCH_SIDE) * wk_divide_up(width->out, PATCH_SIDE);
+    const bool has_patches = height->filter * width->filter > 1 && fits_patch(height) && fits_patch(width) &&
+                             patches * SLAB_ROWS <= max_index;
     const double pixels_read = (double)problem->conv.n *
                                (double)wk_min(height->in, height->out * height->filter) *
                                (double)wk_min(width->in, width->out * width->filter);
@@ -164,16 +179,15 @@ static wk_wgmma_product product_of(const wk_problem *problem)
         .rows = (int)(problem->conv.n * height->out * width->out),
         .columns = (int)problem->conv.k,
         .channels = (int)problem->conv.c,
-        .taps_down = (int)height->filter,
-        .taps_across = (int)width->filter,
+        .taps = (int)(height->filter * width->filter),
         .x_bits = bits,
         .w_bits = (int)wk_max(bits, 8),
         .y_bits = wk_dtype_bits(y->dtype),
-        .loaders =
-            (unsigned)is_matrix << LOADER_MATRIX | 1U << LOADER_IM2COL | (unsigned)has_rows << LOADER_ROWS,
-        .out_line = (int)width->out,
-        .in_line = (int)width->in,
-        .reach = (int)((width->filter - 1) * width->dilation + 1),
+        .loaders = (unsigned)is_matrix << LOADER_MATRIX | 1U << LOADER_IM2COL |
+                   (unsigned)has_patches << LOADER_PATCH,
+        .patches = (int)patches,
+        .patch_width = (int)(PATCH_SIDE + reach(width)),
+        .patch_height = (int)(PATCH_SIDE + reach(height)),
         .y_fits_copy_engine = fits_copy_engine(y),
         .has_bias = wk_problem_has(problem, WK_BIAS),
         .has_addend = wk_problem_has(problem, WK_ADDEND),
@@ -242,42 +256,60 @@ static void specialise(const wk_problem *problem, const wk_device *device, const
                              }};
 }
 
-/* All three maps count channels in bytes, so that one description serves every type. */
-static wk_status map_matrix(wk_device *device, const wk_tensor *tensor, int box_bytes, int box_rows,
-                            tensor_map *map)
+/* All the maps count channels in bytes, so that one description serves every type. Axes beyond the second
+ * have length 1. */
+static wk_map_tensor as_matrix(const wk_tensor *tensor, int rank)
 {
-    const int64_t rows = wk_tensor_elements(tensor) / tensor->shape[WK_AXIS_CHANNEL];
-    const wk_map_tensor matrix = {1, 2, {channel_bytes(tensor), rows}, {0, pixel_bytes(tensor)}};
-    return wk_tensor_map_tiled(device, &matrix, (int[]){box_bytes, box_rows}, map);
+    const int64_t rows = wk_tensor_elements(tensor) / tensor->shape[WK_AXIS_CHANNEL],
+                  row_bytes = pixel_bytes(tensor);
+    return (wk_map_tensor){
+        1, rank, {channel_bytes(tensor), rows, 1, 1}, {1, row_bytes, row_bytes, row_bytes}};
 }
 
-static wk_status map_input(const wk_problem *problem, const int32_t *knob, const wk_wgmma_layout *layout,
-                           conv_state *state)
+static wk_map_tensor as_images(const wk_tensor *tensor)
+{
+    static const int axes[] = {WK_AXIS_CHANNEL, WK_AXIS_WIDTH, WK_AXIS_HEIGHT, WK_AXIS_BATCH};
+    wk_map_tensor images = {1, WK_COUNT(axes), {channel_bytes(tensor)}, {1}};
+    for (int index = 1; index < images.rank; index++) {
+        images.shape[index] = tensor->shape[axes[index]];
+        images.stride_bytes[index] =
+            images.shape[index] > 1 ? stride_bytes(tensor, axes[index]) : images.shape[0];
+    }
+    return images;
+}
+
+static wk_status map_input(const wk_problem *problem, const int32_t *knob, conv_state *state)
 {
     const wk_tensor *x = &problem->operand[WK_X];
     const wk_conv_axis *height = &problem->conv.height, *width = &problem->conv.width;
     const int row_bytes = knob[WK_TILE_K] * wk_dtype_bits(x->dtype) / 8;
-    const int rows = layout->x_load_rows / (knob[WK_SHARE] == SHARE_X ? 2 : 1);
+    const int rows = knob[WK_TILE_M] / (knob[WK_SHARE] == SHARE_X ? 2 : 1);
+    const wk_map_tensor tensor = knob[WK_LOADER] == LOADER_MATRIX ? as_matrix(x, 2) : as_images(x);
     if (knob[WK_LOADER] == LOADER_MATRIX)
-        return map_matrix(state->device, x, row_bytes, rows, &state->args.x);
-
-    static const int axes[] = {WK_AXIS_CHANNEL, WK_AXIS_WIDTH, WK_AXIS_HEIGHT, WK_AXIS_BATCH};
-    wk_map_tensor images = {1, WK_COUNT(axes), {channel_bytes(x)}, {1}};
-    for (int index = 1; index < images.rank; index++) {
-        images.shape[index] = x->shape[axes[index]];
-        images.stride_bytes[index] = images.shape[index] > 1
-                                         ? stride_bytes(x, axes[index])
-                                         : images.stride_bytes[index - 1] * images.shape[index - 1];
+        return wk_tensor_map_tiled(state->device, &tensor, (int[]){row_bytes, rows}, &state->args.x);
+    if (knob[WK_LOADER] == LOADER_PATCH) {
+        const int patch[] = {row_bytes, (int)(PATCH_SIDE + reach(width)), (int)(PATCH_SIDE + reach(height)),
+                             1};
+        return wk_tensor_map_tiled(state->device, &tensor, patch, &state->args.x);
     }
-    const bool whole_lines = knob[WK_LOADER] == LOADER_ROWS;
     const wk_im2col_walk walk = {
         .channels = row_bytes,
         .pixels = rows,
-        .lower = {whole_lines ? 0 : (int)-width->pad_before, (int)-height->pad_before},
-        .upper = {whole_lines ? 0 : (int)upper_corner(width), (int)upper_corner(height)},
+        .lower = {(int)-width->pad_before, (int)-height->pad_before},
+        .upper = {(int)upper_corner(width), (int)upper_corner(height)},
         .step = {(int)width->stride, (int)height->stride},
     };
-    return wk_tensor_map_im2col(state->device, &images, &walk, &state->args.x);
+    return wk_tensor_map_im2col(state->device, &tensor, &walk, &state->args.x);
+}
+
+/* A box is a warp's 16 rows: a run of pixels, or two lines of a square. */
+static wk_status map_output(const wk_problem *problem, const int32_t *knob, int box_bytes, conv_state *state)
+{
+    const bool squares = knob[WK_LOADER] == LOADER_PATCH;
+    const wk_map_tensor tensor =
+        squares ? as_images(&problem->operand[WK_Y]) : as_matrix(&problem->operand[WK_Y], 4);
+    const int box[] = {box_bytes, squares ? PATCH_SIDE : 16, squares ? 16 / PATCH_SIDE : 1, 1};
+    return wk_tensor_map_tiled(state->device, &tensor, box, &state->args.y);
 }
 
 /* Taps have an axis of their own, so that a step beyond C reads zeros and not the next tap. */
@@ -291,10 +323,16 @@ static wk_status map_filter(const wk_problem *problem, const int32_t *knob, conv
     return wk_tensor_map_tiled(state->device, &filter, box, &state->args.w);
 }
 
-static conv_axis_args axis_args(const wk_conv_axis *axis)
+static conv_axis_args axis_args(const wk_conv_axis *axis, int loader)
 {
-    return (conv_axis_args){wk_divisor(axis->out), (int)axis->stride, (int)axis->dilation,
-                            (int)axis->pad_before};
+    return (conv_axis_args){
+        .positions = wk_divisor(loader == LOADER_PATCH ? wk_divide_up(axis->out, PATCH_SIDE) : axis->out),
+        .filter = wk_divisor(axis->filter),
+        .out = (int)axis->out,
+        .stride = (int)axis->stride,
+        .dilation = (int)axis->dilation,
+        .pad = (int)axis->pad_before,
+    };
 }
 
 static void fill_arguments(const wk_problem *problem, const int32_t *knob, const wk_wgmma_layout *layout,
@@ -309,14 +347,17 @@ static void fill_arguments(const wk_problem *problem, const int32_t *knob, const
         .longer_slices = layout->loads % knob[WK_SPLIT_K],
     };
     args->pipeline = layout->pipeline;
+    const int taps = (int)(conv->height.filter * conv->width.filter);
     args->conv = (conv_geometry_args){
-        .height = axis_args(&conv->height),
-        .width = axis_args(&conv->width),
-        .input_width = (int)conv->width.in,
-        .filter_width = wk_divisor(conv->width.filter),
-        .channel_blocks = wk_divisor(layout->channel_blocks),
-        .first_tap = conv->mirrored ? (int)(conv->height.filter * conv->width.filter) - 1 : 0,
+        .height = axis_args(&conv->height, knob[WK_LOADER]),
+        .width = axis_args(&conv->width, knob[WK_LOADER]),
+        .images = (int)conv->n,
+        .taps = taps,
+        .first_tap = conv->mirrored ? taps - 1 : 0,
         .tap_step = conv->mirrored ? -1 : 1,
+        .patch_line_bytes = (unsigned)((PATCH_SIDE + reach(&conv->width)) * knob[WK_TILE_K] *
+                                       wk_dtype_bits(problem->operand[WK_X].dtype) / 8),
+        .patch_bytes = (unsigned)layout->x_slab_bytes,
     };
     args->epilogue = (epilogue_args){
         .y_row_bytes = pixel_bytes(&problem->operand[WK_Y]),
@@ -327,7 +368,6 @@ static void fill_arguments(const wk_problem *problem, const int32_t *knob, const
         .alpha = problem->alpha,
         .beta = problem->beta,
     };
-    args->early = knob[WK_OVERLAP] == 2;
 }
 
 static wk_status load_kernels(const wk_problem *problem, const wk_config *config,
@@ -368,10 +408,10 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
         .stores_by_map = layout.store_buffers > 0,
     };
     fill_arguments(problem, knob, &layout, &state->args);
-    WK_TRY(map_input(problem, knob, &layout, state));
+    WK_TRY(map_input(problem, knob, state));
     WK_TRY(map_filter(problem, knob, state));
     if (state->stores_by_map)
-        WK_TRY(map_matrix(device, &problem->operand[WK_Y], layout.store_bytes, 16, &state->args.y));
+        WK_TRY(map_output(problem, knob, layout.store_bytes, state));
 
     const wk_dtype dtype = problem->operand[WK_X].dtype;
     const bool integer = wk_dtype_is_integer(dtype);
@@ -396,9 +436,8 @@ static wk_status pack_filter(const void *prepared, const void *filter, void *pac
     return wk_cuda_launch(state->widen, &shape, &args, stream);
 }
 
-static wk_status run(const void *prepared, const wk_buffers *buffers, wk_stream stream)
+static wk_status launch(const conv_state *state, const wk_buffers *buffers, wk_stream stream)
 {
-    const conv_state *state = prepared;
     conv_wgmma_args args = state->args;
     args.epilogue.y = buffers->operand[WK_Y];
     args.epilogue.addend = buffers->operand[WK_ADDEND];
@@ -411,6 +450,15 @@ static wk_status run(const void *prepared, const wk_buffers *buffers, wk_stream 
     if (state->widens_each_run)
         WK_TRY(pack_filter(state, buffers->operand[WK_W], buffers->workspace, stream));
     return wk_cuda_launch(state->kernel, &state->launch, &args, stream);
+}
+
+/* Enters the context once, rather than for each map and launch. */
+static wk_status run(const void *prepared, const wk_buffers *buffers, wk_stream stream)
+{
+    const conv_state *state = prepared;
+    wk_gpu_scope scope;
+    WK_TRY(wk_gpu_enter(state->device, &scope));
+    return wk_gpu_leave(&scope, launch(state, buffers, stream));
 }
 
 const wk_family wk_conv_wgmma = {

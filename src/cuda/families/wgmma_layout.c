@@ -3,8 +3,8 @@
 #include "cuda/families/wgmma_tier.h"
 
 enum {
-    MAX_TILE = 256,           /* the instruction's widest N, and the copy engine's longest box */
-    MAX_IM2COL_PIXELS = 1024, /* in one load */
+    MAX_TILE = 256,       /* the instruction's widest N, and the copy engine's longest box */
+    COPY_ALIGNMENT = 128, /* of a box in shared memory */
     MAX_CLUSTER_BLOCKS = 8,
     MAX_STAGES = 40,
     ENOUGH_STAGE_BYTES = 8192, /* rings of larger stages gain nothing beyond... */
@@ -26,7 +26,7 @@ static bool knobs_are_legal(const wk_wgmma_product *product, const int32_t *knob
     const bool ranges = is_between(knob[WK_GROUPS], 1, 4) && is_between(knob[WK_TEAMS], 1, 2) &&
                         knob[WK_GROUPS] * knob[WK_TEAMS] <= 4 && is_between(knob[WK_BLOCKS], 1, 2) &&
                         is_between(splits, 1, MAX_CLUSTER_BLOCKS) && knob[WK_RESIDENT] <= 1 &&
-                        knob[WK_OVERLAP] <= 2 && knob[WK_GRID] >= 1;
+                        knob[WK_OVERLAP] <= 1;
     if (!ranges || !(product->loaders >> knob[WK_LOADER] & 1))
         return false;
     if (knob[WK_TILE_M] > MAX_TILE || knob[WK_TILE_M] % (SLAB_ROWS * knob[WK_GROUPS]) != 0 ||
@@ -36,15 +36,17 @@ static bool knobs_are_legal(const wk_wgmma_product *product, const int32_t *knob
     if (splits > 1 && (knob[WK_TEAMS] > 1 || knob[WK_SHARE] != SHARE_NONE || knob[WK_RESIDENT] ||
                        knob[WK_STORE] != WK_STORE_DIRECT))
         return false;
-    if (knob[WK_SHARE] == SHARE_X ? knob[WK_LOADER] == LOADER_ROWS
-                                  : knob[WK_SHARE] == SHARE_W && knob[WK_RESIDENT])
+    if (knob[WK_LOADER] == LOADER_PATCH && (splits > 1 || knob[WK_SHARE] == SHARE_X))
+        return false;
+    if (knob[WK_RESIDENT] && knob[WK_SHARE] == SHARE_W)
         return false;
     return knob[WK_STORE] == WK_STORE_DIRECT || product->y_fits_copy_engine;
 }
 
 static int registers_at_launch(int warps)
 {
-    return (int)wk_min(SCHEDULER_REGISTERS / wk_divide_up(warps, 4) / 8 * 8, MAX_REGISTERS);
+    const int most = SCHEDULER_REGISTERS / ((warps + 3) / 4) / 8 * 8;
+    return most < MAX_REGISTERS ? most : MAX_REGISTERS;
 }
 
 static bool fit_registers(const wk_wgmma_product *product, const int32_t *knob, wk_wgmma_layout *layout)
@@ -52,49 +54,52 @@ static bool fit_registers(const wk_wgmma_product *product, const int32_t *knob, 
     /* Beside the sums: addresses and cursors, and the larger of x's fragments and the epilogue's values. */
     const int groups = knob[WK_GROUPS] * knob[WK_TEAMS],
               slabs = knob[WK_TILE_M] / SLAB_ROWS / knob[WK_GROUPS];
-    const int fragments = layout->x_in_registers ? 18 * slabs : 0;
+    const int fragments = product->x_bits < product->w_bits ? 24 * slabs : 0;
     const int epilogue = 8 + (product->has_bias ? 16 : 0) + (product->has_addend ? 16 : 0);
-    const int needed = slabs * knob[WK_TILE_N] / 2 + 24 + (int)wk_max(fragments, epilogue);
+    const int needed = slabs * knob[WK_TILE_N] / 2 + 24 + (fragments > epilogue ? fragments : epilogue);
 
     layout->threads = 32 * (4 * groups + 2);
     if (needed <= registers_at_launch((4 * groups + 2) * knob[WK_BLOCKS]))
         return true;
     layout->threads = 128 * (groups + 1);
     layout->launch_registers = registers_at_launch(4 * (groups + 1) * knob[WK_BLOCKS]);
-    layout->math_registers = (int)wk_min(
-        (layout->launch_registers * (groups + 1) - LOADER_REGISTERS) / groups / 8 * 8, MAX_REGISTERS);
-    /* ptxas wants one instruction's operands to fit the registers that a thread starts with. */
+    layout->math_registers = (layout->launch_registers * (groups + 1) - LOADER_REGISTERS) / groups / 8 * 8;
+    if (layout->math_registers > MAX_REGISTERS)
+        layout->math_registers = MAX_REGISTERS;
+    /* The compiler wants each single instruction to fit the registers that the block starts with. */
     return needed <= layout->math_registers && knob[WK_TILE_N] / 2 + 32 <= layout->launch_registers;
 }
 
 static bool fit_loads(const wk_wgmma_product *product, const int32_t *knob, wk_wgmma_layout *layout)
 {
-    int64_t rows = knob[WK_TILE_M];
-    layout->steps_per_load = 1;
-    if (knob[WK_LOADER] == LOADER_ROWS) {
-        const int64_t line_ends = wk_divide_up(rows - 1, product->out_line);
-        rows += line_ends * (product->in_line - product->out_line) + product->reach - 1;
-        layout->steps_per_load = product->taps_across;
-    }
-    layout->x_load_rows = (int)wk_min(rows, INT32_MAX);
-    layout->channel_blocks = (int)wk_divide_up(product->channels, knob[WK_TILE_K]);
-    layout->loads =
-        product->taps_down * (product->taps_across / layout->steps_per_load) * layout->channel_blocks;
-    return rows <= MAX_IM2COL_PIXELS && layout->loads >= knob[WK_SPLIT_K];
+    const bool patches = knob[WK_LOADER] == LOADER_PATCH;
+    const int slabs = knob[WK_TILE_M] / SLAB_ROWS,
+              slab_rows = patches ? product->patch_width * product->patch_height : SLAB_ROWS;
+    const int slab_bytes = slab_rows * (knob[WK_TILE_K] * product->x_bits / 8);
+    layout->steps_per_load = patches ? product->taps : 1;
+    layout->loads = (patches ? 1 : product->taps) * (int)wk_divide_up(product->channels, knob[WK_TILE_K]);
+    layout->x_slab_bytes = (int)wk_round_up(slab_bytes, COPY_ALIGNMENT);
+
+    ring_args *x = &layout->pipeline.x, *w = &layout->pipeline.w;
+    x->load_bytes = (unsigned)(slabs * slab_bytes);
+    x->stage_bytes = (unsigned)wk_round_up((int64_t)slabs * layout->x_slab_bytes, SWIZZLE_PERIOD);
+    w->stage_bytes = w->load_bytes = (unsigned)(knob[WK_TILE_N] * knob[WK_TILE_K] * product->w_bits / 8);
+    return layout->loads >= knob[WK_SPLIT_K];
 }
 
 static bool fit_grid(const wk_wgmma_product *product, const wk_device_info *device, const int32_t *knob,
                      wk_wgmma_layout *layout)
 {
-    const int64_t down = wk_divide_up(product->rows, knob[WK_TILE_M] * (knob[WK_SHARE] == SHARE_W ? 2 : 1));
+    const int64_t down = wk_divide_up(wk_wgmma_rows(product, knob[WK_LOADER]),
+                                      (int64_t)knob[WK_TILE_M] * (knob[WK_SHARE] == SHARE_W ? 2 : 1));
     const int64_t across =
-        wk_divide_up(product->columns, knob[WK_TILE_N] * (knob[WK_SHARE] == SHARE_X ? 2 : 1));
+        wk_divide_up(product->columns, (int64_t)knob[WK_TILE_N] * (knob[WK_SHARE] == SHARE_X ? 2 : 1));
     layout->cluster_blocks = knob[WK_SHARE] == SHARE_NONE ? knob[WK_SPLIT_K] : 2;
     int64_t clusters = down * across;
     if (clusters * layout->cluster_blocks > INT32_MAX / 2)
         return false;
     if (knob[WK_SPLIT_K] == 1)
-        clusters = wk_min(clusters, wk_max(device->processors * knob[WK_GRID] / layout->cluster_blocks, 1));
+        clusters = wk_min(clusters, wk_max(device->processors * knob[WK_BLOCKS] / layout->cluster_blocks, 1));
     /* A block that keeps its filter must meet the same columns in each of its jobs. */
     if (knob[WK_RESIDENT])
         clusters = clusters / across * across;
@@ -109,7 +114,7 @@ static int64_t fit_output_staging(const wk_wgmma_product *product, const int32_t
 {
     const int row_bytes = knob[WK_TILE_N] * product->y_bits / 8;
     if (knob[WK_SPLIT_K] > 1)
-        return wk_round_up(knob[WK_TILE_M] / 16 * (knob[WK_TILE_N] / 8), knob[WK_SPLIT_K]) *
+        return wk_round_up((int64_t)knob[WK_TILE_M] / 16 * (knob[WK_TILE_N] / 8), knob[WK_SPLIT_K]) *
                SPLIT_PIECE_BYTES;
     if (knob[WK_STORE] == WK_STORE_DIRECT)
         return 0;
@@ -117,12 +122,6 @@ static int64_t fit_output_staging(const wk_wgmma_product *product, const int32_t
     const int boxes = knob[WK_TILE_M] / SLAB_ROWS / knob[WK_GROUPS] * (row_bytes / layout->store_bytes);
     layout->store_buffers = (int)wk_min(boxes, knob[WK_STORE] == WK_STORE_BOXES ? 2 : 8);
     return (int64_t)layout->store_buffers * 16 * layout->store_bytes * 4 * knob[WK_GROUPS] * knob[WK_TEAMS];
-}
-
-static void size_stage(ring_args *ring, int64_t load_bytes)
-{
-    ring->load_bytes = (unsigned)load_bytes;
-    ring->stage_bytes = (unsigned)wk_round_up(load_bytes, SWIZZLE_PERIOD);
 }
 
 /* Shares `room` between the rings. Neither gets more stages than the block will ever fill. */
@@ -137,9 +136,10 @@ static bool fit_stages(const int32_t *knob, int64_t room, wk_wgmma_layout *layou
 
     int64_t x_stages = knob[WK_STAGES];
     if (x_stages == WK_UNPINNED) {
-        /* Both rings should reach equally far ahead. A stage of rows is in use for several steps. */
+        /* A stage of patches lasts for many steps, so the filter's ring needs only a few to keep up. */
+        const int64_t w_each = wk_min(steps, 4);
         x_stages = knob[WK_RESIDENT] ? (room - filter_stages * w_bytes) / x_bytes
-                                     : (room + (steps - 1) * w_bytes) / (x_bytes + steps * w_bytes);
+                                     : room / (x_bytes + w_each * w_bytes);
         x_stages = wk_min(wk_max(x_stages, 2),
                           wk_min(loads, x_bytes + w_bytes > ENOUGH_STAGE_BYTES ? ENOUGH_STAGES : MAX_STAGES));
     }
@@ -150,7 +150,7 @@ static bool fit_stages(const int32_t *knob, int64_t room, wk_wgmma_layout *layou
     w->stages = (unsigned)w_stages;
     /* A stage is released one step late, so a ring that is refilled needs two. */
     return x_stages >= wk_min(loads, 2) && x_stages <= MAX_STAGES && w_stages <= w_room &&
-           (knob[WK_RESIDENT] || w_stages >= wk_min(loads * steps, steps > 1 ? 3 : 2));
+           (knob[WK_RESIDENT] || w_stages >= wk_min(loads * steps, 2));
 }
 
 static unsigned take(unsigned *used, int64_t bytes)
@@ -167,9 +167,7 @@ static bool fit_shared_memory(const wk_wgmma_product *product, const wk_device_i
         wk_min(device->shared_bytes_per_block,
                device->shared_bytes_per_processor / knob[WK_BLOCKS] - RESERVED_SHARED_BYTES);
     const int64_t staging = fit_output_staging(product, knob, layout), turn_bytes = 16, split_bytes = 8;
-    size_stage(&pipeline->x, (int64_t)layout->x_load_rows * knob[WK_TILE_K] * product->x_bits / 8);
-    size_stage(&pipeline->w, (int64_t)knob[WK_TILE_N] * knob[WK_TILE_K] * product->w_bits / 8);
-    if (!fit_stages(knob, budget - staging - ZERO_ROW_BYTES - turn_bytes - split_bytes, layout))
+    if (!fit_stages(knob, budget - staging - turn_bytes - split_bytes, layout))
         return false;
 
     /* In order of falling alignment. */
@@ -177,7 +175,7 @@ static bool fit_shared_memory(const wk_wgmma_product *product, const wk_device_i
     pipeline->x.first_stage = take(used, (int64_t)pipeline->x.stages * pipeline->x.stage_bytes);
     pipeline->w.first_stage = take(used, (int64_t)pipeline->w.stages * pipeline->w.stage_bytes);
     pipeline->output_staging = take(used, staging);
-    pipeline->zero_row = take(used, ZERO_ROW_BYTES);
+
     pipeline->x.first_barrier = take(used, (int64_t)pipeline->x.stages * RING_BARRIER_BYTES);
     pipeline->w.first_barrier = take(used, (int64_t)pipeline->w.stages * RING_BARRIER_BYTES);
     pipeline->turn_barriers = take(used, turn_bytes);
@@ -189,8 +187,7 @@ static bool fit_shared_memory(const wk_wgmma_product *product, const wk_device_i
 bool wk_wgmma_lay_out(const wk_wgmma_product *product, const wk_device_info *device, const int32_t *knob,
                       wk_wgmma_layout *layout)
 {
-    *layout = (wk_wgmma_layout){.x_in_registers =
-                                    product->x_bits != product->w_bits || knob[WK_LOADER] == LOADER_ROWS};
+    *layout = (wk_wgmma_layout){0};
     return knobs_are_legal(product, knob) && fit_registers(product, knob, layout) &&
            fit_loads(product, knob, layout) && fit_grid(product, device, knob, layout) &&
            fit_shared_memory(product, device, knob, layout);

@@ -4,7 +4,7 @@
 #include "cuda/families/wgmma_tier.h"
 
 static const char *const loader_words[] = {
-    [LOADER_MATRIX] = "matrix", [LOADER_IM2COL] = "im2col", [LOADER_ROWS] = "rows", NULL};
+    [LOADER_MATRIX] = "matrix", [LOADER_IM2COL] = "im2col", [LOADER_PATCH] = "patch", NULL};
 static const char *const share_words[] = {[SHARE_NONE] = "none", [SHARE_X] = "x", [SHARE_W] = "w", NULL};
 static const char *const store_words[] = {
     [WK_STORE_DIRECT] = "direct", [WK_STORE_BOXES] = "boxes", [WK_STORE_TILE] = "tile", NULL};
@@ -12,7 +12,7 @@ static const char *const store_words[] = {
 const wk_knob wk_wgmma_knobs[] = {
     {"loader", loader_words}, {"groups", NULL},   {"teams", NULL},        {"blocks", NULL},
     {"share", share_words},   {"resident", NULL}, {"store", store_words}, {"stages", NULL},
-    {"overlap", NULL},        {"grid", NULL},     {NULL, NULL},
+    {"overlap", NULL},        {NULL, NULL},
 };
 _Static_assert(WK_COUNT(wk_wgmma_knobs) == WK_WGMMA_KNOBS - WK_FIRST_OWN_KNOB + 1, "a name for each knob");
 
@@ -37,14 +37,13 @@ static void propose(proposals *out, int value, bool worthwhile)
 static int64_t tile_count(const search *at)
 {
     const int32_t *knob = at->config.knob;
-    return wk_divide_up(at->product->rows, knob[WK_TILE_M]) *
+    return wk_divide_up(wk_wgmma_rows(at->product, knob[WK_LOADER]), knob[WK_TILE_M]) *
            wk_divide_up(at->product->columns, knob[WK_TILE_N]);
 }
 
 static int64_t step_count(const search *at)
 {
-    return (int64_t)at->product->taps_down * at->product->taps_across *
-           wk_divide_up(at->product->channels, at->config.knob[WK_TILE_K]);
+    return (int64_t)at->product->taps * wk_divide_up(at->product->channels, at->config.knob[WK_TILE_K]);
 }
 
 static int64_t tile_area(const search *at)
@@ -62,7 +61,7 @@ static void loaders(const search *at, proposals *out)
 {
     const bool is_matrix = at->product->loaders >> LOADER_MATRIX & 1;
     propose(out, is_matrix ? LOADER_MATRIX : LOADER_IM2COL, true);
-    propose(out, LOADER_ROWS, at->product->loaders >> LOADER_ROWS & 1);
+    propose(out, LOADER_PATCH, at->product->loaders >> LOADER_PATCH & 1);
 }
 
 /* A shorter row only where it multiplies fewer zeros than every longer one. */
@@ -149,14 +148,6 @@ static void stores(const search *at, proposals *out)
                 tile_area(at) * at->product->y_bits / 8 > (int64_t)knob[WK_GROUPS] * 2 * SLAB_ROWS * 128);
 }
 
-static void grids(const search *at, proposals *out)
-{
-    propose(out, at->config.knob[WK_BLOCKS], true);
-    propose(out, 1,
-            at->config.knob[WK_BLOCKS] == 2 && at->config.knob[WK_SPLIT_K] == 1 &&
-                tile_count(at) > at->device->processors);
-}
-
 static void stages(const search *at, proposals *out)
 {
     (void)at;
@@ -173,10 +164,10 @@ static const struct {
     int knob;
     void (*propose)(const search *at, proposals *out);
 } order[] = {
-    {WK_LOADER, loaders}, {WK_TILE_K, tile_depths},  {WK_TILE_M, tile_heights}, {WK_TILE_N, tile_widths},
-    {WK_SPLIT_K, splits}, {WK_TEAMS, teams},         {WK_GROUPS, groups},       {WK_BLOCKS, blocks},
-    {WK_SHARE, shares},   {WK_RESIDENT, residences}, {WK_STORE, stores},        {WK_GRID, grids},
-    {WK_STAGES, stages},  {WK_OVERLAP, overlaps},
+    {WK_LOADER, loaders},   {WK_TILE_K, tile_depths},  {WK_TILE_M, tile_heights}, {WK_TILE_N, tile_widths},
+    {WK_SPLIT_K, splits},   {WK_TEAMS, teams},         {WK_GROUPS, groups},       {WK_BLOCKS, blocks},
+    {WK_SHARE, shares},     {WK_RESIDENT, residences}, {WK_STORE, stores},        {WK_STAGES, stages},
+    {WK_OVERLAP, overlaps},
 };
 
 static void add_if_legal(const search *at)

@@ -15,7 +15,7 @@ enum {
     WK_STORE,    /* WK_STORE_* */
     WK_STAGES,   /* of x; the filter's follow from them */
     WK_OVERLAP,  /* 1 for programmatic dependent launch */
-    WK_GRID,
+
     WK_WGMMA_KNOBS
 };
 
@@ -24,14 +24,13 @@ enum { WK_STORE_DIRECT, WK_STORE_BOXES, WK_STORE_TILE };
 
 extern const wk_knob wk_wgmma_knobs[];
 
-/* A problem as the main loop sees it: rows x columns sums, each over taps_down x taps_across x channels
+/* A problem as the main loop sees it: rows x columns sums, each over taps x channels
  * terms. */
 typedef struct {
-    int rows, columns, channels, taps_down, taps_across;
-    int x_bits, w_bits, y_bits; /* w's as the Tensor Cores read it */
-    unsigned loaders;           /* a bit for each LOADER_* that can fetch x */
-    /* For LOADER_ROWS: pixels in a line of the output and of the input, and columns that the filter spans. */
-    int out_line, in_line, reach;
+    int rows, columns, channels, taps;
+    int x_bits, w_bits, y_bits;             /* w's as the Tensor Cores read it */
+    unsigned loaders;                       /* a bit for each LOADER_* that can fetch x */
+    int patches, patch_width, patch_height; /* for LOADER_PATCH: how many, and the input pixels of one */
     bool y_fits_copy_engine, has_bias, has_addend;
     double input_bytes; /* of x, that must come from memory */
 } wk_wgmma_product;
@@ -39,12 +38,18 @@ typedef struct {
 typedef struct {
     int threads, cluster_blocks, math_registers, launch_registers;
     int store_bytes, store_buffers;
-    int x_load_rows, steps_per_load, channel_blocks;
+    int steps_per_load, x_slab_bytes;
     int jobs, jobs_across, clusters, loads; /* the loads of x for a whole tile, over all slices */
-    bool x_in_registers;
+
     pipeline_args pipeline;
     unsigned shared_bytes;
 } wk_wgmma_layout;
+
+/* The matrix's rows, with those that a loader adds. */
+static inline int64_t wk_wgmma_rows(const wk_wgmma_product *product, int loader)
+{
+    return loader == LOADER_PATCH ? (int64_t)product->patches * SLAB_ROWS : product->rows;
+}
 
 /* False if the knobs are not legal for this product on this device. If knob[WK_STAGES] is WK_UNPINNED it
  * takes a good number that fits, which is then in layout->pipeline.x.stages. */

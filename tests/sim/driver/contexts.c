@@ -81,7 +81,8 @@ static int attribute_of(const sim_chip *chip, CUdevice_attribute attribute)
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
         return sim_settings.processors;
     case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
-        return chip->cache_mib << 20;
+        /* In proportion, or the tuner would rotate through hundreds of buffers. */
+        return (int)(((int64_t)chip->cache_mib << 20) * sim_settings.processors / 132);
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
         return chip->capability / 10;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:

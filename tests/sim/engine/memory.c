@@ -116,7 +116,7 @@ void store_global(void *to, const u32 *words, int bytes)
 
 void store_shared(u32 to, const u32 *words, int bytes)
 {
-    const size_t width = checked_width(__func__, bytes, 8);
+    const size_t width = checked_width(__func__, bytes, 16);
     write_shared(sim_self, sim_shared_offset(__func__, to, (u32)width, (u32)width), words, width);
 }
 

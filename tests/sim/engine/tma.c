@@ -159,6 +159,13 @@ void tma_load_3d(u32 to, const tensor_map *map, u32 barrier, int i0, int i1, int
     load(&copy, barrier, blocks);
 }
 
+void tma_load_4d(u32 to, const tensor_map *map, u32 barrier, int i0, int i1, int i2, int i3)
+{
+    sim_copy copy = {.instruction = __func__, .at = {i0, i1, i2, i3}};
+    prepare(&copy, map, 4, false, to);
+    load(&copy, barrier, 0);
+}
+
 void tma_load_im2col_4d(u32 to, const tensor_map *map, u32 barrier, int c, int w, int h, int n, u16 right,
                         u16 down, u16 blocks)
 {
@@ -169,14 +176,17 @@ void tma_load_im2col_4d(u32 to, const tensor_map *map, u32 barrier, int c, int w
     load(&copy, barrier, blocks);
 }
 
-void tma_store_2d(const tensor_map *map, u32 from, int i0, int i1)
+void tma_store_4d(const tensor_map *map, u32 from, int i0, int i1, int i2, int i3)
 {
-    if (i0 < 0 || i1 < 0)
-        sim_fail(SIM_ILLEGAL, "%s at (%d, %d): a store's coordinates must not be negative", __func__, i0, i1);
+    if (i0 < 0 || i1 < 0 || i2 < 0 || i3 < 0)
+        sim_fail(SIM_ILLEGAL, "%s at (%d, %d, %d, %d): a store's coordinates must not be negative", __func__,
+                 i0, i1, i2, i3);
     sim_block *block = sim_self->block;
-    sim_copy copy = {
-        .next = block->stores, .instruction = __func__, .at = {i0, i1}, .group = sim_self->store_commits};
-    prepare(&copy, map, 2, false, from);
+    sim_copy copy = {.next = block->stores,
+                     .instruction = __func__,
+                     .at = {i0, i1, i2, i3},
+                     .group = sim_self->store_commits};
+    prepare(&copy, map, 4, false, from);
     sim_check_fenced(__func__, copy.offset, copy.bytes);
     block->stores = sim_need(malloc(sizeof copy));
     *block->stores = copy;

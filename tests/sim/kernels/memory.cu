@@ -18,13 +18,13 @@ KERNEL(global_widths, test_args, 32, 1)
 KERNEL(shared_widths, test_args, 32, 1)
 {
     const int lane = thread_index();
-    fill_shared(args.in, 2048, 32);
+    fill_shared(args.in, 2560, 32);
     sync_block();
     UNROLL
-    for (int i = 0; i < 4; i++)
-        store_shared(shared_base() + 512 * i + 16 * lane, args.in + 512 + 2 * lane, 1 << i);
+    for (int i = 0; i < 5; i++)
+        store_shared(shared_base() + 512 * i + 16 * lane, args.in + 640 + 4 * lane, 1 << i);
     sync_block();
-    dump_shared(args.out, 2048, 32);
+    dump_shared(args.out, 2560, 32);
 }
 
 /* The input is 32 rows of 16 bytes, and then the row that each lane names. */
