@@ -42,10 +42,10 @@ INLINE void set_up(const conv_wgmma_args *args, int warp)
 }
 
 /* Moves a team's cursors past a tile of the other team's. */
-INLINE void skip_tile(const conv_wgmma_args *args, operand_cursor *next)
+INLINE void skip_tile(operand_cursor *next)
 {
-    ring_skip(&next->x, load_count(&args->schedule));
-    ring_skip(&next->w, step_count(args));
+    ring_skip_tile(&next->x);
+    ring_skip_tile(&next->w);
 }
 
 INLINE void compute_tiles(const conv_wgmma_args *args, int warp)
@@ -59,7 +59,7 @@ INLINE void compute_tiles(const conv_wgmma_args *args, int warp)
     operand_cursor next = {ring_start(&pipeline->x, SHARE == SHARE_X),
                            ring_start(&pipeline->w, SHARE == SHARE_W), first_step(args)};
     if (team == 1)
-        skip_tile(args, &next);
+        skip_tile(&next);
     wait_for_earlier_kernels();
     let_later_kernels_start();
 
@@ -68,7 +68,7 @@ INLINE void compute_tiles(const conv_wgmma_args *args, int warp)
         stages_in_use used = {next.x, next.w, false};
         warp_sums sums;
         if (pipeline->filter_is_resident)
-            ring_rewind(&next.w);
+            next.w.parity = 0; /* the ring is one tile long, and was filled once */
 
         /* Teams take turns at the rings: a parity cannot tell a stage's next filling from the one after. */
         if (TEAMS > 1)
@@ -78,7 +78,7 @@ INLINE void compute_tiles(const conv_wgmma_args *args, int warp)
             if (lane_index() == 0)
                 barrier_arrive(turns + 8 * (u32)(1 - team));
             turn_parity ^= 1;
-            skip_tile(args, &next);
+            skip_tile(&next);
         }
         finish_tile(sums, args, &used);
 

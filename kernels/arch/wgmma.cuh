@@ -73,6 +73,12 @@ INLINE void wgmma_hold(wgmma_sum *sums)
     asm volatile("" : WGMMA_BIND(WGMMA_SUM_CONSTRAINT, sums)::"memory");
 }
 
+/* No instruction: before a fence, it keeps the compiler from computing A's registers any later. */
+INLINE void wgmma_hold_fragment(u32 *a)
+{
+    asm volatile("" : "+r"(a[0]), "+r"(a[1]), "+r"(a[2]), "+r"(a[3])::"memory");
+}
+
 /* Moves registers between the block's warpgroups: `count` a thread, a multiple of 8 from 24 to 256. */
 #define warpgroup_shrink_registers(count) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count))
 #define warpgroup_grow_registers(count) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count))

@@ -128,7 +128,7 @@ INLINE void load_patches(const kernel_args *args, const ring *x, int first_row, 
     NO_UNROLL
     for (int slab = 0; slab < TILE_M / SLAB_ROWS; slab++) {
         const output_pixel corner = pixel_of(conv, first_row + slab * SLAB_ROWS);
-        tma_load_4d(ring_data(x) + (u32)slab * conv->patch_bytes, &args->x, ring_full_barrier(x), byte,
+        tma_load_4d(x->data + (u32)slab * conv->patch_bytes, &args->x, x->full_barrier, byte,
                     corner.across - conv->width.pad, corner.down - conv->height.pad, corner.image);
     }
 }
@@ -149,14 +149,14 @@ INLINE void load_inputs(const kernel_args *args)
         conv_step step = first_step(args);
         NO_UNROLL
         for (int load = 0; load < load_count(&args->schedule); load++) {
-            const u32 to = ring_data(&x) + (u32)part * X_ROW_BYTES;
+            const u32 to = x.data + (u32)part * X_ROW_BYTES;
             const int byte = step.channel_block * X_ROW_BYTES;
             ring_claim(&x);
             wait_before_first_load(&waited);
             if (LOADER == LOADER_MATRIX)
-                tma_load_2d(to, &args->x, ring_full_barrier(&x), byte, row, blocks);
+                tma_load_2d(to, &args->x, x.full_barrier, byte, row, blocks);
             else if (LOADER == LOADER_IM2COL)
-                tma_load_im2col_4d(to, &args->x, ring_full_barrier(&x), byte, left, top, pixel.image,
+                tma_load_im2col_4d(to, &args->x, x.full_barrier, byte, left, top, pixel.image,
                                    (u16)(step.across * width->dilation), (u16)(step.down * height->dilation),
                                    blocks);
             else
@@ -185,7 +185,7 @@ INLINE void load_filters(const kernel_args *args)
                 conv->first_tap + (step.down * conv->width.filter.value + step.across) * conv->tap_step;
             ring_claim(&w);
             wait_before_first_load(&waited);
-            tma_load_3d(ring_data(&w) + (u32)part * W_ROW_BYTES, &args->w, ring_full_barrier(&w),
+            tma_load_3d(w.data + (u32)part * W_ROW_BYTES, &args->w, w.full_barrier,
                         step.channel_block * W_ROW_BYTES, tap, filter, SHARE == SHARE_W ? BOTH_BLOCKS : 0);
             ring_advance(&w);
             advance_step(&step, args);

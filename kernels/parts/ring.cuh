@@ -11,69 +11,77 @@
 #include "parts/indices.cuh"
 #include "parts/wgmma_args.h"
 
+/* Addresses rather than a stage's number: the main loop has no time to multiply. */
 typedef struct {
     const ring_args *args;
     bool is_shared;
-    u32 stage, parity;
+    u32 data, full_barrier, parity;
 } ring;
+
+INLINE void ring_rewind(ring *cursor)
+{
+    cursor->data = shared_base() + cursor->args->first_stage;
+    cursor->full_barrier = shared_base() + cursor->args->first_barrier;
+}
 
 INLINE ring ring_start(const ring_args *args, bool is_shared)
 {
-    const ring cursor = {args, is_shared, 0, 0};
+    ring cursor = {args, is_shared, 0, 0, 0};
+    ring_rewind(&cursor);
     return cursor;
-}
-
-INLINE u32 ring_data(const ring *cursor)
-{
-    return shared_base() + cursor->args->first_stage + cursor->stage * cursor->args->stage_bytes;
-}
-
-INLINE u32 ring_full_barrier(const ring *cursor)
-{
-    return shared_base() + cursor->args->first_barrier + cursor->stage * RING_BARRIER_BYTES;
 }
 
 INLINE u32 ring_empty_barrier(const ring *cursor)
 {
-    return ring_full_barrier(cursor) + RING_BARRIER_BYTES / 2;
+    return cursor->full_barrier + RING_BARRIER_BYTES / 2;
+}
+
+INLINE bool ring_is_past_end(const ring *cursor)
+{
+    return cursor->full_barrier >=
+           shared_base() + cursor->args->first_barrier + cursor->args->stages * RING_BARRIER_BYTES;
 }
 
 /* By one thread of each of the block's warps: lanes of one warp would go one after the other. */
 INLINE void ring_init(ring cursor, u32 reading_warps, int warp, u32 warps)
 {
     NO_UNROLL
-    for (cursor.stage = (u32)warp; cursor.stage < cursor.args->stages; cursor.stage += warps) {
-        barrier_init(ring_full_barrier(&cursor), 1);
+    for (cursor.full_barrier += (u32)warp * RING_BARRIER_BYTES; !ring_is_past_end(&cursor);
+         cursor.full_barrier += warps * RING_BARRIER_BYTES) {
+        barrier_init(cursor.full_barrier, 1);
         barrier_init(ring_empty_barrier(&cursor), cursor.is_shared ? 2 * reading_warps : reading_warps);
     }
 }
 
 INLINE void ring_advance(ring *cursor)
 {
-    if (++cursor->stage == cursor->args->stages) {
-        cursor->stage = 0;
+    cursor->data += cursor->args->stage_bytes;
+    cursor->full_barrier += RING_BARRIER_BYTES;
+    if (ring_is_past_end(cursor)) {
+        ring_rewind(cursor);
         cursor->parity ^= 1;
     }
 }
 
-INLINE void ring_rewind(ring *cursor)
+/* Over as many stages as one tile takes. */
+INLINE void ring_skip_tile(ring *cursor)
 {
-    cursor->stage = cursor->parity = 0;
-}
-
-INLINE void ring_skip(ring *cursor, int stages)
-{
-    NO_UNROLL
-    for (cursor->stage += (u32)stages; cursor->stage >= cursor->args->stages;
-         cursor->stage -= cursor->args->stages)
+    const ring_args *args = cursor->args;
+    cursor->data += args->tile_stages * args->stage_bytes;
+    cursor->full_barrier += args->tile_stages * RING_BARRIER_BYTES;
+    cursor->parity ^= args->tile_laps & 1;
+    if (ring_is_past_end(cursor)) {
+        cursor->data -= args->stages * args->stage_bytes;
+        cursor->full_barrier -= args->stages * RING_BARRIER_BYTES;
         cursor->parity ^= 1;
+    }
 }
 
 /* The loader waits for the stage to be empty, and announces the bytes that will fill it. */
 INLINE void ring_claim(const ring *cursor)
 {
     barrier_wait(ring_empty_barrier(cursor), cursor->parity ^ 1);
-    barrier_arrive_expecting(ring_full_barrier(cursor), cursor->args->load_bytes);
+    barrier_arrive_expecting(cursor->full_barrier, cursor->args->load_bytes);
 }
 
 /* A block must outlive the other block's last arrival on its barriers. */
@@ -88,7 +96,7 @@ INLINE void ring_finish(ring *cursor)
 
 INLINE void ring_wait(const ring *cursor)
 {
-    barrier_wait(ring_full_barrier(cursor), cursor->parity);
+    barrier_wait(cursor->full_barrier, cursor->parity);
 }
 
 /* By each reading warp, once its reads of the stage are complete. */

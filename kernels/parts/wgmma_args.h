@@ -20,7 +20,8 @@ enum {
 /* Places are offsets into the block's shared memory. */
 typedef struct {
     unsigned stages, stage_bytes, first_stage, first_barrier;
-    unsigned load_bytes; /* what arrives in a stage; it may be less than the stage holds */
+    unsigned load_bytes;             /* what arrives in a stage; it may be less than the stage holds */
+    unsigned tile_laps, tile_stages; /* a tile takes the ring this many times round, and this many more */
 } ring_args;
 
 /* A job is one cluster's work: a tile, or with sharing two. Jobs go along the output channels first. */

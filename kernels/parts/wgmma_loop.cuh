@@ -26,16 +26,17 @@ typedef struct {
     bool x_is_spent;
 } stages_in_use;
 
-/* A tile of swizzled rows in shared memory. Adding n moves the descriptor on by 16 * n bytes. */
+/* A tile of swizzled rows in shared memory. Adding n moves the descriptor on by 16 * n bytes. The
+ * cluster rank in the top of an address falls into a field that swizzled tiles do not use. */
 INLINE u64 describe_tile(u32 address, u32 row_bytes, u32 eight_rows_bytes)
 {
     const u32 swizzle_mode = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
-    return (u64)(swizzle_mode << 30 | eight_rows_bytes >> 4) << 32 | 1U << 16 | (address & 0x3FFFF) >> 4;
+    return (u64)(swizzle_mode << 30 | eight_rows_bytes >> 4) << 32 | address >> 4;
 }
 
 INLINE u64 describe_filter(const ring *w)
 {
-    return describe_tile(ring_data(w), W_ROW_BYTES, 8 * W_ROW_BYTES);
+    return describe_tile(w->data, W_ROW_BYTES, 8 * W_ROW_BYTES);
 }
 
 INLINE void move_on(operand_cursor *next, stages_in_use *used, const kernel_args *args)
@@ -65,7 +66,7 @@ INLINE void multiply_tile(warp_sums sums, const kernel_args *args, operand_curso
     int step = 0;
     NO_UNROLL
     do {
-        const u64 x = describe_tile(ring_data(&next->x) + group_offset + x_step_offset(args, next->step),
+        const u64 x = describe_tile(next->x.data + group_offset + x_step_offset(args, next->step),
                                     X_ROW_BYTES, x_eight_rows_bytes(args));
         const u64 w = describe_filter(&next->w);
         ring_wait(&next->w);
@@ -79,10 +80,11 @@ INLINE void multiply_tile(warp_sums sums, const kernel_args *args, operand_curso
                                   step > 0 || byte > 0);
         }
         wgmma_commit();
+        const stages_in_use previous = *used;
+        move_on(next, used, args);
         wgmma_wait(1);
         if (step > 0)
-            release(used, args);
-        move_on(next, used, args);
+            release(&previous, args);
     } while (++step < step_count(args));
 }
 
@@ -98,7 +100,7 @@ typedef u32 half_fragments[HALF_INSTRUCTIONS][SLABS][4];
 INLINE void fetch_nibbles(step_nibbles nibbles, const kernel_args *args, const operand_cursor *next,
                           u32 lane_offset)
 {
-    const u32 first = ring_data(&next->x) + x_step_offset(args, next->step) + lane_offset;
+    const u32 first = next->x.data + x_step_offset(args, next->step) + lane_offset;
     ring_wait(&next->x);
     UNROLL
     for (u32 slab = 0; slab < SLABS; slab++) {
@@ -116,11 +118,15 @@ INLINE void fetch_nibbles(step_nibbles nibbles, const kernel_args *args, const o
 INLINE void widen_half(half_fragments fragments, step_nibbles nibbles, int half)
 {
     UNROLL
-    for (int index = 0; index < HALF_INSTRUCTIONS * SLABS * 2; index++) {
-        const int instruction = index / 2 / SLABS, slab = index / 2 % SLABS, rows = index % 2;
-        const u32 word = nibbles[slab][2 * (half * HALF_INSTRUCTIONS + instruction) + rows];
-        fragments[instruction][slab][rows] = word << 4 & 0xF0F0F0F0;
-        fragments[instruction][slab][rows + 2] = word & 0xF0F0F0F0;
+    for (int index = 0; index < HALF_INSTRUCTIONS * SLABS; index++) {
+        const int instruction = index / SLABS, slab = index % SLABS;
+        const u32 *words = &nibbles[slab][2 * (half * HALF_INSTRUCTIONS + instruction)];
+        u32 *fragment = fragments[instruction][slab];
+        fragment[0] = words[0] << 4 & 0xF0F0F0F0;
+        fragment[1] = words[1] << 4 & 0xF0F0F0F0;
+        fragment[2] = words[0] & 0xF0F0F0F0;
+        fragment[3] = words[1] & 0xF0F0F0F0;
+        wgmma_hold_fragment(fragment);
     }
 }
 

@@ -153,6 +153,12 @@ static bool fit_stages(const int32_t *knob, int64_t room, wk_wgmma_layout *layou
            (knob[WK_RESIDENT] || w_stages >= wk_min(loads * steps, 2));
 }
 
+static void measure_tile(ring_args *ring, int stages)
+{
+    ring->tile_laps = (unsigned)stages / ring->stages;
+    ring->tile_stages = (unsigned)stages % ring->stages;
+}
+
 static unsigned take(unsigned *used, int64_t bytes)
 {
     *used += (unsigned)bytes;
@@ -180,6 +186,8 @@ static bool fit_shared_memory(const wk_wgmma_product *product, const wk_device_i
     pipeline->w.first_barrier = take(used, (int64_t)pipeline->w.stages * RING_BARRIER_BYTES);
     pipeline->turn_barriers = take(used, turn_bytes);
     pipeline->split_barrier = take(used, split_bytes);
+    measure_tile(&pipeline->x, layout->loads);
+    measure_tile(&pipeline->w, layout->loads * layout->steps_per_load);
     pipeline->filter_is_resident = knob[WK_RESIDENT];
     return true;
 }

@@ -10,6 +10,7 @@ ENGINE void wgmma_fence(void);
 ENGINE void wgmma_commit(void);
 ENGINE void wgmma_wait(int pending);
 ENGINE void wgmma_hold(void *sums);
+ENGINE void wgmma_hold_fragment(u32 *a);
 ENGINE void warpgroup_shrink_registers(int count);
 ENGINE void warpgroup_grow_registers(int count);
 

@@ -232,6 +232,12 @@ void wgmma_wait(int pending)
         sim_team(WARPGROUP)[thread].wgmmas_in_flight -= done;
 }
 
+/* A call that the compiler cannot see into holds the words in place, as the real one does. */
+void wgmma_hold_fragment(u32 *a) // NOLINT(readability-non-const-parameter)
+{
+    (void)a;
+}
+
 void wgmma_hold(void *sums)
 {
     const sim_wgmma *ops = sim_own_warpgroup()->wgmmas;

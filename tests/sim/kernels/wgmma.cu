@@ -30,6 +30,7 @@ INLINE void multiply(const test_args *test, bool from_registers)
         if (from_registers) {
             u32 a[4];
             load_global(a, a_words + 4 * (128 * step + thread_index()), 16);
+            wgmma_hold_fragment(a);
             wgmma_fence();
             wgmma_from_registers(sums, a, b, add);
             wgmma_commit();
