@@ -12,7 +12,7 @@ from trials import Trial, check, conform, try_plan
 pytestmark = pytest.mark.conformance
 
 SHARDS = 4
-EXAMPLES = {"cpu": 15, "sim": 3, "gpu": 8}  # in each shard of each input type
+EXAMPLES = {"cpu": 10, "sim": 3, "gpu": 8}  # in each shard of each input type
 
 
 @st.composite

@@ -10,7 +10,7 @@ from covering import check_edge, check_first_accepted, cover, family_table, knob
 pytestmark = pytest.mark.conformance
 
 SHARDS = 8
-CHOICES = {"cpu": 8, "sim": 14, "gpu": 80}  # for each input type, unless single knobs take more
+CHOICES = {"cpu": 8, "sim": 28, "gpu": 80}  # for each input type, unless single knobs take more
 
 cached_cover = functools.cache(cover)
 
