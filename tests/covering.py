@@ -153,6 +153,7 @@ def edge_cases(case, choice, edge, processors):
     batches = [
         with_pixels(case, tile_m, tiles_m, sign),
         case.but(n=math.ceil(tiles_m * tile_m / math.prod(case.y_shape[2:]))),
+        case.but(n=1),  # for a choice that has no room for a second tile in a block
     ]
     depths = dict.fromkeys([tiles_k, max(tiles_k // 2, 1), 1, math.ceil(case.c / tile_k)])
     excesses = dict.fromkeys(sign * granule for granule in [1, 2, 4, 8, 16, 32, 0])
