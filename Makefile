@@ -41,9 +41,11 @@ test-sanitized: $(VENV)/tests.installed
 	WARPKNIT_BUILD=$(WARPKNIT_BUILD)/sanitized LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) \
 		ASAN_OPTIONS=detect_leaks=0 $(VENV)/bin/python $(PYTEST) -m 'not gpu and not (sim and conformance)' $(ARGS)
 
+# A timeout ends its worker, and with it a hung kernel. The third such end stops the run.
 test-gpu:
 	$(call cmake,$(BUILD),-DWARPKNIT_TESTS=ON)
-	$(call python_with,hypothesis numpy pytest pytest_timeout xdist) $(PYTEST) -m gpu --timeout=60 $(ARGS)
+	$(call python_with,hypothesis numpy pytest pytest_timeout xdist) $(PYTEST) -m gpu \
+		--timeout=60 --max-worker-restart=2 $(ARGS)
 
 # Downloads a trained layer for tests/test_real_layer.py. Copy .test-data to a machine that has no network.
 test-data: $(VENV)/tests.installed
