@@ -190,7 +190,7 @@ def tma_load(rng, name, map_, at, start=0, blocks=1):
 
 
 def tma_store(rng, span):
-    """Boxes of two lines. The second hangs over its image on three sides, into the gaps between pixels too."""
+    """Boxes of two lines. The second hangs over its image on three sides, also into gaps between pixels."""
     pixels, width = 512 // span, 2 * span + 16
     pitch = width + span
     strides = (pitch, 2 * pixels * pitch, 6 * pixels * pitch)
