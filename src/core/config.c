@@ -35,7 +35,8 @@ void wk_config_list_add(wk_config_list *list, const wk_config *config, const wk_
         list->items = items;
         list->capacity = capacity;
     }
-    list->items[list->count++] = *config;
+    list->items[list->count] = *config;
+    list->items[list->count++].family = pins->family;
 }
 
 /* A selection, not a sort: planning needs a handful out of hundreds. */

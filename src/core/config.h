@@ -15,6 +15,7 @@ enum { WK_TILE_M, WK_TILE_N, WK_TILE_K, WK_SPLIT_K, WK_FIRST_OWN_KNOB };
 typedef struct {
     const char *name;
     const char *const *words; /* NULL for a number, or else the names of values 0, 1, ... and a NULL */
+    bool at_run_time;         /* it does not change which kernel is compiled */
 } wk_knob;
 
 typedef struct {
@@ -30,7 +31,7 @@ typedef struct {
     bool out_of_memory; /* an addition was lost */
 } wk_config_list;
 
-/* Adds a copy of `config`, unless it disagrees with a pinned knob. */
+/* Adds a copy of `config` for the pins' family, unless it disagrees with a pinned knob. */
 void wk_config_list_add(wk_config_list *list, const wk_config *config, const wk_config *pins);
 
 /* Moves the `count` cheapest to the front, in order. */

@@ -50,5 +50,7 @@ typedef struct {
 struct wk_device {
     const wk_backend *backend;
     wk_device_info info;
-    struct wk_plan_cache *plans; /* of the one-call form; owned by src/plan */
+    /* These two belong to src/plan. */
+    struct wk_plan_cache *plans;
+    struct wk_remembered *_Atomic remembered;
 };

@@ -5,6 +5,8 @@
 #include "core/device.h"
 #include "core/problem.h"
 
+enum { WK_MAX_KERNELS = 2 };
+
 /* What a family works out once for a plan. */
 typedef struct {
     void *state; /* one block, which the plan releases with free() */
@@ -28,9 +30,10 @@ struct wk_family {
     void (*candidates)(const wk_problem *problem, const wk_device *device, const wk_config *pins,
                        wk_config_list *list);
 
-    /* The main kernel of a configuration. NULL if the family compiles nothing. */
-    void (*specialise)(const wk_problem *problem, const wk_device *device, const wk_config *config,
-                       wk_kernel_spec *spec);
+    /* Lists the kernels that `prepare` will load, and returns how many. NULL if the family compiles nothing.
+     */
+    int (*specialise)(const wk_problem *problem, const wk_device *device, const wk_config *config,
+                      wk_kernel_spec specs[WK_MAX_KERNELS]);
 
     wk_status (*prepare)(const wk_problem *problem, wk_device *device, const wk_config *config,
                          wk_prepared *prepared);

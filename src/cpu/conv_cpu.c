@@ -17,7 +17,7 @@
 enum { KNOB_VECTORS = WK_FIRST_OWN_KNOB };
 enum { BASELINE, AVX2 };
 static const char *const vector_names[] = {[BASELINE] = "baseline", [AVX2] = "avx2", NULL};
-static const wk_knob knobs[] = {{"vectors", vector_names}, {NULL, NULL}};
+static const wk_knob knobs[] = {{.name = "vectors", .words = vector_names}, {.name = NULL}};
 
 /* Every proposal has this depth, so the model's choice, which follows the thread count, changes no bits. */
 enum { PROPOSED_DEPTH = 256, LARGEST_TILE = WK_MICRO_MAX_DEPTH };

@@ -4,6 +4,7 @@
 #include "cuda/gpu.h"
 #include "plan/plan_cache.h"
 #include "plan/records.h"
+#include "plan/reuse.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -65,6 +66,7 @@ void wk_device_close(wk_device *device)
     if (!device)
         return;
     wk_plan_cache_destroy(device);
+    wk_reuse_forget_all(device);
     device->backend->close(device);
 }
 

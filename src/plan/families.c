@@ -48,8 +48,6 @@ static wk_status add_family(const wk_family *family, const wk_request *request, 
     if (list->count == first)
         return wk_fail(WK_ERR_UNSUPPORTED, "has no configuration for this problem that meets the pin \"%s\"",
                        request->pin);
-    for (int index = first; index < list->count; index++)
-        list->items[index].family = family;
     return apply_workspace_limit(list, first, request->workspace_limit);
 }
 

@@ -4,16 +4,15 @@
 #include "core/tensor.h"
 #include "plan/families.h"
 #include "plan/plan.h"
+#include "plan/preload.h"
 #include "plan/records.h"
+#include "plan/reuse.h"
 #include "plan/tuner.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 enum { RANKS_EXPLAINED = 4 };
-
-/* WK_EFFORT_REUSE would rather compile than take a kernel that is modelled to be this much slower. */
-static const double reuse_slowdown_limit = 2.0;
 
 wk_status wk_read_options(const wk_plan_options *given, wk_plan_options *options)
 {
@@ -51,25 +50,6 @@ static bool choose_recorded(const wk_request *request, const char *problem_text,
         (void)fprintf(notes, "ignored the tuning record: %s\n", wk_last_error());
     free(list.items);
     return usable;
-}
-
-static bool choose_loaded(const wk_request *request, const wk_config_list *list, wk_config *config)
-{
-    double limit = list->items[0].microseconds * reuse_slowdown_limit;
-    bool found = false;
-    for (int index = 0; index < list->count; index++) {
-        const wk_config *candidate = &list->items[index];
-        if (candidate->microseconds >= limit || !candidate->family->specialise)
-            continue;
-        wk_kernel_spec spec = {0};
-        candidate->family->specialise(request->problem, request->device, candidate, &spec);
-        if (request->device->backend->kernel_is_loaded(request->device, &spec)) {
-            *config = *candidate;
-            limit = candidate->microseconds;
-            found = true;
-        }
-    }
-    return found;
 }
 
 static wk_status choose_by_tuning(const wk_request *request, const char *problem_text, int count,
@@ -110,7 +90,7 @@ static wk_status choose(wk_plan *plan, const wk_plan_options *options, wk_config
         plan->origin = "tuner";
         WK_TRY(
             choose_by_tuning(&request, problem_text, options->tune_candidates, list, &plan->config, notes));
-    } else if (options->effort == WK_EFFORT_REUSE && choose_loaded(&request, list, &plan->config))
+    } else if (options->effort == WK_EFFORT_REUSE && wk_reuse_choose(&request, list, &plan->config))
         plan->origin = "reuse";
     else {
         plan->origin = "model";
@@ -139,7 +119,9 @@ static wk_status build(wk_plan *plan, const wk_plan_options *options, FILE *note
     const wk_status status = choose(plan, options, &list, notes);
     free(list.items);
     WK_TRY(status);
+    wk_preload_kernels(plan->device, &plan->problem, &plan->config, 1);
     WK_TRY(plan->config.family->prepare(&plan->problem, plan->device, &plan->config, &plan->prepared));
+    wk_reuse_remember(plan->device, &plan->config);
     measure_operands(plan);
     (void)fprintf(notes, "choice: %s\norigin: %s\ninstruction: %s\nworkspace: %" PRId64 " bytes\n",
                   plan->choice, plan->origin, plan->prepared.instruction, plan->config.workspace_bytes);

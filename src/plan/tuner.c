@@ -2,17 +2,15 @@
 
 #include "core/arithmetic.h"
 #include "core/status.h"
+#include "plan/preload.h"
 #include "plan/scratch.h"
 #include "plan/spot_check.h"
 
 #include <math.h>
-#include <pthread.h>
-#include <stdatomic.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 /* A quick heat for all, then a longer final, since the best few often differ by less than a heat's noise. */
-enum { HEAT_ROUNDS = 3, FINAL_ROUNDS = 9, FINALISTS = 4, MAX_COMPILERS = 32, MAX_CALLS = 24 };
+enum { HEAT_ROUNDS = 3, FINAL_ROUNDS = 9, FINALISTS = 4, MAX_CALLS = 24 };
 static const double round_microseconds = 250; /* long enough to hide the start of a round */
 
 typedef struct {
@@ -28,37 +26,12 @@ typedef struct {
     wk_problem problem;
     trial *trials;
     int count;
-    atomic_int next_to_compile;
+
     wk_scratch scratch;
 } contest;
 
-/* Only warms the device's kernels: a failure shows again, with its message, when the trial is prepared. */
-static void *compile_some(void *context)
-{
-    contest *all = context;
-    for (int index = atomic_fetch_add(&all->next_to_compile, 1); index < all->count;
-         index = atomic_fetch_add(&all->next_to_compile, 1)) {
-        const wk_config *config = all->trials[index].config;
-        wk_kernel_spec spec = {0};
-        if (!config->family->specialise)
-            continue;
-        config->family->specialise(&all->problem, all->device, config, &spec);
-        (void)all->device->backend->load_kernel(all->device, &spec);
-    }
-    return NULL;
-}
-
 static wk_status prepare_all(contest *all)
 {
-    pthread_t threads[MAX_COMPILERS];
-    const int64_t others = wk_min(wk_min(sysconf(_SC_NPROCESSORS_ONLN), all->count), MAX_COMPILERS) - 1;
-    int started = 0;
-    while (started < others && pthread_create(&threads[started], NULL, compile_some, all) == 0)
-        started++;
-    compile_some(all);
-    while (started > 0)
-        pthread_join(threads[--started], NULL);
-
     for (trial *each = all->trials; each < all->trials + all->count; each++)
         WK_TRY(each->config->family->prepare(&all->problem, all->device, each->config, &each->prepared));
     return WK_OK;
@@ -173,6 +146,7 @@ wk_status wk_tune(wk_device *device, const wk_problem *problem, const wk_config 
         all.trials[index] =
             (trial){.config = &candidates[index], .scratch = &all.scratch, .microseconds = INFINITY};
 
+    wk_preload_kernels(device, &all.problem, candidates, count);
     const wk_status status = hold_contest(&all);
     *winner = *all.trials[0].config;
     *microseconds = all.trials[0].microseconds;

@@ -211,7 +211,7 @@ static void candidates(const wk_problem *problem, const wk_device *device, const
                        wk_config_list *list)
 {
     const wk_wgmma_product product = product_of(problem);
-    wk_config base = {.family = &wk_conv_wgmma};
+    wk_config base = {0};
     if (widens_each_run(problem)) {
         base.workspace_bytes = packed_bytes(problem);
         base.microseconds = widen_microseconds;
@@ -229,31 +229,33 @@ static wk_wgmma_layout layout_of(const wk_problem *problem, const wk_device *dev
     return layout;
 }
 
-static void specialise(const wk_problem *problem, const wk_device *device, const wk_config *config,
-                       wk_kernel_spec *spec)
+static int specialise(const wk_problem *problem, const wk_device *device, const wk_config *config,
+                      wk_kernel_spec specs[WK_MAX_KERNELS])
 {
     const int32_t *knob = config->knob;
     const wk_wgmma_layout layout = layout_of(problem, device, config);
-    *spec = (wk_kernel_spec){"conv_wgmma",
-                             {
-                                 {"IN_TYPE", (int)problem->operand[WK_X].dtype},
-                                 {"OUT_TYPE", (int)problem->operand[WK_Y].dtype},
-                                 {"BIAS_TYPE", (int)problem->operand[WK_BIAS].dtype},
-                                 {"HAS_ADDEND", wk_problem_has(problem, WK_ADDEND)},
-                                 {"EXACT_SUMS", wk_problem_stores_exact_sums(problem)},
-                                 {"LOADER", knob[WK_LOADER]},
-                                 {"TILE_M", knob[WK_TILE_M]},
-                                 {"WGMMA_N", knob[WK_TILE_N]},
-                                 {"TILE_K", knob[WK_TILE_K]},
-                                 {"GROUPS", knob[WK_GROUPS]},
-                                 {"TEAMS", knob[WK_TEAMS]},
-                                 {"BLOCKS", knob[WK_BLOCKS]},
-                                 {"SHARE", knob[WK_SHARE]},
-                                 {"SPLIT_K", knob[WK_SPLIT_K]},
-                                 {"STORE_BYTES", layout.store_bytes},
-                                 {"STORE_BUFFERS", layout.store_buffers},
-                                 {"MATH_REGISTERS", layout.math_registers},
-                             }};
+    specs[0] = (wk_kernel_spec){"conv_wgmma",
+                                {
+                                    {"IN_TYPE", (int)problem->operand[WK_X].dtype},
+                                    {"OUT_TYPE", (int)problem->operand[WK_Y].dtype},
+                                    {"BIAS_TYPE", (int)problem->operand[WK_BIAS].dtype},
+                                    {"HAS_ADDEND", wk_problem_has(problem, WK_ADDEND)},
+                                    {"EXACT_SUMS", wk_problem_stores_exact_sums(problem)},
+                                    {"LOADER", knob[WK_LOADER]},
+                                    {"TILE_M", knob[WK_TILE_M]},
+                                    {"WGMMA_N", knob[WK_TILE_N]},
+                                    {"TILE_K", knob[WK_TILE_K]},
+                                    {"GROUPS", knob[WK_GROUPS]},
+                                    {"TEAMS", knob[WK_TEAMS]},
+                                    {"BLOCKS", knob[WK_BLOCKS]},
+                                    {"SHARE", knob[WK_SHARE]},
+                                    {"SPLIT_K", knob[WK_SPLIT_K]},
+                                    {"STORE_BYTES", layout.store_bytes},
+                                    {"STORE_BUFFERS", layout.store_buffers},
+                                    {"MATH_REGISTERS", layout.math_registers},
+                                }};
+    specs[1] = (wk_kernel_spec){.name = "widen_filter"};
+    return problem->operand[WK_W].dtype == WK_S4 ? 2 : 1;
 }
 
 /* All the maps count channels in bytes, so that one description serves every type. Axes beyond the second
@@ -373,16 +375,14 @@ static void fill_arguments(const wk_problem *problem, const int32_t *knob, const
 static wk_status load_kernels(const wk_problem *problem, const wk_config *config,
                               const wk_wgmma_layout *layout, conv_state *state)
 {
-    wk_kernel_spec spec;
-    specialise(problem, state->device, config, &spec);
-    WK_TRY(wk_cuda_kernel_get(state->device, &spec, &state->kernel));
+    wk_kernel_spec specs[WK_MAX_KERNELS];
+    const int count = specialise(problem, state->device, config, specs);
+    WK_TRY(wk_cuda_kernel_get(state->device, &specs[0], &state->kernel));
     /* Warps that wait for registers which the block never had would wait for ever. */
     if (wk_cuda_kernel_registers(state->kernel) < layout->launch_registers)
         return wk_fail(WK_ERR_COMPILE, "NVRTC gave conv_wgmma %d registers, but its warps share out %d",
                        wk_cuda_kernel_registers(state->kernel), layout->launch_registers);
-    if (problem->operand[WK_W].dtype != WK_S4)
-        return WK_OK;
-    return wk_cuda_kernel_get(state->device, &(wk_kernel_spec){.name = "widen_filter"}, &state->widen);
+    return count > 1 ? wk_cuda_kernel_get(state->device, &specs[1], &state->widen) : WK_OK;
 }
 
 static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_config *config,

@@ -189,6 +189,11 @@ static bool fit_shared_memory(const wk_wgmma_product *product, const wk_device_i
     measure_tile(&pipeline->x, layout->loads);
     measure_tile(&pipeline->w, layout->loads * layout->steps_per_load);
     pipeline->filter_is_resident = knob[WK_RESIDENT];
+
+    /* Where a third block fits, a launch that overlaps the one before it starts on whichever multiprocessors
+     * have room, and some end up with three persistent blocks while others have one. */
+    if (knob[WK_SPLIT_K] == 1 && layout->clusters * layout->cluster_blocks > device->processors)
+        *used = (unsigned)wk_max(*used, device->shared_bytes_per_processor / (knob[WK_BLOCKS] + 1));
     return true;
 }
 

@@ -10,9 +10,16 @@ static const char *const store_words[] = {
     [WK_STORE_DIRECT] = "direct", [WK_STORE_BOXES] = "boxes", [WK_STORE_TILE] = "tile", NULL};
 
 const wk_knob wk_wgmma_knobs[] = {
-    {"loader", loader_words}, {"groups", NULL},   {"teams", NULL},        {"blocks", NULL},
-    {"share", share_words},   {"resident", NULL}, {"store", store_words}, {"stages", NULL},
-    {"overlap", NULL},        {NULL, NULL},
+    {.name = "loader", .words = loader_words},
+    {.name = "groups"},
+    {.name = "teams"},
+    {.name = "blocks"},
+    {.name = "share", .words = share_words},
+    {.name = "resident", .at_run_time = true},
+    {.name = "store", .words = store_words},
+    {.name = "stages", .at_run_time = true},
+    {.name = "overlap", .at_run_time = true},
+    {.name = NULL},
 };
 _Static_assert(WK_COUNT(wk_wgmma_knobs) == WK_WGMMA_KNOBS - WK_FIRST_OWN_KNOB + 1, "a name for each knob");
 
