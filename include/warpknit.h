@@ -182,7 +182,8 @@ typedef struct wk_plan_options {
     int32_t tune_candidates; /* how many configurations WK_EFFORT_TUNE times */
     int64_t workspace_limit; /* in bytes */
     /* NULL, or settings that the plan must have, such as "family=conv_wgmma tile=128x128x64 split_k=2".
-     * Tuning under a pin is not recorded. Names and values may change between releases. */
+     * Tuning under a pin, or under a limit that rules a choice out, is not recorded.
+     * Names and values may change between releases. */
     const char *pin;
 } wk_plan_options;
 #define WK_PLAN_OPTIONS_INIT                                          \

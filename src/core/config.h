@@ -29,6 +29,7 @@ typedef struct {
     wk_config *items;
     int count, capacity;
     bool out_of_memory; /* an addition was lost */
+    bool is_narrowed;   /* by a pin or a limit, so its best is not the problem's best */
 } wk_config_list;
 
 /* Adds a copy of `config` for the pins' family, unless it disagrees with a pinned knob. */

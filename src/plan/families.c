@@ -23,6 +23,7 @@ static wk_status apply_workspace_limit(wk_config_list *list, int first, int64_t 
         if (list->items[index].workspace_bytes <= limit)
             list->items[kept++] = list->items[index];
     }
+    list->is_narrowed |= kept < list->count;
     list->count = kept;
     if (kept == first)
         return wk_fail(WK_ERR_UNSUPPORTED, "needs %" PRId64 " bytes of workspace, but the limit is %" PRId64,
@@ -54,6 +55,7 @@ static wk_status add_family(const wk_family *family, const wk_request *request, 
 wk_status wk_list_candidates(const wk_request *request, wk_config_list *list, FILE *declined)
 {
     char reasons[WK_MESSAGE_BYTES] = "";
+    list->is_narrowed = request->pin[0];
     for (int index = 0; index < WK_COUNT(families); index++) {
         const wk_family *family = families[index];
         if (family->op != request->problem->op)

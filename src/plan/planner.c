@@ -59,7 +59,7 @@ static wk_status choose_by_tuning(const wk_request *request, const char *problem
     wk_config_list_rank(list, count);
     WK_TRY(wk_tune(request->device, request->problem, list->items, (int)wk_min(count, list->count), notes,
                    config, &microseconds));
-    if (request->pin[0])
+    if (list->is_narrowed)
         return WK_OK;
     char choice[WK_CONFIG_TEXT_BYTES];
     wk_config_text(config, choice);

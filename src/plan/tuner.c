@@ -8,6 +8,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* A quick heat for all, then a longer final, since the best few often differ by less than a heat's noise. */
 enum { HEAT_ROUNDS = 3, FINAL_ROUNDS = 9, FINALISTS = 4, MAX_CALLS = 24 };
@@ -30,10 +31,23 @@ typedef struct {
     wk_scratch scratch;
 } contest;
 
-static wk_status prepare_all(contest *all)
+/* Drops the candidates that this compiler cannot build, unless that is all of them. */
+static wk_status prepare_all(contest *all, FILE *notes)
 {
-    for (trial *each = all->trials; each < all->trials + all->count; each++)
-        WK_TRY(each->config->family->prepare(&all->problem, all->device, each->config, &each->prepared));
+    for (int index = 0; index < all->count;) {
+        trial *each = &all->trials[index];
+        const wk_status status =
+            each->config->family->prepare(&all->problem, all->device, each->config, &each->prepared);
+        if (status == WK_OK) {
+            index++;
+            continue;
+        }
+        if (status != WK_ERR_COMPILE || all->count == 1)
+            return status;
+        (void)fprintf(notes, "not compiled: %s\n", wk_last_error());
+        free(each->prepared.state);
+        memmove(each, each + 1, (size_t)(--all->count - index) * sizeof *each);
+    }
     return WK_OK;
 }
 
@@ -103,12 +117,12 @@ static wk_status hold_heats(contest *all)
     return WK_OK;
 }
 
-static wk_status hold_contest(contest *all)
+static wk_status hold_contest(contest *all, FILE *notes)
 {
     int64_t workspace_bytes = 0;
     for (int index = 0; index < all->count; index++)
         workspace_bytes = wk_max(workspace_bytes, all->trials[index].config->workspace_bytes);
-    WK_TRY(prepare_all(all));
+    WK_TRY(prepare_all(all, notes));
     WK_TRY(wk_scratch_create(&all->scratch, all->device, &all->problem, workspace_bytes));
     WK_TRY(check_all(all));
     WK_TRY(hold_heats(all));
@@ -147,11 +161,11 @@ wk_status wk_tune(wk_device *device, const wk_problem *problem, const wk_config 
             (trial){.config = &candidates[index], .scratch = &all.scratch, .microseconds = INFINITY};
 
     wk_preload_kernels(device, &all.problem, candidates, count);
-    const wk_status status = hold_contest(&all);
+    const wk_status status = hold_contest(&all, notes);
     *winner = *all.trials[0].config;
     *microseconds = all.trials[0].microseconds;
     wk_scratch_destroy(&all.scratch);
-    for (int index = 0; index < count; index++) {
+    for (int index = 0; index < all.count; index++) {
         write_note(&all.trials[index], notes);
         free(all.trials[index].prepared.state);
     }
