@@ -57,7 +57,10 @@ typedef enum wk_dtype {
     /* Two to a byte, the lower index in the low nibble. Channels are adjacent (stride 1) and every other
      * stride is even, so each pixel starts on a byte. With an odd number of channels the spare nibble
      * belongs to the tensor: it is ignored in an input and set to zero in an output. */
-    WK_S4 = 6
+    WK_S4 = 6,
+    WK_U8 = 7,
+    WK_F8E4M3 = 8, /* no infinity; the largest is 448 */
+    WK_F8E5M2 = 9
 } wk_dtype;
 
 /* "f16", "s4" and so on, or NULL if `dtype` is not a type. */
@@ -176,6 +179,14 @@ typedef enum wk_effort {
     WK_EFFORT_TUNE = 3   /* check and time the model's best few, and record the winner */
 } wk_effort;
 
+typedef enum wk_tensor_cores {
+    WK_TENSOR_CORES_UNSET = 0, /* as $WARPKNIT_TENSOR_CORES says (auto, require or forbid), or else auto */
+    WK_TENSOR_CORES_AUTO = 1,
+    WK_TENSOR_CORES_REQUIRE =
+        2, /* binds a convolution with one group; WK_ERR_UNSUPPORTED if it cannot be met */
+    WK_TENSOR_CORES_FORBID = 3 /* no matrix instruction at all; WK_MATH_TF32 then runs as f32 */
+} wk_tensor_cores;
+
 typedef struct wk_plan_options {
     size_t size;
     wk_effort effort;
@@ -185,10 +196,15 @@ typedef struct wk_plan_options {
      * Tuning under a pin, or under a limit that rules a choice out, is not recorded.
      * Names and values may change between releases. */
     const char *pin;
+    wk_tensor_cores tensor_cores;
+    /* Neither the batch size nor tuning changes a sample's bits, on one architecture with one release. */
+    bool batch_invariant;
+    /* 0, or an older compute capability, such as 75, whose kernels the GPU is to run instead of its own. */
+    int32_t compute_capability;
 } wk_plan_options;
-#define WK_PLAN_OPTIONS_INIT                                          \
-    {                                                                 \
-        sizeof(wk_plan_options), WK_EFFORT_MODEL, 24, INT64_MAX, NULL \
+#define WK_PLAN_OPTIONS_INIT                                                                           \
+    {                                                                                                  \
+        sizeof(wk_plan_options), WK_EFFORT_MODEL, 24, INT64_MAX, NULL, WK_TENSOR_CORES_UNSET, false, 0 \
     }
 
 /* The strings live as long as the plan. They are for people, and may change between releases. */
@@ -221,27 +237,61 @@ WK_API void wk_plan_destroy(wk_plan *plan);
 
 /* ---- The epilogue: from a sum of products to an output element ------------------------------------- */
 
-/* Floating-point inputs sum in f32. Integers sum in s32: exactly up to 131,071 terms of s8 and 33,554,431
- * of s4, and with saturation beyond. Then, in f32 and in this order on every device:
+typedef enum wk_activation {
+    WK_IDENTITY = 0,
+    WK_RELU = 1,         /* like the next two, it keeps NaN */
+    WK_CLAMP = 2,        /* to [parameter[0], parameter[1]] */
+    WK_LEAKY_RELU = 3,   /* v < 0 ? parameter[0] * v : v */
+    WK_GELU = 4,         /* v / 2 * (1 + erf(v / sqrt(2))) */
+    WK_GELU_TANH = 5,    /* v / 2 * (1 + tanh(sqrt(2 / pi) * (v + 0.044715 * v^3))) */
+    WK_GELU_SIGMOID = 6, /* v * sigmoid(1.702 * v) */
+    WK_SILU = 7,         /* v * sigmoid(v) */
+    WK_SIGMOID = 8
+} wk_activation;
+
+/* Floating-point inputs sum in f32. Integers sum in s32: exactly up to 131,071 terms of s8, 33,025 with u8 or
+ * zero points and 33,554,431 of s4, and with saturation beyond. Then, in f32 and in this order on every
+ * device:
  *
  *     sum = sum + bias[k]              if the bias is s32 (an integer addition that saturates)
- *     v   = fma(alpha, sum, bias[k])   if the bias is floating-point; otherwise v = alpha * sum
+ *     a   = alpha * scale[k]
+ *     v   = fma(a, sum, bias[k])       if the bias is floating-point; otherwise v = a * sum
  *     v   = fma(beta, addend, v)       unless beta is 0: then the addend is not read
- *     y   = v, rounded to nearest even; integers saturate, and NaN becomes 0 in them
+ *     v   = activation(v)
+ *     v   = fma(v, out_scale[k], out_zero_point)   if either is set
+ *     y   = v, rounded to nearest even; integers and fp8 saturate, and NaN becomes 0 in an integer
  *
- * An integer sum is stored exactly, without passing through f32, if y is s32, alpha is 1, beta is 0 and
- * there is no floating-point bias. */
+ * An integer sum is stored exactly, without passing through f32, if y is s32, alpha is 1, beta is 0 and there
+ * is nothing else but an s32 bias.
+ *
+ * The bias and the scales have shape (K), or (1) for one value that serves every channel. */
 typedef struct wk_epilogue {
     size_t size;
     float alpha;
     float beta;
-    const wk_tensor *bias;   /* NULL, or shape (K): floating-point, or s32 with integer inputs */
-    const wk_tensor *addend; /* y's type and shape; NULL means that it is laid out as y is */
+    const wk_tensor *bias;      /* NULL, or f32, f16 or bf16; or s32 with integer inputs */
+    const wk_tensor *addend;    /* y's type and shape; NULL means that it is laid out as y is */
+    const wk_tensor *scale;     /* NULL, or f32 */
+    const wk_tensor *out_scale; /* NULL, or f32 */
+    int32_t out_zero_point;     /* at most 2^24 in magnitude */
+    wk_activation activation;
+    float parameter[2];
+    /* NULL, or in place of the activation a C expression in `float v`, such as "v > 0 ? v : 0.1f * v", of at
+     * most 511 characters. It may call the float functions of math.h. It is compiled into the kernel, so it
+     * is code: never take it from someone you do not trust. The CPU refuses it. */
+    const char *expression;
 } wk_epilogue;
-#define WK_EPILOGUE_INIT                            \
-    {                                               \
-        sizeof(wk_epilogue), 1.0F, 0.0F, NULL, NULL \
+#define WK_EPILOGUE_INIT                                                                            \
+    {                                                                                               \
+        sizeof(wk_epilogue), 1.0F, 0.0F, NULL, NULL, NULL, NULL, 0, WK_IDENTITY, {0.0F, 0.0F}, NULL \
     }
+
+/* What a sum of products may give up for speed. Each is a permission, which a plan need not use. */
+typedef enum wk_math {
+    WK_MATH_DEFAULT = 0,
+    WK_MATH_TF32 = 1,           /* f32 inputs may be cut to 10 bits of mantissa, for Tensor Cores */
+    WK_MATH_FAST_ACCUMULATE = 2 /* fp8 sums may stay in the Tensor Cores, which keep about 14 bits */
+} wk_math;
 
 /* ---- Convolution ----------------------------------------------------------------------------------- */
 
@@ -256,8 +306,9 @@ typedef enum wk_conv_mode {
  * axis, in the order of the shapes: {height, width} in 2D. docs/numerics.md says what runs where. */
 typedef struct wk_conv_desc {
     size_t size;
-    const wk_tensor *x; /* (N, C, spatial...): f32, f16, bf16, s8 or s4 */
-    const wk_tensor *w; /* (K, C / groups, spatial...), of x's type */
+    const wk_tensor *x; /* (N, C, spatial...): any type but s32 */
+    const wk_tensor
+        *w; /* (K, C / groups, spatial...), of x's type; s8 mixes with u8, and the fp8 types mix */
     const wk_tensor *y; /* (N, K, spatial...), of any type; see wk_conv_output_shape */
     int64_t stride[WK_MAX_SPATIAL];
     int64_t dilation[WK_MAX_SPATIAL];
@@ -267,11 +318,16 @@ typedef struct wk_conv_desc {
     wk_conv_mode mode;
     bool filter_is_packed;       /* runs are given what wk_pack_filter made of `w` */
     const wk_epilogue *epilogue; /* NULL means WK_EPILOGUE_INIT */
+    wk_math math;
+    /* For s8 and u8, the sum is of (x - x_zero_point) * (w - w_zero_point[k]), to which padding adds nothing.
+     */
+    int32_t x_zero_point;          /* within x's type */
+    const wk_tensor *w_zero_point; /* NULL, or of w's type with shape (K) or (1) */
 } wk_conv_desc;
 #define WK_CONV_DESC_INIT                                                                      \
     {                                                                                          \
         sizeof(wk_conv_desc), NULL, NULL, NULL, {1, 1, 1}, {1, 1, 1}, {0, 0, 0}, {0, 0, 0}, 1, \
-            WK_CORRELATION, false, NULL                                                        \
+            WK_CORRELATION, false, NULL, WK_MATH_DEFAULT, 0, NULL                              \
     }
 
 /* The data of one run. y must not overlap an input, except that the addend may be y itself. */
@@ -282,10 +338,13 @@ typedef struct wk_conv_args {
     void *y;
     const void *bias;
     const void *addend; /* NULL means y, if the epilogue describes no addend of its own */
+    const void *scale;
+    const void *out_scale;
+    const void *w_zero_point;
 } wk_conv_args;
-#define WK_CONV_ARGS_INIT                                  \
-    {                                                      \
-        sizeof(wk_conv_args), NULL, NULL, NULL, NULL, NULL \
+#define WK_CONV_ARGS_INIT                                                    \
+    {                                                                        \
+        sizeof(wk_conv_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL \
     }
 
 /* Writes the shape that y must have, as many entries as x has axes. Ignores desc->y and the epilogue. */
@@ -306,9 +365,9 @@ WK_API wk_status wk_conv(wk_device *device, const wk_conv_desc *desc, const wk_c
                          const wk_plan_options *options, wk_stream stream);
 
 /* Rewrites a constant filter, laid out as the plan's `w`, into the form that the device reads fastest, so
- * that runs need not. `packed` has packed_filter_bytes and is aligned to 16 bytes. It serves every plan
- * with filter_is_packed on this device whose filter has the same type, shape and groups, at any batch and
- * image size. The form is private to a release: do not store it. */
+ * that runs need not. `packed` has packed_filter_bytes and is aligned to 16 bytes. It serves every plan with
+ * filter_is_packed on this device that has the same filter type and shape, groups, stride and dilation, at
+ * any batch and image size. The form is private to a release: do not store it. */
 WK_API wk_status wk_pack_filter(const wk_plan *plan, const void *filter, void *packed, wk_stream stream);
 
 #ifdef __cplusplus

@@ -60,14 +60,19 @@ INLINE bool elect_one(void)
     return elected != 0;
 }
 
-/* Programmatic dependent launch, from sm_90. A kernel that is launched with overlap may start while the one
- * before it still runs, and must not touch global memory until it has waited. */
+/* Programmatic dependent launch, from sm_90; before that these do nothing. A kernel that is launched with
+ * overlap may start while the one before it still runs, and must not touch global memory until it has waited.
+ */
 INLINE void wait_for_earlier_kernels(void)
 {
+#if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
 }
 
 INLINE void let_later_kernels_start(void)
 {
+#if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
+#endif
 }

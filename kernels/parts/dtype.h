@@ -8,6 +8,14 @@
 #define TYPE_S32 4
 #define TYPE_S8 5
 #define TYPE_S4 6
+#define TYPE_U8 7
+#define TYPE_F8E4M3 8
+#define TYPE_F8E5M2 9
 
-#define TYPE_BITS(type) \
-    ((type) == TYPE_S4 ? 4 : (type) == TYPE_S8 ? 8 : (type) == TYPE_F16 || (type) == TYPE_BF16 ? 16 : 32)
+#define TYPE_IS_FP8(type) ((type) == TYPE_F8E4M3 || (type) == TYPE_F8E5M2)
+#define TYPE_IS_INTEGER(type) ((type) >= TYPE_S32 && (type) <= TYPE_U8)
+#define TYPE_BITS(type)                               \
+    ((type) == TYPE_S4                           ? 4  \
+     : (type) == TYPE_F32 || (type) == TYPE_S32  ? 32 \
+     : (type) == TYPE_F16 || (type) == TYPE_BF16 ? 16 \
+                                                 : 8)

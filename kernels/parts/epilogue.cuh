@@ -1,18 +1,18 @@
-/* From sums to output elements, in the order of operations that warpknit.h lays down.
+/* From sums to output elements, in the order of operations that warpknit.h lays down. Every family ends here.
  *
- * It works on quads (see output_rows.cuh), so the output has an even number of columns.
- *
- * Needs IN_TYPE, OUT_TYPE, BIAS_TYPE, HAS_ADDEND and EXACT_SUMS. */
+ * It works on the two adjacent channels of a pixel, since that is how conversions go and how s4 is stored.
+ * src/cuda/epilogue.h defines its constants:
+ *   IN_TYPE, OUT_TYPE, BIAS_TYPE, HAS_ADDEND, HAS_SCALE, HAS_OUT_SCALE, HAS_OUT_ZERO_POINT, ACTIVATION,
+ * EXACT_SUMS PAIRS_ALIGNED   in y and in the addend, each pair is one aligned access (always so for s4) */
 #pragma once
 
-#include "arch/memory.cuh"
-#include "arch/numbers.cuh"
-#include "parts/dtype.h"
-#include "parts/output_rows.cuh"
+#include "parts/activation.cuh"
+#include "parts/elements.cuh"
+#include "parts/indices.cuh"
 
-enum { OUT_BITS = TYPE_BITS(OUT_TYPE), PAIR_BYTES = OUT_BITS / 4, BIAS_BYTES = TYPE_BITS(BIAS_TYPE) / 8 };
+enum { OUT_BITS = TYPE_BITS(OUT_TYPE), PAIR_BYTES = OUT_BITS / 4 };
 
-#if IN_TYPE == TYPE_S8 || IN_TYPE == TYPE_S4
+#if TYPE_IS_INTEGER(IN_TYPE)
 typedef s32 sum_type;
 #define add_sums add_saturating
 #define bits_of_sum(sum) ((u32)(sum))
@@ -24,97 +24,131 @@ typedef float sum_type;
 #define sum_from_bits f32_from_bits
 #endif
 
-/* Two adjacent outputs as they lie in memory: PAIR_BYTES of these words. */
+/* Where channel 0 of an output pixel lies, in elements. A pixel beyond the output has offsets that are safe
+ * to read, so that only the store has to branch. */
 typedef struct {
-    u32 words[2];
-} output_pair;
+    s64 in_y, in_addend;
+    bool exists;
+} output_pixel;
 
-/* Element 0 or 1 of packed words. */
-INLINE float unpack(int type, const u32 *words, int element)
+INLINE s64 offset_of_pixel(const tensor_strides *strides, s64 image, int depth, int height, int width)
 {
-    const int bits = TYPE_BITS(type);
-    const u32 at_top = bits == 32 ? words[element] : words[0] << (32 - bits * (element + 1));
-    if (type == TYPE_F32)
-        return f32_from_bits(at_top);
-    if (type == TYPE_BF16)
-        return f32_from_bits(at_top & 0xFFFF0000);
-    if (type == TYPE_F16)
-        return f32_from_f16((u16)(at_top >> 16));
-    return (float)((s32)at_top >> (32 - bits));
+    return image * strides->image + depth * strides->depth + height * strides->height +
+           width * strides->width;
 }
 
-INLINE output_pair pack_pair(float first, float second)
+INLINE output_pixel find_output_pixel(const epilogue_args *args, bool exists, s64 image, int depth,
+                                      int height, int width)
 {
-    output_pair pair = {{bits_of_f32(first), bits_of_f32(second)}};
-    if (OUT_TYPE == TYPE_F16)
-        pair.words[0] = pack_f16(first, second);
-    else if (OUT_TYPE == TYPE_BF16)
-        pair.words[0] = pack_bf16(first, second);
-    else if (OUT_TYPE == TYPE_S8)
-        pair.words[0] = pack_s8(round_to_s32(first), round_to_s32(second));
-    else if (OUT_TYPE == TYPE_S4)
-        pair.words[0] = pack_s4(round_to_s32(first), round_to_s32(second));
-    else if (OUT_TYPE == TYPE_S32) {
-        pair.words[0] = (u32)round_to_s32(first);
-        pair.words[1] = (u32)round_to_s32(second);
+    const output_pixel pixel = {
+        offset_of_pixel(&args->y_strides, image, depth, height, width),
+        exists ? offset_of_pixel(&args->addend_strides, image, depth, height, width) : 0, exists};
+    return pixel;
+}
+
+/* Two adjacent channels, with what the epilogue needs of them. Load it once for as many pixels as you can. */
+typedef struct {
+    int channel[2]; /* safe to read, even where they do not exist */
+    bool exists[2];
+    float factor[2], out_scale[2];
+    u32 bias[2];
+} channel_pair;
+
+/* Channels from `end` on do not exist. With PAIRS_ALIGNED `first` is even, and so is `end` but for s4's K. */
+INLINE channel_pair load_channel_pair(const epilogue_args *args, int first, int end)
+{
+    const bool whole_pairs = PAIRS_ALIGNED && OUT_TYPE != TYPE_S4;
+    channel_pair pair;
+    pair.channel[0] = smaller(first, PAIRS_ALIGNED ? (end - 1) & ~1 : end - 1);
+    pair.channel[1] = whole_pairs ? pair.channel[0] + 1 : smaller(first + 1, end - 1);
+    pair.exists[0] = first < end;
+    pair.exists[1] = whole_pairs ? first < end : first + 1 < end;
+    UNROLL
+    for (int index = 0; index < 2; index++) {
+        const s64 channel = pair.channel[index];
+        pair.bias[index] = BIAS_TYPE == TYPE_NONE
+                               ? 0
+                               : load_element(BIAS_TYPE, args->bias.data, channel * args->bias.stride);
+        pair.factor[index] =
+            !HAS_SCALE ? args->alpha
+                       : multiply_f32(args->alpha, f32_from_bits(load_element(TYPE_F32, args->scale.data,
+                                                                              channel * args->scale.stride)));
+        pair.out_scale[index] = !HAS_OUT_SCALE
+                                    ? 1
+                                    : f32_from_bits(load_element(TYPE_F32, args->out_scale.data,
+                                                                 channel * args->out_scale.stride));
     }
     return pair;
 }
 
-INLINE s64 pair_offset(s64 row_bytes, int row, int column)
+INLINE void load_addend(float addend[2], const epilogue_args *args, output_pixel pixel,
+                        const channel_pair *channels)
 {
-    return row * row_bytes + (s64)(column >> 1) * PAIR_BYTES;
-}
-
-INLINE output_pair finish_pair(const epilogue_args *args, const sum_type *sums, const u32 *bias, int row,
-                               int column)
-{
-    output_pair addend = {{0, 0}}, exact = {{0, 0}};
-    float values[2];
-    if (HAS_ADDEND)
-        load_global(addend.words, args->addend + pair_offset(args->addend_row_bytes, larger(row, 0), column),
+    element_pair pair = {{0, 0}};
+    if (HAS_ADDEND && PAIRS_ALIGNED)
+        load_global(pair.words, args->addend + byte_offset(OUT_TYPE, pixel.in_addend + channels->channel[0]),
                     PAIR_BYTES);
     UNROLL
-    for (int element = 0; element < 2; element++) {
-        sum_type sum = sums[element];
-#if IN_TYPE == TYPE_S4
-        sum >>= 4; /* x was widened to 16 times its value */
-#endif
-        if (BIAS_TYPE == TYPE_S32)
-            sum = add_sums(sum, sum_from_bits(bias[element]));
-        exact.words[element] = bits_of_sum(sum);
-        if (BIAS_TYPE == TYPE_NONE || BIAS_TYPE == TYPE_S32)
-            values[element] = multiply_f32(args->alpha, (float)sum);
-        else
-            values[element] = fma_f32(args->alpha, (float)sum, unpack(BIAS_TYPE, &bias[element], 0));
-        if (HAS_ADDEND)
-            values[element] = fma_f32(args->beta, unpack(OUT_TYPE, addend.words, element), values[element]);
+    for (int index = 0; index < 2; index++) {
+        if (HAS_ADDEND && !PAIRS_ALIGNED)
+            pair.words[0] =
+                load_element(OUT_TYPE, args->addend,
+                             pixel.in_addend + channels->channel[index] * args->addend_strides.channel);
+        addend[index] = unpack(OUT_TYPE, pair.words, PAIRS_ALIGNED ? index : 0);
     }
-    return EXACT_SUMS ? exact : pack_pair(values[0], values[1]);
 }
 
-/* A quad beyond the output reads the bias and the addend of one inside, rather than branching. */
-INLINE void finish_quad(output_pair pairs[2], const epilogue_args *args, const sum_type sums[4],
-                        output_rows rows, int column)
+/* For kernels that fetch the addend and store the result in their own way. */
+INLINE element_pair finish_sums(const epilogue_args *args, const channel_pair *channels,
+                                const sum_type sums[2], const float addend[2])
 {
-    const int inside = smaller(column, args->columns - 2);
-    u32 bias[2] = {0, 0};
+    element_pair exact = {{0, 0}};
+    float values[2];
     UNROLL
-    for (int element = 0; element < 2; element++)
-        if (BIAS_TYPE != TYPE_NONE)
-            load_global(&bias[element], args->bias + (s64)(inside + element) * BIAS_BYTES, BIAS_BYTES);
-    pairs[0] = finish_pair(args, &sums[0], bias, rows.of_quad[0], inside);
-    pairs[1] = finish_pair(args, &sums[2], bias, rows.of_quad[1], inside);
+    for (int index = 0; index < 2; index++) {
+        const sum_type sum =
+            BIAS_TYPE == TYPE_S32 ? add_sums(sums[index], sum_from_bits(channels->bias[index])) : sums[index];
+        float v =
+            BIAS_TYPE == TYPE_NONE || BIAS_TYPE == TYPE_S32
+                ? multiply_f32(channels->factor[index], (float)sum)
+                : fma_f32(channels->factor[index], (float)sum, unpack(BIAS_TYPE, &channels->bias[index], 0));
+        if (HAS_ADDEND)
+            v = fma_f32(args->beta, addend[index], v);
+        v = activate(v, args->parameter);
+        if (HAS_OUT_SCALE || HAS_OUT_ZERO_POINT)
+            v = fma_f32(v, channels->out_scale[index], args->out_zero_point);
+        values[index] = v;
+        exact.words[index] = bits_of_sum(sum);
+    }
+    if (OUT_TYPE == TYPE_S4 && !channels->exists[1])
+        values[1] = 0; /* the spare nibble */
+    return EXACT_SUMS ? exact : pack_pair(OUT_TYPE, values[0], values[1]);
+}
+
+INLINE element_pair finish_pair(const epilogue_args *args, output_pixel pixel, const channel_pair *channels,
+                                const sum_type sums[2])
+{
+    float addend[2];
+    load_addend(addend, args, pixel, channels);
+    return finish_sums(args, channels, sums, addend);
 }
 
 /* Straight from registers to global memory. */
-INLINE void store_quad(const epilogue_args *args, const sum_type sums[4], output_rows rows, int column)
+INLINE void store_pair(const epilogue_args *args, output_pixel pixel, const channel_pair *channels,
+                       element_pair pair)
 {
-    output_pair pairs[2];
-    finish_quad(pairs, args, sums, rows, column);
+    if (PAIRS_ALIGNED) {
+        if (pixel.exists && channels->exists[0])
+            store_global(args->y + byte_offset(OUT_TYPE, pixel.in_y + channels->channel[0]), pair.words,
+                         PAIR_BYTES);
+        return;
+    }
     UNROLL
-    for (int half = 0; half < 2; half++)
-        if (rows.of_quad[half] != NO_ROW && column < args->columns)
-            store_global(args->y + pair_offset(args->y_row_bytes, rows.of_quad[half], column),
-                         pairs[half].words, PAIR_BYTES);
+    for (int index = 0; index < 2; index++) {
+        const u32 word = element_at_top(OUT_TYPE, pair.words, index) >> (32 - OUT_BITS);
+        if (pixel.exists && channels->exists[index])
+            store_global(args->y + byte_offset(OUT_TYPE, pixel.in_y + channels->channel[index] *
+                                                                          args->y_strides.channel),
+                         &word, (OUT_BITS + 7) / 8);
+    }
 }

@@ -16,6 +16,7 @@ typedef struct {
     const char *name;
     const char *const *words; /* NULL for a number, or else the names of values 0, 1, ... and a NULL */
     bool at_run_time;         /* it does not change which kernel is compiled */
+    bool orders_sums; /* it can change the last bits of a floating-point sum, as tile K and split_k can */
 } wk_knob;
 
 typedef struct {

@@ -10,8 +10,14 @@
 
 const char *wk_operand_name(wk_operand operand)
 {
-    static const char *const names[] = {
-        [WK_X] = "x", [WK_W] = "w", [WK_BIAS] = "bias", [WK_ADDEND] = "addend", [WK_Y] = "y"};
+    static const char *const names[] = {[WK_X] = "x",
+                                        [WK_W] = "w",
+                                        [WK_BIAS] = "bias",
+                                        [WK_ADDEND] = "addend",
+                                        [WK_SCALE] = "scale",
+                                        [WK_OUT_SCALE] = "out_scale",
+                                        [WK_W_ZERO_POINT] = "w_zero_point",
+                                        [WK_Y] = "y"};
     return names[operand];
 }
 

@@ -6,7 +6,17 @@
 typedef enum { WK_OP_CONV_FORWARD = 1 } wk_op;
 
 /* Slots, both in a problem's tensors and in the pointers of a run. */
-typedef enum { WK_X, WK_W, WK_BIAS, WK_ADDEND, WK_Y, WK_OPERANDS } wk_operand;
+typedef enum {
+    WK_X,
+    WK_W,
+    WK_BIAS,
+    WK_ADDEND,
+    WK_SCALE,
+    WK_OUT_SCALE,
+    WK_W_ZERO_POINT,
+    WK_Y,
+    WK_OPERANDS
+} wk_operand;
 
 /* A convolution's tensors always have these five axes; a 2D problem has a depth of 1. */
 enum { WK_AXIS_BATCH, WK_AXIS_CHANNEL, WK_AXIS_DEPTH, WK_AXIS_HEIGHT, WK_AXIS_WIDTH, WK_CONV_RANK };
@@ -27,13 +37,26 @@ typedef struct {
     bool mirrored; /* true convolution */
 } wk_conv_geometry;
 
+enum { WK_EXPRESSION_BYTES = 512 };
+
 /* Built from zeroed bytes, so that problems can be compared and hashed as bytes. An absent operand stays
- * zero (dtype 0); the addend is present exactly when beta is not 0. An axis of length 1 has stride 0. */
+ * zero (dtype 0); the addend is present exactly when beta is not 0. An axis of length 1 has stride 0.
+ * Operands with a value for each output channel have shape (K), and stride 0 if one value serves them all. */
 typedef struct {
     wk_op op;
     wk_tensor operand[WK_OPERANDS];
     wk_conv_geometry conv;
-    float alpha, beta;
+    float alpha, beta, parameter[2];
+    wk_activation activation;
+    int32_t x_zero_point, out_zero_point;
+    char expression[WK_EXPRESSION_BYTES]; /* "" for none */
+    wk_math math;                         /* WK_MATH_DEFAULT unless it can matter */
+
+    /* From the plan's options. They decide what may run, so they belong to the problem. */
+    wk_tensor_cores tensor_cores; /* never unset; auto where `require` does not bind */
+    bool batch_invariant;
+    int32_t compute_capability; /* that kernels are written for: the device's, or an older one */
+
     bool filter_is_packed; /* operand[WK_W] still describes the filter before packing */
     bool addend_defaults_to_y;
     bool is_empty; /* an empty batch: planned as a batch of 1, and never run */

@@ -140,6 +140,7 @@ wk_status wk_plan_create(wk_device *device, const wk_problem *problem, const wk_
     }
     made->device = device;
     made->problem = *problem;
+    made->problem.compute_capability = device->info.compute_capability;
     wk_status status = build(made, options, notes);
     if ((fclose(notes) != 0 || !made->explanation) && status == WK_OK)
         status = wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan's explanation");

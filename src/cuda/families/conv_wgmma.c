@@ -234,8 +234,8 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
 {
     const int32_t *knob = config->knob;
     const wk_wgmma_layout layout = layout_of(problem, device, config);
-    specs[0] = (wk_kernel_spec){"conv_wgmma",
-                                {
+    specs[0] = (wk_kernel_spec){.name = "conv_wgmma",
+                                .defines = {
                                     {"IN_TYPE", (int)problem->operand[WK_X].dtype},
                                     {"OUT_TYPE", (int)problem->operand[WK_Y].dtype},
                                     {"BIAS_TYPE", (int)problem->operand[WK_BIAS].dtype},

@@ -1,0 +1,62 @@
+#include "cuda/epilogue.h"
+
+_Static_assert(ACTIVATION_RELU == WK_RELU && ACTIVATION_CLAMP == WK_CLAMP &&
+                   ACTIVATION_LEAKY_RELU == WK_LEAKY_RELU && ACTIVATION_GELU == WK_GELU &&
+                   ACTIVATION_GELU_TANH == WK_GELU_TANH && ACTIVATION_GELU_SIGMOID == WK_GELU_SIGMOID &&
+                   ACTIVATION_SILU == WK_SILU && ACTIVATION_SIGMOID == WK_SIGMOID,
+               "kernels number the activations as warpknit.h does");
+
+static bool holds_aligned_pairs(const wk_tensor *tensor)
+{
+    if (tensor->dtype == WK_S4)
+        return true;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (axis != WK_AXIS_CHANNEL && tensor->strides[axis] % 2 != 0)
+            return false;
+    return tensor->strides[WK_AXIS_CHANNEL] == 1 && tensor->shape[WK_AXIS_CHANNEL] % 2 == 0 &&
+           tensor->alignment >= wk_dtype_bits(tensor->dtype) / 4;
+}
+
+bool wk_pairs_are_aligned(const wk_problem *problem)
+{
+    return holds_aligned_pairs(&problem->operand[WK_Y]) &&
+           (!wk_problem_has(problem, WK_ADDEND) || holds_aligned_pairs(&problem->operand[WK_ADDEND]));
+}
+
+wk_kernel_spec wk_spec_with_epilogue(const char *name, const wk_problem *problem, bool pairs_aligned)
+{
+    return (wk_kernel_spec){
+        .name = name,
+        .compute_capability = problem->compute_capability,
+        .expression = problem->expression[0] ? problem->expression : NULL,
+        .defines =
+            {
+                {"IN_TYPE", (int)problem->operand[WK_X].dtype},
+                {"W_TYPE", (int)problem->operand[WK_W].dtype},
+                {"OUT_TYPE", (int)problem->operand[WK_Y].dtype},
+                {"BIAS_TYPE", (int)problem->operand[WK_BIAS].dtype},
+                {"HAS_ADDEND", wk_problem_has(problem, WK_ADDEND)},
+                {"HAS_SCALE", wk_problem_has(problem, WK_SCALE)},
+                {"HAS_OUT_SCALE", wk_problem_has(problem, WK_OUT_SCALE)},
+                {"HAS_OUT_ZERO_POINT", problem->out_zero_point != 0},
+                {"ACTIVATION", problem->expression[0] ? ACTIVATION_EXPRESSION : (int)problem->activation},
+                {"EXACT_SUMS", wk_problem_stores_exact_sums(problem)},
+                {"PAIRS_ALIGNED", pairs_aligned},
+            },
+    };
+}
+
+epilogue_args wk_epilogue_args(const wk_problem *problem)
+{
+    return (epilogue_args){
+        .y_strides = wk_strides_of(&problem->operand[WK_Y]),
+        .addend_strides = wk_strides_of(&problem->operand[WK_ADDEND]),
+        .bias.stride = problem->operand[WK_BIAS].strides[0],
+        .scale.stride = problem->operand[WK_SCALE].strides[0],
+        .out_scale.stride = problem->operand[WK_OUT_SCALE].strides[0],
+        .alpha = problem->alpha,
+        .beta = problem->beta,
+        .parameter = {problem->parameter[0], problem->parameter[1]},
+        .out_zero_point = (float)problem->out_zero_point,
+    };
+}
