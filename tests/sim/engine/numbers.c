@@ -5,7 +5,7 @@
 #include <math.h>
 #include <stdint.h>
 
-enum { NAN_16 = 0x7FFF, NAN_32 = 0x7FFFFFFF };
+enum { NAN_8 = 0x7F, NAN_16 = 0x7FFF, NAN_32 = 0x7FFFFFFF };
 
 static float canonical(float value)
 {
@@ -27,6 +27,27 @@ float fma_f32(float a, float b, float c)
     return canonical(fmaf(a, b, c));
 }
 
+static float flushed(float value)
+{
+    return fpclassify(value) == FP_SUBNORMAL ? copysignf(0, value) : canonical(value);
+}
+
+/* A GPU's last bits may differ in these three. */
+float exp2_f32(float value)
+{
+    return flushed(exp2f(value));
+}
+
+float reciprocal_f32(float value)
+{
+    return flushed(1 / flushed(value));
+}
+
+float erf_f32(float value)
+{
+    return canonical(erff(value));
+}
+
 s32 add_saturating(s32 a, s32 b)
 {
     return sim_clamp((s64)a + b, INT32_MIN, INT32_MAX);
@@ -45,6 +66,13 @@ u32 bits_of_f32(float value)
 float f32_from_f16(u16 bits)
 {
     return canonical(sim_widen_f16(bits));
+}
+
+float f32_from_f8e4m3(u8 bits)
+{
+    const int exponent = bits >> 3 & 15, fraction = bits & 7;
+    const float size = exponent ? ldexpf((float)(8 + fraction), exponent - 10) : ldexpf((float)fraction, -9);
+    return (bits & 0x7F) == NAN_8 ? sim_float(NAN_32) : bits & 0x80 ? -size : size;
 }
 
 s32 round_to_s32(float value)
@@ -77,6 +105,16 @@ static u32 narrow_bf16(float value)
     return isnan(value) ? NAN_16 : shift_to_nearest_even(sim_bits(value), 16);
 }
 
+static u32 narrow_f8(float value, int fraction_bits, int least_exponent, float largest)
+{
+    if (isnan(value))
+        return NAN_8;
+    const float size = fminf(fabsf(value), largest);
+    const int exponent = ilogbf(fmaxf(size, ldexpf(1, least_exponent)));
+    const u32 steps = (u32)rintf(ldexpf(size, fraction_bits - exponent));
+    return (sim_bits(value) >> 24 & 0x80) | (((u32)(exponent - least_exponent) << fraction_bits) + steps);
+}
+
 u32 pack_f16(float first, float second)
 {
     return narrow_f16(first) | narrow_f16(second) << 16;
@@ -85,6 +123,21 @@ u32 pack_f16(float first, float second)
 u32 pack_bf16(float first, float second)
 {
     return narrow_bf16(first) | narrow_bf16(second) << 16;
+}
+
+u32 pack_f8e4m3(float first, float second)
+{
+    return narrow_f8(first, 3, -6, 448) | narrow_f8(second, 3, -6, 448) << 8;
+}
+
+u32 pack_f8e5m2(float first, float second)
+{
+    return narrow_f8(first, 2, -14, 57344) | narrow_f8(second, 2, -14, 57344) << 8;
+}
+
+u32 pack_u8(s32 first, s32 second)
+{
+    return (u32)sim_clamp(first, 0, 255) | (u32)sim_clamp(second, 0, 255) << 8;
 }
 
 u32 pack_s8(s32 first, s32 second)
