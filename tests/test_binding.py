@@ -49,9 +49,17 @@ def test_structs_have_the_macros_defaults(tmp_path):
 
 
 def test_constants_have_the_headers_values():
-    prefixes = {header.Status: "", header.Dtype: "", header.Effort: "EFFORT_", header.Mode: ""}
+    prefixes = {
+        header.Status: "",
+        header.Dtype: "",
+        header.Effort: "EFFORT_",
+        header.Mode: "",
+        header.TensorCores: "TENSOR_CORES_",
+        header.Activation: "",
+        header.Math: "MATH_",
+    }
     ours = {prefix + member.name: member.value for enum, prefix in prefixes.items() for member in enum}
-    assert ours == {name: int(value) for name, value in re.findall(r"WK_(\w+) = (\d+)", HEADER)}
+    assert ours == {name: int(value) for name, value in re.findall(r"WK_(\w+) =\s+(\d+)", HEADER)}
 
 
 def test_functions_have_the_headers_arguments():

@@ -4,6 +4,12 @@
 #include "warpknit.h"
 
 bool wk_dtype_is_integer(wk_dtype dtype);
+bool wk_dtype_is_fp8(wk_dtype dtype);
+bool wk_dtype_is_byte_integer(wk_dtype dtype); /* s8 or u8: the types that have zero points */
+
+/* The ends of an integer type's range. */
+int32_t wk_lowest_integer(wk_dtype dtype);
+int32_t wk_highest_integer(wk_dtype dtype);
 
 float wk_load_float(wk_dtype dtype, const void *data, int64_t index);
 int32_t wk_load_integer(wk_dtype dtype, const void *data, int64_t index);

@@ -1,6 +1,7 @@
 #include "core/problem.h"
 
 #include "core/dtype.h"
+#include "core/hash.h"
 #include "core/tensor.h"
 
 #include <inttypes.h>
@@ -21,6 +22,12 @@ const char *wk_operand_name(wk_operand operand)
     return names[operand];
 }
 
+const char *wk_tensor_cores_name(wk_tensor_cores rule)
+{
+    static const char *const names[] = {"unset", "auto", "require", "forbid"};
+    return names[rule];
+}
+
 int64_t wk_problem_terms(const wk_problem *problem)
 {
     const wk_conv_geometry *conv = &problem->conv;
@@ -30,7 +37,9 @@ int64_t wk_problem_terms(const wk_problem *problem)
 bool wk_problem_stores_exact_sums(const wk_problem *problem)
 {
     return wk_dtype_is_integer(problem->operand[WK_X].dtype) && problem->operand[WK_Y].dtype == WK_S32 &&
-           problem->alpha == 1 && !wk_problem_has(problem, WK_ADDEND) &&
+           problem->alpha == 1 && !wk_problem_has(problem, WK_ADDEND) && !wk_problem_has(problem, WK_SCALE) &&
+           !wk_problem_has(problem, WK_OUT_SCALE) && problem->out_zero_point == 0 &&
+           problem->activation == WK_IDENTITY && !problem->expression[0] &&
            (!wk_problem_has(problem, WK_BIAS) || problem->operand[WK_BIAS].dtype == WK_S32);
 }
 
@@ -65,7 +74,36 @@ static void append_axis(char *text, const char *name, const wk_conv_axis *axis)
         append(text, " pad_%s=%" PRId64 ",%" PRId64, name, axis->pad_before, axis->pad_after);
 }
 
-void wk_problem_text(const wk_problem *problem, char text[WK_PROBLEM_TEXT_BYTES])
+static void append_arithmetic(char *text, const wk_problem *problem)
+{
+    static const char *const activations[] = {
+        [WK_RELU] = "relu", [WK_CLAMP] = "clamp",         [WK_LEAKY_RELU] = "leaky_relu",
+        [WK_GELU] = "gelu", [WK_GELU_TANH] = "gelu_tanh", [WK_GELU_SIGMOID] = "gelu_sigmoid",
+        [WK_SILU] = "silu", [WK_SIGMOID] = "sigmoid"};
+    if (problem->math != WK_MATH_DEFAULT)
+        append(text, " %s", problem->math == WK_MATH_TF32 ? "tf32" : "fast_accumulate");
+    if (problem->x_zero_point != 0)
+        append(text, " x_zero_point");
+    if (problem->activation != WK_IDENTITY)
+        append(text, " %s", activations[problem->activation]);
+    if (problem->expression[0])
+        append(text, " expression=%016" PRIx64, wk_hash(0, problem->expression, WK_EXPRESSION_BYTES));
+    if (problem->out_zero_point != 0)
+        append(text, " out_zero_point");
+}
+
+static void append_options(char *text, const wk_problem *problem, const wk_device_info *device)
+{
+    if (problem->tensor_cores != WK_TENSOR_CORES_AUTO)
+        append(text, " tensor_cores=%s", wk_tensor_cores_name(problem->tensor_cores));
+    if (problem->batch_invariant)
+        append(text, " batch_invariant");
+    if (problem->compute_capability != device->compute_capability)
+        append(text, " sm_%d", problem->compute_capability);
+}
+
+void wk_problem_text(const wk_problem *problem, const wk_device_info *device,
+                     char text[WK_PROBLEM_TEXT_BYTES])
 {
     text[0] = '\0';
     append(text, "conv");
@@ -77,4 +115,6 @@ void wk_problem_text(const wk_problem *problem, char text[WK_PROBLEM_TEXT_BYTES]
     append_axis(text, "w", &problem->conv.width);
     if (problem->filter_is_packed)
         append(text, " packed");
+    append_arithmetic(text, problem);
+    append_options(text, problem, device);
 }

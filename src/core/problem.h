@@ -69,10 +69,16 @@ typedef struct {
 } wk_buffers;
 
 const char *wk_operand_name(wk_operand operand);
+const char *wk_tensor_cores_name(wk_tensor_cores rule);
 
 static inline bool wk_problem_has(const wk_problem *problem, wk_operand operand)
 {
     return problem->operand[operand].dtype != 0;
+}
+
+static inline bool wk_problem_has_zero_points(const wk_problem *problem)
+{
+    return problem->x_zero_point != 0 || wk_problem_has(problem, WK_W_ZERO_POINT);
 }
 
 /* Products in the sum for one output element. */
@@ -84,4 +90,5 @@ bool wk_problem_stores_exact_sums(const wk_problem *problem);
 /* One line that holds everything a kernel's speed depends on. It keys the tuning records, so a problem's
  * text must never change: a new feature adds a word, and only when it is in use. */
 enum { WK_PROBLEM_TEXT_BYTES = 1536 };
-void wk_problem_text(const wk_problem *problem, char text[WK_PROBLEM_TEXT_BYTES]);
+void wk_problem_text(const wk_problem *problem, const wk_device_info *device,
+                     char text[WK_PROBLEM_TEXT_BYTES]);

@@ -1,8 +1,10 @@
 /* Convolution's entry points: checks a descriptor and makes the problem. */
 #include "core/arithmetic.h"
+#include "core/dtype.h"
 #include "core/status.h"
 #include "core/tensor.h"
 #include "ops/epilogue.h"
+#include "ops/options.h"
 #include "plan/plan.h"
 #include "plan/plan_cache.h"
 
@@ -125,14 +127,55 @@ static wk_status check_nibbles(const char *name, const wk_tensor *tensor)
     return WK_OK;
 }
 
-/* Gives a convolution's tensor all five axes, and drops what has no effect. */
-static wk_tensor canonical(const wk_tensor *tensor)
+static wk_status read_types(const wk_conv_desc *desc, wk_problem *problem)
+{
+    const wk_dtype x = desc->x->dtype, w = desc->w->dtype;
+    const bool mix = (wk_dtype_is_byte_integer(x) && wk_dtype_is_byte_integer(w)) ||
+                     (wk_dtype_is_fp8(x) && wk_dtype_is_fp8(w));
+    if (x == WK_S32 || (w != x && !mix))
+        return wk_fail(WK_ERR_INVALID,
+                       "conv: x is %s and w is %s; they must have the same type, any but s32, except that s8 "
+                       "mixes with u8 and f8e4m3 with f8e5m2",
+                       wk_dtype_name(x), wk_dtype_name(w));
+    if ((unsigned)desc->math > WK_MATH_FAST_ACCUMULATE)
+        return wk_fail(WK_ERR_INVALID,
+                       "conv: math is %d; it must be WK_MATH_DEFAULT, _TF32 or _FAST_ACCUMULATE",
+                       (int)desc->math);
+    if (desc->math == WK_MATH_TF32 ? x == WK_F32 : wk_dtype_is_fp8(x))
+        problem->math = desc->math;
+    return WK_OK;
+}
+
+static wk_status read_zero_points(const wk_conv_desc *desc, wk_problem *problem)
+{
+    const wk_dtype x = desc->x->dtype, w = desc->w->dtype;
+    if (desc->x_zero_point == 0 && !desc->w_zero_point)
+        return WK_OK;
+    if (!wk_dtype_is_byte_integer(x))
+        return wk_fail(WK_ERR_INVALID, "conv: %s is set and x is %s; only s8 and u8 have zero points",
+                       desc->w_zero_point ? "w_zero_point" : "x_zero_point", wk_dtype_name(x));
+    if (desc->x_zero_point < wk_lowest_integer(x) || desc->x_zero_point > wk_highest_integer(x))
+        return wk_fail(WK_ERR_INVALID, "conv: x_zero_point is %d; it must be from %d to %d for %s",
+                       desc->x_zero_point, wk_lowest_integer(x), wk_highest_integer(x), wk_dtype_name(x));
+    problem->x_zero_point = desc->x_zero_point;
+    if (!desc->w_zero_point)
+        return WK_OK;
+    WK_TRY(wk_check_channel_values("conv: w_zero_point", desc->w_zero_point, desc->y));
+    if (desc->w_zero_point->dtype != w)
+        return wk_fail(WK_ERR_INVALID, "conv: w_zero_point is %s but w is %s; they must have the same type",
+                       wk_dtype_name(desc->w_zero_point->dtype), wk_dtype_name(w));
+    return WK_OK;
+}
+
+/* Gives a convolution's tensor all five axes, or a value for each of `k` channels, and drops what has no
+ * effect. */
+static wk_tensor canonical(const wk_tensor *tensor, int64_t k)
 {
     wk_tensor result = {.dtype = tensor->dtype,
                         .rank = tensor->rank == 1 ? 1 : WK_CONV_RANK,
                         .alignment = wk_min(tensor->alignment, WK_USEFUL_ALIGNMENT)};
     for (int axis = 0; axis < result.rank; axis++)
-        result.shape[axis] = 1;
+        result.shape[axis] = result.rank == 1 ? k : 1;
     for (int axis = 0; axis < tensor->rank; axis++) {
         const int place = axis < LEADING_AXES ? axis : axis + WK_CONV_RANK - tensor->rank;
         if (tensor->shape[axis] > 1) {
@@ -151,20 +194,19 @@ static wk_status make_problem(const wk_conv_desc *given, wk_problem *problem)
     problem->op = WK_OP_CONV_FORWARD;
     WK_TRY(wk_read_struct("conv: desc", given, &desc));
     WK_TRY(read_geometry(&desc, &problem->conv, y_shape));
-    if (desc.x->dtype == WK_S32 || desc.w->dtype != desc.x->dtype)
-        return wk_fail(WK_ERR_INVALID,
-                       "conv: x is %s and w is %s; they must have the same type: f32, f16, bf16, s8 or s4",
-                       wk_dtype_name(desc.x->dtype), wk_dtype_name(desc.w->dtype));
+    WK_TRY(read_types(&desc, problem));
     WK_TRY(wk_tensor_check_shape("conv: y", desc.y, desc.x->rank, y_shape));
     WK_TRY(wk_tensor_check_writable("conv: y", desc.y));
+    WK_TRY(read_zero_points(&desc, problem));
 
-    const wk_tensor *operands[WK_OPERANDS] = {[WK_X] = desc.x, [WK_W] = desc.w, [WK_Y] = desc.y};
+    const wk_tensor *operands[WK_OPERANDS] = {
+        [WK_X] = desc.x, [WK_W] = desc.w, [WK_W_ZERO_POINT] = desc.w_zero_point, [WK_Y] = desc.y};
     WK_TRY(wk_read_epilogue(desc.epilogue, operands, problem));
     for (wk_operand operand = 0; operand < WK_OPERANDS; operand++) {
         if (!operands[operand])
             continue;
         WK_TRY(check_nibbles(wk_operand_name(operand), operands[operand]));
-        problem->operand[operand] = canonical(operands[operand]);
+        problem->operand[operand] = canonical(operands[operand], problem->conv.k);
     }
     problem->filter_is_packed = desc.filter_is_packed;
     problem->is_empty = problem->conv.n == 0;
@@ -176,14 +218,23 @@ static wk_status read_args(const wk_conv_args *given, const wk_problem *problem,
 {
     wk_conv_args args = WK_CONV_ARGS_INIT;
     WK_TRY(wk_read_struct("conv: args", given, &args));
-    if (args.bias && !wk_problem_has(problem, WK_BIAS))
-        return wk_fail(WK_ERR_INVALID, "conv: a bias is given, but the epilogue describes none");
-    buffers->operand[WK_X] = (void *)args.x;
-    buffers->operand[WK_W] = (void *)args.w;
-    buffers->operand[WK_Y] = args.y;
-    buffers->operand[WK_BIAS] = (void *)args.bias;
-    buffers->operand[WK_ADDEND] =
-        !args.addend && problem->addend_defaults_to_y ? args.y : (void *)args.addend;
+    const void *const data[WK_OPERANDS] = {
+        [WK_X] = args.x,
+        [WK_W] = args.w,
+        [WK_BIAS] = args.bias,
+        [WK_ADDEND] = !args.addend && problem->addend_defaults_to_y ? args.y : args.addend,
+        [WK_SCALE] = args.scale,
+        [WK_OUT_SCALE] = args.out_scale,
+        [WK_W_ZERO_POINT] = args.w_zero_point,
+        [WK_Y] = args.y,
+    };
+    for (wk_operand operand = 0; operand < WK_OPERANDS; operand++) {
+        /* An addend may well be there when beta is 0. */
+        if (data[operand] && !wk_problem_has(problem, operand) && operand != WK_ADDEND)
+            return wk_fail(WK_ERR_INVALID, "conv: the %s is given, but the %s describes none",
+                           wk_operand_name(operand), operand == WK_W_ZERO_POINT ? "descriptor" : "epilogue");
+        buffers->operand[operand] = (void *)data[operand];
+    }
     return WK_OK;
 }
 
@@ -207,7 +258,7 @@ wk_status wk_conv_plan(wk_device *device, const wk_conv_desc *desc, const wk_pla
     WK_TRY(wk_check_given("conv: device", device));
     WK_TRY(wk_check_given("conv: plan", plan));
     WK_TRY(make_problem(desc, &problem));
-    WK_TRY(wk_read_options(options, &known));
+    WK_TRY(wk_read_options(device, options, &known, &problem));
     return wk_plan_create(device, &problem, &known, plan);
 }
 
@@ -224,8 +275,11 @@ wk_status wk_conv(wk_device *device, const wk_conv_desc *desc, const wk_conv_arg
 {
     wk_problem problem;
     wk_buffers buffers = {0};
+    wk_plan_options known = WK_PLAN_OPTIONS_INIT;
+    known.effort = WK_EFFORT_REUSE;
     WK_TRY(wk_check_given("conv: device", device));
     WK_TRY(make_problem(desc, &problem));
     WK_TRY(read_args(args, &problem, &buffers));
-    return wk_plan_and_run(device, &problem, options, &buffers, stream);
+    WK_TRY(wk_read_options(device, options, &known, &problem));
+    return wk_plan_and_run(device, &problem, &known, &buffers, stream);
 }

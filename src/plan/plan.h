@@ -18,10 +18,7 @@ struct wk_plan {
     char *explanation;
 };
 
-/* Checks `given` and copies it over the defaults in `options`, unless it is NULL. The pin is then never NULL.
- */
-wk_status wk_read_options(const wk_plan_options *given, wk_plan_options *options);
-
+/* The options have been checked, and their pin is not NULL. */
 wk_status wk_plan_create(wk_device *device, const wk_problem *problem, const wk_plan_options *options,
                          wk_plan **plan);
 

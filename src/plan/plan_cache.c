@@ -149,9 +149,7 @@ static wk_status run_with_workspace(const wk_plan *plan, wk_buffers *buffers, wk
 wk_status wk_plan_and_run(wk_device *device, wk_problem *problem, const wk_plan_options *options,
                           wk_buffers *buffers, wk_stream stream)
 {
-    wk_plan_options known = WK_PLAN_OPTIONS_INIT;
-    known.effort = WK_EFFORT_REUSE;
-    WK_TRY(wk_read_options(options, &known));
+    wk_plan_options known = *options;
     if (known.effort == WK_EFFORT_TUNE && device->backend->is_capturing(device, stream))
         known.effort = WK_EFFORT_MODEL;
     take_alignments(problem, buffers);

@@ -14,24 +14,6 @@
 
 enum { RANKS_EXPLAINED = 4 };
 
-wk_status wk_read_options(const wk_plan_options *given, wk_plan_options *options)
-{
-    if (given)
-        WK_TRY(wk_read_struct("options", given, options));
-    if (options->effort < WK_EFFORT_REUSE || options->effort > WK_EFFORT_TUNE)
-        return wk_fail(WK_ERR_INVALID, "effort is %d; it must be WK_EFFORT_REUSE, _MODEL or _TUNE",
-                       (int)options->effort);
-    if (options->tune_candidates < 1)
-        return wk_fail(WK_ERR_INVALID, "tune_candidates is %d; it must be at least 1",
-                       options->tune_candidates);
-    if (options->workspace_limit < 0)
-        return wk_fail(WK_ERR_INVALID, "workspace_limit is %" PRId64 "; it must not be negative",
-                       options->workspace_limit);
-    if (!options->pin)
-        options->pin = "";
-    return WK_OK;
-}
-
 /* A record is only a pin, so whatever comes of it is a configuration that the family vouches for today. */
 static bool choose_recorded(const wk_request *request, const char *problem_text, wk_config *config,
                             FILE *notes)
@@ -72,7 +54,7 @@ static wk_status choose(wk_plan *plan, const wk_plan_options *options, wk_config
 {
     const wk_request request = {plan->device, &plan->problem, options->pin, options->workspace_limit};
     char problem_text[WK_PROBLEM_TEXT_BYTES];
-    wk_problem_text(&plan->problem, problem_text);
+    wk_problem_text(&plan->problem, &plan->device->info, problem_text);
     (void)fprintf(notes, "problem: %s\n", problem_text);
 
     WK_TRY(wk_list_candidates(&request, list, notes));
@@ -140,7 +122,6 @@ wk_status wk_plan_create(wk_device *device, const wk_problem *problem, const wk_
     }
     made->device = device;
     made->problem = *problem;
-    made->problem.compute_capability = device->info.compute_capability;
     wk_status status = build(made, options, notes);
     if ((fclose(notes) != 0 || !made->explanation) && status == WK_OK)
         status = wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan's explanation");

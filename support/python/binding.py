@@ -15,9 +15,22 @@ from pathlib import Path
 from typing import TypeVar
 
 from . import header
-from .header import ConvArgs, ConvDesc, Dtype, Effort, Mode, PlanOptions, Status, Tensor
+from .header import (
+    Activation,
+    ConvArgs,
+    ConvDesc,
+    Dtype,
+    Effort,
+    Math,
+    Mode,
+    PlanOptions,
+    Status,
+    Tensor,
+    TensorCores,
+)
 
 __all__ = [
+    "Activation",
     "ConvArgs",
     "ConvDesc",
     "Device",
@@ -25,11 +38,13 @@ __all__ = [
     "Effort",
     "Error",
     "Library",
+    "Math",
     "Mode",
     "Plan",
     "PlanOptions",
     "Status",
     "Tensor",
+    "TensorCores",
     "build_folder",
     "conv_desc",
     "tensor",
@@ -68,13 +83,33 @@ def conv_desc(
     groups: int = 1,
     mode: Mode = Mode.CORRELATION,
     filter_is_packed: bool = False,
+    math: Math = Math.DEFAULT,
+    x_zero_point: int = 0,
+    w_zero_point: Tensor | None = None,
     alpha: float = 1.0,
     beta: float = 0.0,
     bias: Tensor | None = None,
     addend: Tensor | None = None,
+    scale: Tensor | None = None,
+    out_scale: Tensor | None = None,
+    out_zero_point: int = 0,
+    activation: Activation = Activation.IDENTITY,
+    parameter: Sequence[float] = (),
+    expression: str | None = None,
 ) -> ConvDesc:
     """A descriptor with its epilogue. It points to the tensors, and keeps them alive."""
-    epilogue = header.Epilogue(alpha=alpha, beta=beta, bias=_pointer(bias), addend=_pointer(addend))
+    epilogue = header.Epilogue(
+        alpha=alpha,
+        beta=beta,
+        bias=_pointer(bias),
+        addend=_pointer(addend),
+        scale=_pointer(scale),
+        out_scale=_pointer(out_scale),
+        out_zero_point=out_zero_point,
+        activation=activation,
+        parameter=tuple(parameter),
+        expression=None if expression is None else expression.encode(),
+    )
     return ConvDesc(
         x=_pointer(x),
         w=_pointer(w),
@@ -87,6 +122,9 @@ def conv_desc(
         mode=mode,
         filter_is_packed=filter_is_packed,
         epilogue=_pointer(epilogue),
+        math=math,
+        x_zero_point=x_zero_point,
+        w_zero_point=_pointer(w_zero_point),
     )
 
 

@@ -36,12 +36,40 @@ class Dtype(enum.IntEnum):
     S32 = 4
     S8 = 5
     S4 = 6
+    U8 = 7
+    F8E4M3 = 8
+    F8E5M2 = 9
 
 
 class Effort(enum.IntEnum):
     REUSE = 1
     MODEL = 2
     TUNE = 3
+
+
+class TensorCores(enum.IntEnum):
+    UNSET = 0
+    AUTO = 1
+    REQUIRE = 2
+    FORBID = 3
+
+
+class Activation(enum.IntEnum):
+    IDENTITY = 0
+    RELU = 1
+    CLAMP = 2
+    LEAKY_RELU = 3
+    GELU = 4
+    GELU_TANH = 5
+    GELU_SIGMOID = 6
+    SILU = 7
+    SIGMOID = 8
+
+
+class Math(enum.IntEnum):
+    DEFAULT = 0
+    TF32 = 1
+    FAST_ACCUMULATE = 2
 
 
 class Mode(enum.IntEnum):
@@ -107,6 +135,9 @@ class PlanOptions(Growable):
         ("tune_candidates", c_int32),
         ("workspace_limit", c_int64),
         ("pin", c_char_p),
+        ("tensor_cores", c_int),
+        ("batch_invariant", c_bool),
+        ("compute_capability", c_int32),
     )
 
     @staticmethod
@@ -135,6 +166,12 @@ class Epilogue(Growable):
         ("beta", c_float),
         ("bias", POINTER(Tensor)),
         ("addend", POINTER(Tensor)),
+        ("scale", POINTER(Tensor)),
+        ("out_scale", POINTER(Tensor)),
+        ("out_zero_point", c_int32),
+        ("activation", c_int),
+        ("parameter", c_float * 2),
+        ("expression", c_char_p),
     )
 
     @staticmethod
@@ -156,6 +193,9 @@ class ConvDesc(Growable):
         ("mode", c_int),
         ("filter_is_packed", c_bool),
         ("epilogue", POINTER(Epilogue)),
+        ("math", c_int),
+        ("x_zero_point", c_int32),
+        ("w_zero_point", POINTER(Tensor)),
     )
 
     @staticmethod
@@ -171,6 +211,9 @@ class ConvArgs(Growable):
         ("y", c_void_p),
         ("bias", c_void_p),
         ("addend", c_void_p),
+        ("scale", c_void_p),
+        ("out_scale", c_void_p),
+        ("w_zero_point", c_void_p),
     )
 
 

@@ -4,17 +4,26 @@
 #include <math.h>
 #include <string.h>
 
-/* A 16-bit floating-point format. Its fields are, from the top: sign, exponent, fraction. */
+/* A floating-point format of 8 or 16 bits. Its fields are, from the top: sign, exponent, fraction. */
 typedef struct {
+    int sign_bit;
     int fraction_bits;
     int bias;
+    bool has_infinity; /* without one, the top exponent holds numbers too, and only all ones is NaN */
 } short_format;
-
-enum { SIGN_BIT = 0x8000 };
 
 static short_format format_of(wk_dtype dtype)
 {
-    return dtype == WK_F16 ? (short_format){10, 15} : (short_format){7, 127};
+    switch (dtype) {
+    case WK_F16:
+        return (short_format){0x8000, 10, 15, true};
+    case WK_BF16:
+        return (short_format){0x8000, 7, 127, true};
+    case WK_F8E4M3:
+        return (short_format){0x80, 3, 7, false};
+    default:
+        return (short_format){0x80, 2, 15, true};
+    }
 }
 
 /* 2^exponent, within the normal doubles. Loads and stores come by the million, and ldexp is slow. */
@@ -36,22 +45,22 @@ static double decode(short_format format, int bits)
 {
     const int one = 1 << format.fraction_bits;
     const int fraction = bits % one;
-    const int field = bits % SIGN_BIT / one;
+    const int field = bits % format.sign_bit / one;
     double magnitude = (one + fraction) * two_to(field - format.bias - format.fraction_bits);
     if (field == 0)
         magnitude = fraction * two_to(1 - format.bias - format.fraction_bits);
-    else if (field == 2 * format.bias + 1)
+    else if (field == 2 * format.bias + 1 && (format.has_infinity || fraction == one - 1))
         magnitude = fraction ? NAN : INFINITY;
-    return copysign(magnitude, SIGN_BIT - 1 - bits);
+    return copysign(magnitude, format.sign_bit - 1 - bits);
 }
 
 /* `value` is one that the format holds. */
 static uint16_t encode(short_format format, double value)
 {
     const int one = 1 << format.fraction_bits;
-    const int sign = signbit(value) ? SIGN_BIT : 0;
+    const int sign = signbit(value) ? format.sign_bit : 0;
     if (!isfinite(value))
-        return (uint16_t)(sign + (2 * format.bias + 1) * one + (isnan(value) ? one / 2 : 0));
+        return (uint16_t)(sign + (2 * format.bias + 1) * one + (isnan(value) ? one - 1 : 0));
     const int exponent = exponent_in(format, value);
     const int significand = (int)(fabs(value) * two_to(format.fraction_bits - exponent));
     return (uint16_t)(sign + (exponent + format.bias - 1) * one + significand);
@@ -59,7 +68,12 @@ static uint16_t encode(short_format format, double value)
 
 bool ref_is_integer(wk_dtype dtype)
 {
-    return dtype == WK_S32 || dtype == WK_S8 || dtype == WK_S4;
+    return dtype == WK_S32 || dtype == WK_S8 || dtype == WK_S4 || dtype == WK_U8;
+}
+
+bool ref_is_fp8(wk_dtype dtype)
+{
+    return dtype == WK_F8E4M3 || dtype == WK_F8E5M2;
 }
 
 double ref_highest(wk_dtype dtype)
@@ -77,12 +91,20 @@ double ref_highest(wk_dtype dtype)
         return INT8_MAX;
     case WK_S4:
         return 7;
+    case WK_U8:
+        return UINT8_MAX;
+    case WK_F8E4M3:
+        return 448;
+    case WK_F8E5M2:
+        return 57344;
     }
     return NAN;
 }
 
 double ref_lowest(wk_dtype dtype)
 {
+    if (dtype == WK_U8)
+        return 0;
     return ref_is_integer(dtype) ? -ref_highest(dtype) - 1 : -ref_highest(dtype);
 }
 
@@ -90,6 +112,8 @@ double ref_round(wk_dtype dtype, double value)
 {
     if (ref_is_integer(dtype))
         return isnan(value) ? 0 : fmin(fmax(rint(value), ref_lowest(dtype)), ref_highest(dtype));
+    if (ref_is_fp8(dtype) && fabs(value) > ref_highest(dtype))
+        return copysign(ref_highest(dtype), value);
     if (dtype == WK_F32 || !isfinite(value))
         return (float)value;
     const short_format format = format_of(dtype);
@@ -106,6 +130,11 @@ double ref_load(wk_dtype dtype, const void *data, int64_t index)
     case WK_F16:
     case WK_BF16:
         return decode(format_of(dtype), ((const uint16_t *)data)[index]);
+    case WK_F8E4M3:
+    case WK_F8E5M2:
+        return decode(format_of(dtype), ((const uint8_t *)data)[index]);
+    case WK_U8:
+        return ((const uint8_t *)data)[index];
     case WK_S32:
         return ((const int32_t *)data)[index];
     case WK_S8:
@@ -129,6 +158,13 @@ void ref_store(wk_dtype dtype, void *data, int64_t index, double value)
     case WK_F16:
     case WK_BF16:
         ((uint16_t *)data)[index] = encode(format_of(dtype), rounded);
+        break;
+    case WK_F8E4M3:
+    case WK_F8E5M2:
+        ((uint8_t *)data)[index] = (uint8_t)encode(format_of(dtype), rounded);
+        break;
+    case WK_U8:
+        ((uint8_t *)data)[index] = (uint8_t)rounded;
         break;
     case WK_S32:
         ((int32_t *)data)[index] = (int32_t)rounded;

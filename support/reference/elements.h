@@ -6,13 +6,14 @@
 #include "warpknit.h"
 
 bool ref_is_integer(wk_dtype dtype);
+bool ref_is_fp8(wk_dtype dtype);
 
 /* The ends of a type's finite range. */
 double ref_lowest(wk_dtype dtype);
 double ref_highest(wk_dtype dtype);
 
-/* The type's nearest value, with ties to even. Floating-point types overflow to infinity; integers
- * saturate, and NaN becomes 0 in them. */
+/* The type's nearest value, with ties to even. Integers and fp8 saturate, and NaN becomes 0 in an integer;
+ * the other types overflow to infinity. */
 double ref_round(wk_dtype dtype, double value);
 
 double ref_load(wk_dtype dtype, const void *data, int64_t index);

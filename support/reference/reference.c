@@ -69,18 +69,20 @@ static void add_mistake(ref_report *report, const int64_t *index, ref_report mis
     merge(report, &mistake);
 }
 
-/* Whether `got` comes from a sum within the bounds. Each step from a sum to y is monotonic, so the values
- * that pass lie between those of the two bounds, and the epilogue needs no tolerance of its own. */
 static bool is_within_bounds(const walker *self, const int64_t *index, ref_sum sum, ref_report *element)
 {
-    const wk_dtype dtype = self->desc->y->dtype;
-    const double a = ref_round(dtype, ref_epilogue(self->desc, self->args, index, sum.lowest));
-    const double b = ref_round(dtype, ref_epilogue(self->desc, self->args, index, sum.highest));
-    element->lowest = fmin(a, b);
-    element->highest = fmax(a, b);
-    if (isnan(element->got)) /* partial sums that overflow both ways can meet as NaN */
-        return isnan(a) || isnan(b) || (sum.lowest == -INFINITY && sum.highest == INFINITY);
-    return element->lowest <= element->got && element->got <= element->highest;
+    const ref_range range = ref_epilogue_range(self->desc, self->args, index, sum);
+    element->lowest = range.lowest;
+    element->highest = range.highest;
+    return isnan(element->got) ? range.may_be_nan
+                               : range.lowest <= element->got && element->got <= range.highest;
+}
+
+static bool saturates(wk_dtype dtype, double value)
+{
+    if (ref_is_fp8(dtype))
+        return fabs(value) > ref_highest(dtype);
+    return ref_is_integer(dtype) && !isnan(value) && rint(value) != ref_round(dtype, value);
 }
 
 static void compare(walker *self, const int64_t *index, ref_sum sum)
@@ -91,7 +93,7 @@ static void compare(walker *self, const int64_t *index, ref_sum sum)
     const double got = ref_load(y->dtype, self->result, offset), expected = ref_round(y->dtype, value);
 
     self->report.checked++;
-    self->report.saturated += ref_is_integer(y->dtype) && !isnan(value) && rint(value) != expected;
+    self->report.saturated += saturates(y->dtype, value);
     if (got != expected) {
         ref_report element = {.got = got, .expected = expected};
         if (!is_within_bounds(self, index, sum, &element))
@@ -163,7 +165,7 @@ static void walk_in_threads(walker *whole, int threads)
 static bool walk(walker *whole, int64_t budget)
 {
     const wk_conv_desc *desc = whole->desc;
-    if (!ref_sample_choose(desc, budget, &whole->sample))
+    if (ref_obstacle(desc) || !ref_sample_choose(desc, budget, &whole->sample))
         return false;
     if (whole->sample.pixels == 0)
         return true;
@@ -176,7 +178,7 @@ static bool walk(walker *whole, int64_t budget)
     if (fits) {
         for (int64_t k = 0; k < count; k++) {
             filters[k].values = values + k * terms;
-            ref_gather_filter(desc, whole->args->w, k, &filters[k]);
+            ref_gather_filter(desc, whole->args, k, &filters[k]);
         }
         whole->filters = filters;
         whole->window.values = values + count * terms;
@@ -189,6 +191,13 @@ static bool walk(walker *whole, int64_t budget)
 }
 
 /* ---- Entry points ---------------------------------------------------------------------------------- */
+
+const char *ref_obstacle(const wk_conv_desc *desc)
+{
+    if (desc->epilogue && desc->epilogue->expression)
+        return "the reference cannot evaluate an expression, which only the GPU's compiler reads";
+    return NULL;
+}
 
 bool ref_conv(const wk_conv_desc *desc, const wk_conv_args *args)
 {
@@ -210,12 +219,12 @@ bool ref_conv_check(const wk_conv_desc *desc, const wk_conv_args *args, const vo
 double ref_conv_element(const wk_conv_desc *desc, const wk_conv_args *args, const int64_t *index)
 {
     const int64_t terms = ref_terms(desc);
-    float *values = calloc(2, ((size_t)terms + 1) * sizeof *values);
+    float *values = ref_obstacle(desc) ? NULL : calloc(2, ((size_t)terms + 1) * sizeof *values);
     if (!values)
         return NAN;
     ref_factors window = {.values = values}, filter = {.values = values + terms};
     ref_gather_window(desc, args->x, index, &window);
-    ref_gather_filter(desc, args->w, index[1], &filter);
+    ref_gather_filter(desc, args, index[1], &filter);
     const ref_sum sum = ref_sum_products(desc, &window, &filter);
     free(values);
     return ref_round(desc->y->dtype, ref_epilogue(desc, args, index, sum.exact));

@@ -10,18 +10,23 @@
 
 #include "warpknit.h"
 
-/* Computes all of args->y. Returns false if memory runs out. */
+/* Why the reference cannot compute this convolution, or NULL if it can. The functions below fail if there is
+ * such a reason, or if memory runs out. */
+const char *ref_obstacle(const wk_conv_desc *desc);
+
+/* Computes all of args->y, or returns false. */
 bool ref_conv(const wk_conv_desc *desc, const wk_conv_args *args);
 
-/* What ref_conv would store at `index`, which is in logical order, such as (n, k, p, q), or NaN if memory
- * runs out. Writes nothing. */
+/* What ref_conv would store at `index`, which is in logical order, such as (n, k, p, q), or NaN after a
+ * failure. Writes nothing. */
 double ref_conv_element(const wk_conv_desc *desc, const wk_conv_args *args, const int64_t *index);
 
 typedef struct {
-    int64_t elements;  /* in y */
-    int64_t checked;   /* all of them, or the size of the sample */
-    int64_t wrong;     /* among those checked */
-    int64_t saturated; /* among those checked: integer outputs whose value lay beyond the type's range */
+    int64_t elements; /* in y */
+    int64_t checked;  /* all of them, or the size of the sample */
+    int64_t wrong;    /* among those checked */
+    int64_t
+        saturated; /* among those checked: integer and fp8 outputs whose value lay beyond the type's range */
 
     /* The first wrong element that was checked, in logical order. Zeros if none is wrong. */
     int64_t index[WK_MAX_RANK];
@@ -36,10 +41,12 @@ typedef struct {
  *
  * Integer inputs must give exactly the reference's value. Floating-point inputs must give a value that some
  * order of summing in f32 could give, NaN for NaN and infinity for infinity; small whole numbers sum exactly
- * in every order, so they get no tolerance. A spare s4 nibble that is not zero is wrong, at channel K.
+ * in every order, so they get no tolerance. The bound widens for tf32 if desc->math permits it, for the
+ * Tensor Cores' short fp8 sums, and for the error in f32 of an activation that has erf or an exponential.
+ * A spare s4 nibble that is not zero is wrong, at channel K.
  *
  * If checking everything takes more than `budget` multiplications, a sample is checked, the same on every
  * call: the first and the last element, the corners and edges of the first and last image with their first
- * and last channels, and elements drawn at random. Returns false if memory runs out. */
+ * and last channels, and elements drawn at random. Returns false after a failure. */
 bool ref_conv_check(const wk_conv_desc *desc, const wk_conv_args *args, const void *result, int64_t budget,
                     ref_report *report);

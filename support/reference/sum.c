@@ -13,6 +13,12 @@ int64_t ref_offset(const wk_tensor *tensor, const int64_t *index)
     return offset;
 }
 
+double ref_channel_value(const wk_tensor *values, const void *data, int64_t k, double otherwise)
+{
+    return values ? ref_load(values->dtype, data, values->shape[0] == 1 ? 0 : k * values->strides[0])
+                  : otherwise;
+}
+
 int64_t ref_terms(const wk_conv_desc *desc)
 {
     int64_t terms = 1;
@@ -35,11 +41,11 @@ static void next_tap(const wk_tensor *w, int64_t *tap)
 
 /* Reads `count` channels from `index` on. */
 static void load_channels(const wk_tensor *tensor, const void *data, const int64_t *index, int64_t count,
-                          float *values)
+                          double zero_point, float *values)
 {
     const int64_t first = ref_offset(tensor, index);
     for (int64_t c = 0; c < count; c++)
-        values[c] = (float)ref_load(tensor->dtype, data, first + c * tensor->strides[1]);
+        values[c] = (float)(ref_load(tensor->dtype, data, first + c * tensor->strides[1]) - zero_point);
 }
 
 static void survey(ref_factors *factors, int64_t terms)
@@ -55,12 +61,13 @@ static void survey(ref_factors *factors, int64_t terms)
     factors->whole = whole;
 }
 
-void ref_gather_filter(const wk_conv_desc *desc, const void *w, int64_t k, ref_factors *filter)
+void ref_gather_filter(const wk_conv_desc *desc, const wk_conv_args *args, int64_t k, ref_factors *filter)
 {
     const int64_t terms = ref_terms(desc), channels = desc->w->shape[1];
+    const double zero_point = ref_channel_value(desc->w_zero_point, args->w_zero_point, k, 0);
     int64_t tap[WK_MAX_RANK] = {k};
     for (int64_t done = 0; done < terms; done += channels, next_tap(desc->w, tap))
-        load_channels(desc->w, w, tap, channels, filter->values + done);
+        load_channels(desc->w, args->w, tap, channels, zero_point, filter->values + done);
     survey(filter, terms);
 }
 
@@ -84,7 +91,7 @@ void ref_gather_window(const wk_conv_desc *desc, const void *x, const int64_t *i
     int64_t tap[WK_MAX_RANK] = {0};
     for (int64_t done = 0; done < terms; done += channels, next_tap(desc->w, tap)) {
         if (locate_input(desc, index, tap, input))
-            load_channels(desc->x, x, input, channels, window->values + done);
+            load_channels(desc->x, x, input, channels, desc->x_zero_point, window->values + done);
         else
             for (int64_t c = 0; c < channels; c++)
                 window->values[done + c] = 0;
@@ -116,24 +123,55 @@ static double dot(const float *a, const float *b, int64_t terms, double *magnitu
     return sum;
 }
 
+static double smallest_normal(wk_dtype dtype)
+{
+    if (dtype == WK_F8E4M3)
+        return 0x1p-6;
+    return dtype == WK_F16 || dtype == WK_F8E5M2 ? 0x1p-14 : FLT_MIN;
+}
+
+/* tf32 keeps 11 significant bits of each factor, and may truncate; a subnormal has fewer. */
+static double tf32_error(const ref_factors *window, const ref_factors *filter, double terms, double magnitude)
+{
+    if (window->whole && filter->whole && fmax(window->largest, filter->largest) <= 0x1p11)
+        return 0;
+    return magnitude * 0x1p-9 + terms * FLT_MIN * 0x1p-10 * (window->largest + filter->largest);
+}
+
+/* The Tensor Cores' fp8 sums keep 13 bits below the leading one of their largest term or partial sum. Unless
+ * fast_accumulate lets them run on, they move to f32 after 128 terms; however those runs are formed, their
+ * peaks add up to no more than `magnitude`. */
+static double fp8_error(const wk_conv_desc *desc, double terms, double magnitude, double peak,
+                        double overstated)
+{
+    enum { RUN = 128 };
+    const double lined_up =
+        desc->math == WK_MATH_FAST_ACCUMULATE ? terms * peak : fmin(terms * peak, RUN * magnitude);
+    return (lined_up + terms * overstated) * 0x1p-13;
+}
+
 /* In any order, a partial sum lies between the total of the negative products and that of the positive ones.
  * Each term may cost one unit in the last place of the larger: not half, because Tensor Cores truncate. */
 ref_sum ref_sum_products(const wk_conv_desc *desc, const ref_factors *window, const ref_factors *filter)
 {
-    const int64_t terms = ref_terms(desc);
+    const double terms = (double)ref_terms(desc);
     double magnitude;
-    const double sum = dot(window->values, filter->values, terms, &magnitude);
-    const double positive = (magnitude + sum) / 2, negative = (magnitude - sum) / 2;
-    const double peak = positive > negative ? positive : negative;
-
-    const bool never_rounds = window->whole && filter->whole && peak <= 0x1p24;
-    if (ref_is_integer(desc->x->dtype) || never_rounds || !isfinite(sum))
+    const double sum = dot(window->values, filter->values, ref_terms(desc), &magnitude);
+    if (ref_is_integer(desc->x->dtype) || !isfinite(sum))
         return (ref_sum){sum, sum, sum};
 
+    const double positive = (magnitude + sum) / 2, negative = (magnitude - sum) / 2;
+    const double peak = positive > negative ? positive : negative;
+    const bool whole = window->whole && filter->whole;
     /* Tensor Cores line products up by their factors' exponents, and a subnormal's overstates its size. */
-    const double smallest_normal = desc->x->dtype == WK_F16 ? 0x1p-14 : FLT_MIN;
-    const double scale = peak + smallest_normal * (window->largest + filter->largest);
-    const double error = (double)terms * (scale * FLT_EPSILON + FLT_TRUE_MIN);
+    const double overstated =
+        smallest_normal(desc->w->dtype) * window->largest + smallest_normal(desc->x->dtype) * filter->largest;
+
+    double error = whole && peak <= 0x1p24 ? 0 : terms * ((peak + overstated) * FLT_EPSILON + FLT_TRUE_MIN);
+    if (desc->x->dtype == WK_F32 && desc->math == WK_MATH_TF32)
+        error += tf32_error(window, filter, terms, magnitude);
+    if (ref_is_fp8(desc->x->dtype) && !(whole && peak <= 0x1p13))
+        error += fp8_error(desc, terms, magnitude, peak, overstated);
     return (ref_sum){sum, negative + error > FLT_MAX ? -INFINITY : sum - error,
                      positive + error > FLT_MAX ? INFINITY : sum + error};
 }

@@ -3,7 +3,7 @@
 
 #include "warpknit.h"
 
-/* One side of the products: a filter, or the inputs under it. */
+/* One side of the products: a filter, or the inputs under it, less the zero point. */
 typedef struct {
     float *values;  /* the caller's, with room for ref_terms; a float holds every input type exactly */
     double largest; /* in magnitude */
@@ -18,10 +18,13 @@ typedef struct {
 /* The offset, in elements, of a logical index. */
 int64_t ref_offset(const wk_tensor *tensor, const int64_t *index);
 
+/* Channel k's element of a tensor of shape (K) or (1), or `otherwise` if `values` is NULL. */
+double ref_channel_value(const wk_tensor *values, const void *data, int64_t k, double otherwise);
+
 int64_t ref_terms(const wk_conv_desc *desc);
 int64_t ref_group_of(const wk_conv_desc *desc, int64_t k);
 
-void ref_gather_filter(const wk_conv_desc *desc, const void *w, int64_t k, ref_factors *filter);
+void ref_gather_filter(const wk_conv_desc *desc, const wk_conv_args *args, int64_t k, ref_factors *filter);
 
 /* The inputs of the output element at `index`, in the order of ref_gather_filter. */
 void ref_gather_window(const wk_conv_desc *desc, const void *x, const int64_t *index, ref_factors *window);

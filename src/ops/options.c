@@ -1,0 +1,93 @@
+#include "ops/options.h"
+
+#include "core/arithmetic.h"
+#include "core/status.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static wk_status check_search(const wk_plan_options *options)
+{
+    if (options->effort < WK_EFFORT_REUSE || options->effort > WK_EFFORT_TUNE)
+        return wk_fail(WK_ERR_INVALID, "effort is %d; it must be WK_EFFORT_REUSE, _MODEL or _TUNE",
+                       (int)options->effort);
+    if (options->tune_candidates < 1)
+        return wk_fail(WK_ERR_INVALID, "tune_candidates is %d; it must be at least 1",
+                       options->tune_candidates);
+    if (options->workspace_limit < 0)
+        return wk_fail(WK_ERR_INVALID, "workspace_limit is %" PRId64 "; it must not be negative",
+                       options->workspace_limit);
+    return WK_OK;
+}
+
+static wk_status read_tensor_cores(wk_tensor_cores given, wk_tensor_cores *rule)
+{
+    if ((unsigned)given > WK_TENSOR_CORES_FORBID)
+        return wk_fail(WK_ERR_INVALID,
+                       "tensor_cores is %d; it must be WK_TENSOR_CORES_UNSET, _AUTO, _REQUIRE or _FORBID",
+                       (int)given);
+    *rule = given;
+    if (given != WK_TENSOR_CORES_UNSET)
+        return WK_OK;
+
+    const char *setting = getenv("WARPKNIT_TENSOR_CORES");
+    for (*rule = WK_TENSOR_CORES_AUTO; *rule <= WK_TENSOR_CORES_FORBID; ++*rule)
+        if (!setting || !setting[0] || strcmp(setting, wk_tensor_cores_name(*rule)) == 0)
+            return WK_OK;
+    return wk_fail(WK_ERR_INVALID, "WARPKNIT_TENSOR_CORES is \"%s\"; it must be auto, require or forbid",
+                   setting);
+}
+
+static bool is_known_capability(int32_t capability)
+{
+    static const int32_t known[] = {75, 80, 86, 87, 89, 90, 100, 103, 110, 120, 121};
+    for (int index = 0; index < WK_COUNT(known); index++)
+        if (capability == known[index])
+            return true;
+    return false;
+}
+
+static wk_status read_capability(const wk_device_info *device, int32_t given, int32_t *capability)
+{
+    *capability = given ? given : device->compute_capability;
+    if (*capability == device->compute_capability)
+        return WK_OK;
+    if (!is_known_capability(given))
+        return wk_fail(
+            WK_ERR_INVALID,
+            "compute_capability is %d; it must be 0 for the device's own, or one of 75, 80, 86, 87, "
+            "89, 90, 100, 103, 110, 120 and 121",
+            given);
+    if (!device->is_gpu)
+        return wk_fail(WK_ERR_UNSUPPORTED,
+                       "compute_capability is %d, but the CPU runs no GPU's kernels; it must be 0 there",
+                       given);
+    if (given > device->compute_capability)
+        return wk_fail(
+            WK_ERR_UNSUPPORTED,
+            "compute_capability is %d, but %s has %d; a GPU runs only its own kernels and older ones", given,
+            device->name, device->compute_capability);
+    return WK_OK;
+}
+
+wk_status wk_read_options(const wk_device *device, const wk_plan_options *given, wk_plan_options *options,
+                          wk_problem *problem)
+{
+    if (given)
+        WK_TRY(wk_read_struct("options", given, options));
+    if (!options->pin)
+        options->pin = "";
+    WK_TRY(check_search(options));
+    WK_TRY(read_tensor_cores(options->tensor_cores, &problem->tensor_cores));
+    WK_TRY(read_capability(&device->info, options->compute_capability, &problem->compute_capability));
+    problem->batch_invariant = options->batch_invariant;
+
+    /* Settings that have no effect must not make two problems of one. */
+    if (problem->tensor_cores == WK_TENSOR_CORES_FORBID || !device->info.is_gpu)
+        problem->math = WK_MATH_DEFAULT;
+    if ((problem->tensor_cores == WK_TENSOR_CORES_REQUIRE && problem->conv.groups > 1) ||
+        (problem->tensor_cores == WK_TENSOR_CORES_FORBID && !device->info.is_gpu))
+        problem->tensor_cores = WK_TENSOR_CORES_AUTO;
+    return WK_OK;
+}
