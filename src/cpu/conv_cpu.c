@@ -17,7 +17,8 @@
 enum { KNOB_VECTORS = WK_FIRST_OWN_KNOB };
 enum { BASELINE, AVX2 };
 static const char *const vector_names[] = {[BASELINE] = "baseline", [AVX2] = "avx2", NULL};
-static const wk_knob knobs[] = {{.name = "vectors", .words = vector_names}, {.name = NULL}};
+static const wk_knob knobs[] = {{.name = "vectors", .words = vector_names, .orders_sums = true},
+                                {.name = NULL}};
 
 /* Every proposal has this depth, so the model's choice, which follows the thread count, changes no bits. */
 enum { PROPOSED_DEPTH = 256, LARGEST_TILE = WK_MICRO_MAX_DEPTH };
@@ -49,6 +50,13 @@ static double tile_nanoseconds(const wk_problem *problem, const wk_blocking *blo
     return groups * (packing + multiplying) + rows * (2 * row_ns + (double)blocking->columns * output_ns);
 }
 
+static int64_t longest_exact_depth(const wk_problem *problem)
+{
+    const bool reaches_255 = problem->operand[WK_X].dtype == WK_U8 || problem->operand[WK_W].dtype == WK_U8 ||
+                             wk_problem_has_zero_points(problem);
+    return reaches_255 ? WK_MICRO_MAX_UNSIGNED_DEPTH : WK_MICRO_MAX_DEPTH;
+}
+
 /* Fits a configuration to the problem, and gives the modelled time. */
 static double choose_blocking(const wk_problem *problem, const wk_device *device, const wk_config *config,
                               wk_blocking *blocking)
@@ -58,7 +66,7 @@ static double choose_blocking(const wk_problem *problem, const wk_device *device
     *blocking = (wk_blocking){
         .rows = wk_min(config->knob[WK_TILE_M], pixels),
         .columns = wk_round_up(wk_min(config->knob[WK_TILE_N], problem->conv.k), columns_per_byte),
-        .depth = wk_min(config->knob[WK_TILE_K], terms),
+        .depth = wk_min(wk_min(config->knob[WK_TILE_K], terms), longest_exact_depth(problem)),
         .slices = config->knob[WK_SPLIT_K],
         .threads = 1};
 
@@ -92,8 +100,10 @@ static bool is_legal(const wk_problem *problem, const wk_config *config)
 
 static const char *supports(const wk_problem *problem, const wk_device *device)
 {
-    (void)problem, (void)device;
-    return NULL;
+    (void)device;
+    return problem->expression[0]
+               ? "the CPU has no compiler for an expression; use a built-in activation or a GPU"
+               : NULL;
 }
 
 /* Each side of the tile doubles until it covers the problem. */

@@ -34,7 +34,8 @@ typedef struct {
     float *weights;   /* [term][WK_MICRO_COLUMNS] */
     wk_sum *sums;     /* [row][column] */
     float *line;      /* a column of weights, or the epilogue's scratch */
-    void *bias;
+    void *bias;       /* these four have a value for each column */
+    float *factors, *out_scales, *w_zero_points;
 } tile;
 
 static void *take(char *scratch, int64_t *used, int64_t count, size_t element_bytes)
@@ -57,6 +58,9 @@ static int64_t lay_out(tile *t, const wk_blocking *blocking, char *scratch)
     t->sums = take(scratch, &used, rows * t->sums_stride, sizeof(wk_sum));
     t->line = take(scratch, &used, wk_max(blocking->depth, 2 * blocking->columns), sizeof(float));
     t->bias = take(scratch, &used, blocking->columns, sizeof(float));
+    t->factors = take(scratch, &used, blocking->columns, sizeof(float));
+    t->out_scales = take(scratch, &used, blocking->columns, sizeof(float));
+    t->w_zero_points = take(scratch, &used, blocking->columns, sizeof(float));
     return used;
 }
 
@@ -102,6 +106,27 @@ static span without_first(span whole, int64_t count)
 
 /* ---- Packing --------------------------------------------------------------------------------------- */
 
+/* Reads the tile's part of an operand that has a value for each channel, or `otherwise` if there is none. */
+static void load_columns(const tile *t, wk_operand operand, float otherwise, float *values)
+{
+    const wk_tensor *tensor = &t->problem->operand[operand];
+    const wk_row row = {tensor->dtype, t->buffers->operand[operand], t->columns.first * tensor->strides[0],
+                        tensor->strides[0]};
+    if (wk_problem_has(t->problem, operand))
+        t->microkernels->widen(&row, t->columns.count, values);
+    else
+        for (int64_t j = 0; j < t->columns.count; j++)
+            values[j] = otherwise;
+}
+
+static void widen_less(const tile *t, const wk_row *row, int64_t count, float zero_point, float *values)
+{
+    t->microkernels->widen(row, count, values);
+    if (zero_point != 0)
+        for (int64_t c = 0; c < count; c++)
+            values[c] -= zero_point;
+}
+
 /* Padding is packed as zeros and multiplied, as on a GPU. So are the rows that fill the last microkernel. */
 static void pack_inputs(const tile *t, int64_t group, span terms)
 {
@@ -118,7 +143,7 @@ static void pack_inputs(const tile *t, int64_t group, span terms)
                 reach(&conv->height, conv->mirrored, tap.height, &at.height) &&
                 reach(&conv->width, conv->mirrored, tap.width, &at.width)) {
                 const wk_row row = row_at(t, WK_X, at, group_start + channels.first);
-                t->microkernels->widen(&row, channels.count, values);
+                widen_less(t, &row, channels.count, (float)t->problem->x_zero_point, values);
             } else {
                 memset(values, 0, (size_t)channels.count * sizeof *values);
             }
@@ -138,7 +163,7 @@ static void pack_weights(const tile *t, span columns, span terms)
         for (int64_t j = 0; j < columns.count; j++) {
             tap.image = columns.first + j;
             const wk_row row = row_at(t, WK_W, tap, channels.first);
-            t->microkernels->widen(&row, channels.count, t->line);
+            widen_less(t, &row, channels.count, t->w_zero_points[tap.image - t->columns.first], t->line);
             for (int64_t c = 0; c < channels.count; c++)
                 t->weights[(done + c) * WK_MICRO_COLUMNS + j] = t->line[c];
         }
@@ -180,18 +205,28 @@ static void sum_group(const tile *t, const wk_blocking *blocking, int64_t group,
 static void load_bias(const tile *t, wk_row_epilogue *epilogue)
 {
     const wk_tensor *bias = &t->problem->operand[WK_BIAS];
-    const void *data = t->buffers->operand[WK_BIAS];
-    int32_t *integers = t->bias;
-    float *reals = t->bias;
-    for (int64_t j = 0; j < t->columns.count; j++) {
-        const int64_t index = (t->columns.first + j) * bias->strides[0];
-        if (bias->dtype == WK_S32)
-            integers[j] = wk_load_integer(bias->dtype, data, index);
-        else
-            reals[j] = wk_load_float(bias->dtype, data, index);
+    if (bias->dtype != WK_S32) {
+        load_columns(t, WK_BIAS, 0, t->bias);
+        epilogue->real_bias = t->bias;
+        return;
     }
-    epilogue->integer_bias = bias->dtype == WK_S32 ? integers : NULL;
-    epilogue->real_bias = bias->dtype == WK_S32 ? NULL : reals;
+    int32_t *integers = t->bias;
+    for (int64_t j = 0; j < t->columns.count; j++)
+        integers[j] =
+            wk_load_integer(WK_S32, t->buffers->operand[WK_BIAS], (t->columns.first + j) * bias->strides[0]);
+    epilogue->integer_bias = integers;
+}
+
+static void load_scales(const tile *t, wk_row_epilogue *epilogue)
+{
+    load_columns(t, WK_SCALE, 1, t->factors);
+    for (int64_t j = 0; j < t->columns.count; j++)
+        t->factors[j] *= t->problem->alpha;
+    epilogue->factors = t->factors;
+    if (wk_problem_has(t->problem, WK_OUT_SCALE) || t->problem->out_zero_point != 0) {
+        load_columns(t, WK_OUT_SCALE, 1, t->out_scales);
+        epilogue->out_scales = t->out_scales;
+    }
 }
 
 static void finish_tile(const tile *t)
@@ -199,8 +234,11 @@ static void finish_tile(const tile *t)
     const wk_problem *problem = t->problem;
     wk_row_epilogue epilogue = {.integer_sums = wk_dtype_is_integer(problem->operand[WK_X].dtype),
                                 .stores_exact_sums = wk_problem_stores_exact_sums(problem),
-                                .alpha = problem->alpha,
-                                .beta = problem->beta};
+                                .beta = problem->beta,
+                                .out_zero_point = (float)problem->out_zero_point,
+                                .activation = problem->activation,
+                                .parameter = problem->parameter};
+    load_scales(t, &epilogue);
     if (wk_problem_has(problem, WK_BIAS))
         load_bias(t, &epilogue);
     for (int64_t i = 0; i < t->rows.count; i++) {
@@ -229,6 +267,7 @@ static void compute_tile(const void *context, int64_t index, void *scratch)
     lay_out(&t, blocking, scratch);
     for (int64_t i = 0; i < wk_round_up(t.rows.count, WK_MICRO_ROWS); i++)
         t.pixels[i] = unravel(t.rows.first + i, conv->depth.out, conv->height.out, conv->width.out);
+    load_columns(&t, WK_W_ZERO_POINT, 0, t.w_zero_points);
 
     const int64_t group_columns = conv->k / conv->groups;
     for (span rest = t.columns; rest.count > 0;) {

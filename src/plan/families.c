@@ -31,14 +31,24 @@ static wk_status apply_workspace_limit(wk_config_list *list, int first, int64_t 
     return WK_OK;
 }
 
+const char *wk_family_obstacle(const wk_family *family, const wk_request *request)
+{
+    const wk_tensor_cores rule = request->problem->tensor_cores;
+    if (rule == WK_TENSOR_CORES_FORBID && family->tensor_cores)
+        return "uses Tensor Cores, which are forbidden";
+    if (rule == WK_TENSOR_CORES_REQUIRE && !family->tensor_cores)
+        return "uses no Tensor Cores, which are required";
+    return family->supports(request->problem, request->device);
+}
+
 /* Gives WK_ERR_UNSUPPORTED, with the reason as the message, if the family adds nothing. */
 static wk_status add_family(const wk_family *family, const wk_request *request, wk_config_list *list)
 {
     if (family->device_kind != request->device->backend->kind)
         return wk_fail(WK_ERR_UNSUPPORTED, "runs on %s", family->device_kind == WK_CPU ? "the CPU" : "a GPU");
+    const char *reason = wk_family_obstacle(family, request);
     wk_config pins;
     WK_TRY(wk_config_parse(family, request->pin, &pins));
-    const char *reason = family->supports(request->problem, request->device);
     if (reason)
         return wk_fail(WK_ERR_UNSUPPORTED, "%s", reason);
 

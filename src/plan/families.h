@@ -12,6 +12,9 @@ typedef struct {
     int64_t workspace_limit;
 } wk_request;
 
+/* Why a family of the request's operation and device may not run its problem, or NULL if it may. */
+const char *wk_family_obstacle(const wk_family *family, const wk_request *request);
+
 /* Lists, unranked, every configuration that meets the request; if there is none, fails with each family's
  * reason. `declined`, if given, gets a line for each family that has none. The caller frees list->items,
  * after a failure too. */

@@ -48,7 +48,7 @@ static void add_remembered(const wk_request *request, wk_config_list *list)
 {
     for (const remembered *entry = request->device->remembered; entry; entry = entry->next) {
         const wk_family *family = entry->pins.family;
-        if (family->op == request->problem->op && !family->supports(request->problem, request->device))
+        if (family->op == request->problem->op && !wk_family_obstacle(family, request))
             family->candidates(request->problem, request->device, &entry->pins, list);
     }
 }

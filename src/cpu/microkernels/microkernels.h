@@ -8,7 +8,8 @@ enum {
     WK_MICRO_ROWS = 6,
     WK_MICRO_COLUMNS = 16,
     /* Panels hold floats, whatever the input type. This many products of s8 still sum exactly in one. */
-    WK_MICRO_MAX_DEPTH = 1024
+    WK_MICRO_MAX_DEPTH = 1024,
+    WK_MICRO_MAX_UNSIGNED_DEPTH = 256 /* and this many whose factors reach 255 */
 };
 
 /* A running sum: `integer` if the inputs are integers, or else `real`. */
@@ -32,9 +33,12 @@ typedef void wk_multiply_tile(const float *a, const float *b, int64_t depth, wk_
 /* The epilogue of warpknit.h for one row of sums. */
 typedef struct {
     bool integer_sums, stores_exact_sums;
-    float alpha, beta;
-    const int32_t *integer_bias; /* each bias is NULL or has a value for every column */
-    const float *real_bias;
+    const float *factors;        /* alpha * scale, for every column */
+    const int32_t *integer_bias; /* each of these three is NULL or has a value for every column */
+    const float *real_bias, *out_scales;
+    float beta, out_zero_point;
+    wk_activation activation;
+    const float *parameter;
     wk_row addend; /* not read if beta is 0 */
     wk_row output; /* s4 starts on a byte, and an odd count is followed by a zero nibble */
 } wk_row_epilogue;

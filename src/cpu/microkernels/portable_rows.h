@@ -2,6 +2,8 @@
  * instead of branches, so that the compiler vectorises the loops around them. */
 #pragma once
 
+#include "core/activation.h"
+#include "core/dtype.h"
 #include "cpu/microkernels/microkernels.h"
 
 #include <math.h>
@@ -51,6 +53,12 @@ static inline float from_f16(int16_t half)
     return from_bits(choose(magnitude < 0x400, subnormal, normal) | (half & INT32_MIN));
 }
 
+/* As an f16 with the same fields, whose bias is 8 more. The top exponent bit is set only to make NaN. */
+static inline float from_e4m3(int8_t byte)
+{
+    return from_f16((int16_t)((byte * 128 & ~0x4000) | choose((byte & 0x7F) == 0x7F, 0x4000, 0))) * 0x1p8F;
+}
+
 static inline uint16_t to_f16(float value)
 {
     const int32_t magnitude = bits_of(value) & MAGNITUDE_MASK;
@@ -68,11 +76,11 @@ static inline uint16_t to_bf16(float value)
     return (uint16_t)(choose(magnitude > INFINITY_BITS, 0x7FC0, number) | (bits_of(value) >> 16 & 0x8000));
 }
 
-/* Into -limit .. limit - 1. Next to 1.5 * 2^23 the floats are the integers, so the addition rounds. */
-static inline int32_t to_small_integer(float value, int32_t limit)
+/* Next to 1.5 * 2^23 the floats are the integers, so the addition rounds. */
+static inline int32_t to_small_integer(float value, int32_t lowest, int32_t highest)
 {
     const int32_t zero = bits_of(0x1.8p23F);
-    const int32_t clamped = at_most(at_least(bits_of(value + 0x1.8p23F), zero - limit), zero + limit - 1);
+    const int32_t clamped = at_most(at_least(bits_of(value + 0x1.8p23F), zero + lowest), zero + highest);
     return choose(isnan(value), 0, clamped - zero);
 }
 
@@ -135,6 +143,18 @@ static void widen(const wk_row *row, int64_t count, float *restrict values)
         for (int64_t i = 0; i < count; i++)
             values[i] = ((const int8_t *)data)[first + i * stride];
         break;
+    case WK_U8:
+        for (int64_t i = 0; i < count; i++)
+            values[i] = ((const uint8_t *)data)[first + i * stride];
+        break;
+    case WK_F8E4M3:
+        for (int64_t i = 0; i < count; i++)
+            values[i] = from_e4m3(((const int8_t *)data)[first + i * stride]);
+        break;
+    case WK_F8E5M2:
+        for (int64_t i = 0; i < count; i++)
+            values[i] = from_f16((int16_t)(((const int8_t *)data)[first + i * stride] * 256));
+        break;
     case WK_S4:
         widen_s4(data, first, count, values);
         break;
@@ -144,10 +164,10 @@ static void widen(const wk_row *row, int64_t count, float *restrict values)
 static void narrow_s4(const float *values, int64_t count, uint8_t *restrict bytes)
 {
     for (int64_t i = 0; i < count / 2; i++)
-        bytes[i] = (uint8_t)((to_small_integer(values[2 * i], 8) & 15) +
-                             to_small_integer(values[2 * i + 1], 8) * 16);
+        bytes[i] = (uint8_t)((to_small_integer(values[2 * i], -8, 7) & 15) +
+                             to_small_integer(values[2 * i + 1], -8, 7) * 16);
     if (count % 2)
-        bytes[count / 2] = (uint8_t)(to_small_integer(values[count - 1], 8) & 15);
+        bytes[count / 2] = (uint8_t)(to_small_integer(values[count - 1], -8, 7) & 15);
 }
 
 static void narrow(const float *restrict values, int64_t count, const wk_row *row)
@@ -173,7 +193,16 @@ static void narrow(const float *restrict values, int64_t count, const wk_row *ro
         break;
     case WK_S8:
         for (int64_t i = 0; i < count; i++)
-            ((int8_t *)data)[first + i * stride] = (int8_t)to_small_integer(values[i], 128);
+            ((int8_t *)data)[first + i * stride] = (int8_t)to_small_integer(values[i], INT8_MIN, INT8_MAX);
+        break;
+    case WK_U8:
+        for (int64_t i = 0; i < count; i++)
+            ((uint8_t *)data)[first + i * stride] = (uint8_t)to_small_integer(values[i], 0, UINT8_MAX);
+        break;
+    case WK_F8E4M3:
+    case WK_F8E5M2:
+        for (int64_t i = 0; i < count; i++)
+            wk_store_float(row->dtype, data, first + i * stride, values[i]);
         break;
     case WK_S4:
         narrow_s4(values, count, (uint8_t *)data + first / 2);
@@ -184,13 +213,13 @@ static void narrow(const float *restrict values, int64_t count, const wk_row *ro
 static void scale_and_add(const wk_row_epilogue *epilogue, float *restrict values, int64_t count,
                           float *restrict addend)
 {
-    const float alpha = epilogue->alpha, beta = epilogue->beta, *bias = epilogue->real_bias;
+    const float *factors = epilogue->factors, beta = epilogue->beta, *bias = epilogue->real_bias;
     if (bias)
         for (int64_t i = 0; i < count; i++)
-            values[i] = fmaf(alpha, values[i], bias[i]);
+            values[i] = fmaf(factors[i], values[i], bias[i]);
     else
         for (int64_t i = 0; i < count; i++)
-            values[i] *= alpha;
+            values[i] *= factors[i];
 
     if (beta == 0)
         return;
@@ -216,5 +245,9 @@ static void finish(const wk_row_epilogue *epilogue, wk_sum *sums, int64_t count,
     if (epilogue->integer_sums)
         widen(&(wk_row){WK_S32, integers, 0, 1}, count, values);
     scale_and_add(epilogue, values, count, scratch + count);
+    wk_activate(epilogue->activation, epilogue->parameter, values, count);
+    if (epilogue->out_scales)
+        for (int64_t i = 0; i < count; i++)
+            values[i] = fmaf(values[i], epilogue->out_scales[i], epilogue->out_zero_point);
     narrow(values, count, &output);
 }
