@@ -8,13 +8,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from support.python.binding import ConvArgs, ConvDesc, Mode, conv_desc
+from support.python.binding import Activation, ConvArgs, ConvDesc, Math, Mode, conv_desc
 from support.python.header import MAX_RANK
 from targets import BUILD, ROOT
-from tensors import BITS, FLOATS, HostTensor
+from tensors import FLOATS, FP8, INTEGERS, HostTensor, range_of
 
-INPUT_TYPES = ("f32", "f16", "bf16", "s8", "s4")
+INPUT_TYPES = ("f32", "f16", "bf16", "s8", "s4", "u8", *FP8)
 TENSOR_CORE_TYPES = ("f16", "bf16", "s8", "s4")
+ACTIVATIONS = tuple(activation.name.lower() for activation in Activation)
+PARAMETERS = {"clamp": (-0.75, 2.5), "leaky_relu": (0.125,)}
+DEVIATIONS = dict.fromkeys(FLOATS, 1) | dict.fromkeys(FP8, 2)  # of x and w; integers fill their range
+ZERO_POINT_DEVIATION = 10  # about the middle of the type's range
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,8 +45,18 @@ class Case:
     x_layout: str = "last"
     w_layout: str = "last"
     y_layout: str = "last"
-    bias_layout: str = "last"
+    bias_layout: str = "last"  # and that of the scales and zero points
     addend_layout: str | None = None  # the addend is y itself
+    w_dtype: str | None = None  # as dtype
+    math: str = "default"
+    x_zero_point: int = 0
+    w_zero_points: str | None = None  # like the next two: "each" channel has its own, or there is "one"
+    scales: str | None = None
+    out_scales: str | None = None
+    out_zero_point: int | None = None  # one that centres u8, or else 0
+    activation: str = "identity"
+    parameter: tuple | None = None  # as PARAMETERS
+    expression: str | None = None  # the library gets it in place of the activation, which it must equal
 
     def __repr__(self):
         """Short, and enough to make the case again."""
@@ -77,13 +91,20 @@ class Case:
         return self.out or self.dtype
 
     @property
+    def filter_dtype(self):
+        return self.w_dtype or self.dtype
+
+    @property
     def terms(self):
         return self.c // self.groups * math.prod(self.axes("filter"))
 
     @property
     def sum_deviation(self):
-        element_variance = 1 if self.dtype in FLOATS else 4 ** BITS[self.dtype] / 12
-        return element_variance * math.sqrt(max(self.terms, 1))
+        """The root mean square of a sum."""
+        x_mean, terms = middle_of(self.dtype) - self.x_zero_point, max(self.terms, 1)
+        w_mean = 2 * ZERO_POINT_DEVIATION if self.w_zero_points else middle_of(self.filter_dtype)
+        square = (variance_of(self.dtype) + x_mean**2) * (variance_of(self.filter_dtype) + w_mean**2)
+        return math.sqrt(terms * square + terms * (terms - 1) * (x_mean * w_mean) ** 2)
 
     @property
     def scale(self):
@@ -91,23 +112,27 @@ class Case:
         if self.alpha is not None:
             return self.alpha
         if self.y_dtype == "s32":
-            return 1000.0 if self.dtype in FLOATS else 1.0
-        return {"s4": 2.3, "s8": 37.0}.get(self.y_dtype, 1.7) / self.sum_deviation
+            return 1.0 if self.dtype in INTEGERS else 1000.0
+        return {"s4": 2.3, "s8": 37.0, "u8": 37.0}.get(self.y_dtype, 1.7) / self.sum_deviation
 
     def layouts(self):
         """The type, shape and layout of each operand."""
         found = {
             "x": (self.dtype, (self.n, self.c, *self.image), self.x_layout),
-            "w": (self.dtype, (self.k, self.c // self.groups, *self.axes("filter")), self.w_layout),
+            "w": (self.filter_dtype, (self.k, self.c // self.groups, *self.axes("filter")), self.w_layout),
             "y": (self.y_dtype, self.y_shape, self.y_layout),
         }
         if self.bias:
             found["bias"] = (self.bias, (self.k,), self.bias_layout)
         if self.addend_layout:
             found["addend"] = (self.y_dtype, self.y_shape, self.addend_layout)
+        for name, dtype in [("scale", "f32"), ("out_scale", "f32"), ("w_zero_point", self.filter_dtype)]:
+            if kind := getattr(self, f"{name}s"):
+                found[name] = (dtype, ({"each": self.k, "one": 1}[kind],), self.bias_layout)
         return found
 
     def descriptor(self):
+        centre = round(128 * (1 - self.beta)) if self.y_dtype == "u8" else 0
         return conv_desc(
             **{name: HostTensor(*layout).descriptor for name, layout in self.layouts().items()},
             stride=self.axes("stride"),
@@ -119,26 +144,34 @@ class Case:
             filter_is_packed=self.packed,
             alpha=self.scale,
             beta=self.beta,
+            math=Math[self.math.upper()],
+            x_zero_point=self.x_zero_point,
+            out_zero_point=centre if self.out_zero_point is None else self.out_zero_point,
+            activation=Activation.IDENTITY if self.expression else Activation[self.activation.upper()],
+            parameter=self.parameter or PARAMETERS.get(self.activation, ()),
+            expression=self.expression,
         )
 
     def operands(self, **values):
         """Random tensors, or ones with the given values. What the run must not read stays poison."""
         tensors = {name: HostTensor(*layout) for name, layout in self.layouts().items()}
         y_deviation = abs(self.scale) * self.sum_deviation
-        deviations = {
-            "x": 1 if self.dtype in FLOATS else None,
-            "w": 1 if self.dtype in FLOATS else None,
-            "bias": (self.sum_deviation if self.bias == "s32" else y_deviation) / 3,
+        spreads = {
+            "x": [DEVIATIONS.get(self.dtype)],
+            "w": [DEVIATIONS.get(self.filter_dtype)],
+            "bias": [(self.sum_deviation if self.bias == "s32" else y_deviation) / 3],
+            "scale": [0.2, 0.8],
+            "out_scale": [0.2, 0.8],
+            "w_zero_point": [ZERO_POINT_DEVIATION, middle_of(self.filter_dtype)],
         }
         if self.beta:
-            deviations["addend" if self.addend_layout else "y"] = (
-                y_deviation if BITS[self.y_dtype] > 8 else None
-            )
+            fills_range = self.y_dtype in ("s8", "u8", "s4")
+            spreads["addend" if self.addend_layout else "y"] = [None if fills_range else y_deviation]
         for name, tensor in tensors.items():
             if name in values:
                 tensor.assign(values[name])
-            elif name in deviations:
-                tensor.randomise(np.random.default_rng([*name.encode(), *tensor.shape]), deviations[name])
+            elif name in spreads:
+                tensor.randomise(np.random.default_rng([*name.encode(), *tensor.shape]), *spreads[name])
         return tensors
 
 
@@ -164,6 +197,14 @@ def benchmark_layers(dtype):
     }
 
 
+def middle_of(dtype):
+    return (range_of(dtype)[0] + range_of(dtype)[-1]) / 2 if dtype in INTEGERS else 0
+
+
+def variance_of(dtype):
+    return len(range_of(dtype)) ** 2 / 12 if dtype in INTEGERS else DEVIATIONS[dtype] ** 2
+
+
 class Report(ctypes.Structure):
     """ref_report, of support/reference/reference.h."""
 
@@ -186,7 +227,9 @@ def assert_right(case, operands, result, budget=2**30):
     """Holds the bytes of y against the reference: all, or a sample beyond `budget` multiplications."""
     args = ConvArgs(**{name: tensor.bytes.ctypes.data for name, tensor in operands.items()})
     report = Report()
-    assert reference_checker()(case.descriptor(), args, result.ctypes.data, budget, report)
+    assert reference_checker()(
+        case.but(expression=None).descriptor(), args, result.ctypes.data, budget, report
+    )
     assert not report.wrong, (
         f"{report.wrong} of {report.checked} elements are wrong; y{report.index[: len(case.y_shape)]} is "
         f"{report.got}, not {report.expected} (from {report.lowest} to {report.highest} would pass)"

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from tensors import FP8, range_of
+
 
 def windows(x, taps, *, stride=1, dilation=1, pad=0, pad_after=None):
     """A view of the zero-padded x with the axes (N, C, outputs..., taps...)."""
@@ -24,12 +26,17 @@ def convolve(x, w, *, groups=1, mirrored=False, **geometry):
 
 
 def nearest(dtype, values):
-    """The nearest values of a type, such as "bf16", as doubles. Integers saturate, with 0 for NaN."""
+    """The nearest values of a type, such as "bf16", as doubles. Integers and fp8 saturate, and an integer
+    has 0 for NaN."""
     values = np.asarray(values, np.float64)
+    if dtype in FP8:
+        digits, least_exponent, largest = {"f8e4m3": (4, -5, 448), "f8e5m2": (3, -13, 57344)}[dtype]
+        values = values.clip(-largest, largest)
+        step = np.ldexp(1.0, np.maximum(np.frexp(values)[1], least_exponent) - digits)
+        return np.rint(values / step) * step
     if dtype == "bf16":
         step = np.ldexp(1.0, np.maximum(np.frexp(values)[1], -125) - 8)
         dtype, values = "f32", np.rint(values / step) * step
-    bits = int(dtype[1:])
     if dtype[0] == "f":
-        return values.astype(f"float{bits}").astype(np.float64)
-    return np.rint(np.nan_to_num(values)).clip(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+        return values.astype(f"float{dtype[1:]}").astype(np.float64)
+    return np.rint(np.nan_to_num(values)).clip(range_of(dtype)[0], range_of(dtype)[-1])

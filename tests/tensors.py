@@ -8,8 +8,10 @@ import numpy as np
 from support.python.binding import Dtype, tensor
 
 FLOATS = ("f32", "f16", "bf16")
-BITS = {"f32": 32, "f16": 16, "bf16": 16, "s32": 32, "s8": 8, "s4": 4}
-# One cell holds one element: the bits of a bf16, or an s4 widened to a byte.
+FP8 = ("f8e4m3", "f8e5m2")
+INTEGERS = ("s32", "s8", "u8", "s4")
+BITS = {"f32": 32, "f16": 16, "bf16": 16, "s32": 32, "s8": 8, "s4": 4, "u8": 8, "f8e4m3": 8, "f8e5m2": 8}
+# One cell holds one element: the bits of a bf16 or an fp8, or an s4 widened to a byte.
 CELLS = {
     "f32": np.float32,
     "f16": np.float16,
@@ -17,20 +19,43 @@ CELLS = {
     "s32": np.int32,
     "s8": np.int8,
     "s4": np.int8,
+    "u8": np.uint8,
+    "f8e4m3": np.uint8,
+    "f8e5m2": np.uint8,
 }
+
+
+def range_of(dtype):
+    """The values of an integer type."""
+    lowest = 0 if dtype == "u8" else -(2 ** (BITS[dtype] - 1))
+    return range(lowest, lowest + 2 ** BITS[dtype])
+
+
+@functools.cache
+def fp8_values(dtype):
+    """The value of each byte."""
+    fraction_bits, bias, specials = {"f8e4m3": (3, 7, [np.nan]), "f8e5m2": (2, 15, [np.inf, *[np.nan] * 3])}[
+        dtype
+    ]
+    exponent, fraction = np.divmod(np.arange(128 - len(specials)), 2**fraction_bits)
+    finite = ((exponent > 0) + fraction / 2**fraction_bits) * 2.0 ** (np.maximum(exponent, 1) - bias)
+    return np.concatenate([finite, specials, -finite, np.negative(specials)])
 
 
 def to_cells(dtype, values):
     """The values must be ones that the type holds, except that floating-point types drop excess digits."""
     if dtype == "bf16":
         return (np.asarray(values, np.float32).view(np.uint32) >> 16).astype(np.uint16)
+    if dtype in FP8:
+        magnitudes = np.searchsorted(fp8_values(dtype)[:128], np.abs(values), side="right") - 1
+        return (magnitudes + 128 * np.signbit(values)).astype(np.uint8)
     return np.asarray(values).astype(CELLS[dtype])
 
 
 def from_cells(dtype, cells):
     if dtype == "bf16":
         cells = (cells.astype(np.uint32) << 16).view(np.float32)
-    return cells.astype(np.float64)
+    return fp8_values(dtype)[cells] if dtype in FP8 else cells.astype(np.float64)
 
 
 def strides_of(dtype, shape, layout):
@@ -66,7 +91,7 @@ class HostTensor:
         self.strides = strides_of(dtype, shape, layout)
         self.alignment = max(BITS[dtype] // 8, 1) if layout == "unaligned" else 16
         self.descriptor = tensor(Dtype[dtype.upper()], shape, self.strides, self.alignment)
-        self.poison_byte = 0xFF if dtype in FLOATS else 0x77
+        self.poison_byte = 0x77 if dtype in INTEGERS else 0xFF
 
         # The nibble after an odd number of s4 channels belongs to the tensor.
         self.owned_shape = list(shape)
@@ -98,14 +123,17 @@ class HostTensor:
         self._elements(cells, self.shape)[...] = to_cells(self.dtype, values)
         self.bytes = self._pack(cells)
 
-    def randomise(self, random, deviation=None):
-        """Normal values, or with no deviation given, integers from all of the type's range."""
+    def randomise(self, random, deviation=None, mean=0):
+        """Normal values, or with no deviation given, integers from all of the type's range. Those of fp8 are
+        whole, so that their sums are exact: the bound on other fp8 sums is too wide to show a lost term."""
         # A large tensor repeats after twice a prime number of elements, which no tile divides.
         count = min(math.prod(self.owned_shape), 2 * 100_003)
         if deviation is None:
-            values = random.integers(-(2 ** (BITS[self.dtype] - 1)), 2 ** (BITS[self.dtype] - 1), count)
+            values = random.integers(range_of(self.dtype).start, range_of(self.dtype).stop, count)
         else:
-            values = random.normal(0, deviation, count)
+            values = random.normal(mean, deviation, count)
+        if self.dtype in FP8:
+            values = np.rint(values)
         if self.has_gaps:
             self.assign(np.resize(values, self.shape))
         else:

@@ -3,15 +3,16 @@
 import ctypes
 import functools
 import itertools
+import math
 
 import numpy as np
 import pytest
 
-from cases import INPUT_TYPES, Case, Report, reference_checker
+from cases import ACTIVATIONS, INPUT_TYPES, PARAMETERS, Case, Report, reference_checker
 from numpy_conv import convolve, nearest
 from support.python.binding import ConvArgs, ConvDesc, Dtype
 from targets import BUILD
-from tensors import BITS, HostTensor, from_cells
+from tensors import BITS, FP8, HostTensor, fp8_values, from_cells
 
 
 @functools.cache
@@ -20,6 +21,7 @@ def reference():
     problem = [ctypes.POINTER(ConvDesc), ctypes.POINTER(ConvArgs)]
     element = [ctypes.c_int, ctypes.c_void_p, ctypes.c_int64]
     for function, result, arguments in [
+        (library.ref_obstacle, ctypes.c_char_p, problem[:1]),
         (library.ref_conv, ctypes.c_bool, problem),
         (library.ref_conv_element, ctypes.c_double, [*problem, ctypes.c_void_p]),
         (library.ref_load, ctypes.c_double, element),
@@ -43,6 +45,9 @@ class Solved:
     def values(self, name):
         return self.operands[name].values(self.operands[name].bytes)
 
+    def channel_values(self, name, otherwise, trailing_axes):
+        return self.values(name).reshape(-1, *[1] * trailing_axes) if name in self.operands else otherwise
+
     def check_bytes(self, data, budget=2**62):
         report = Report()
         assert reference_checker()(self.case.descriptor(), self.args, data.ctypes.data, budget, report)
@@ -63,22 +68,40 @@ class Solved:
 def numpy_sums(solved):
     case = solved.case
     geometry = {name: case.axes(name) for name in ["stride", "dilation", "pad", "pad_after"]}
-    return convolve(
-        solved.values("x"), solved.values("w"), groups=case.groups, mirrored=case.mirrored, **geometry
-    )
+    x = solved.values("x") - case.x_zero_point
+    w = solved.values("w") - solved.channel_values("w_zero_point", 0, 1 + len(case.image))
+    return convolve(x, w, groups=case.groups, mirrored=case.mirrored, **geometry)
+
+
+NUMPY_ACTIVATIONS = {
+    "identity": lambda v: v,
+    "relu": lambda v: np.maximum(v, 0),
+    "clamp": lambda v: v.clip(*PARAMETERS["clamp"]),
+    "leaky_relu": lambda v: np.maximum(v, PARAMETERS["leaky_relu"][0] * v),
+    "gelu": lambda v: v / 2 * (1 + np.vectorize(math.erf)(v / math.sqrt(2))),
+    "gelu_tanh": lambda v: v / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (v + 0.044715 * v**3))),
+    "gelu_sigmoid": lambda v: v / (1 + np.exp(-1.702 * v)),
+    "silu": lambda v: v / (1 + np.exp(-v)),
+    "sigmoid": lambda v: 1 / (1 + np.exp(-v)),
+}
 
 
 def numpy_result(solved):
     """A product of two floats is exact in a double, which therefore stands in for a fused multiply-add."""
-    case, sums, bias = solved.case, numpy_sums(solved), 0
-    if case.bias:
-        bias = solved.values("bias").reshape(-1, *[1] * len(case.image))
+    case, sums = solved.case, numpy_sums(solved)
+    bias, scale, out_scale = (
+        solved.channel_values(name, otherwise, len(case.image))
+        for name, otherwise in [("bias", 0), ("scale", 1), ("out_scale", 1)]
+    )
     if case.bias == "s32":
         sums, bias = sums + bias, 0
-    y = np.float32(np.float64(np.float32(case.scale)) * np.float32(sums) + bias)
+    factor = np.float32(case.scale) * np.asarray(scale, np.float32)
+    y = np.float32(factor.astype(np.float64) * np.float32(sums) + bias)
     if case.beta:
         y = np.float32(np.float32(case.beta) * solved.values("addend" if case.addend_layout else "y") + y)
-    return nearest(case.y_dtype, y)
+    y = np.float32(NUMPY_ACTIVATIONS[case.activation](np.float64(y)))
+    zero_point = case.descriptor().epilogue.contents.out_zero_point
+    return nearest(case.y_dtype, np.float32(np.float64(y) * out_scale + zero_point))
 
 
 SMALL = Case(c=6, k=9, filter=(2, 3))
@@ -115,6 +138,59 @@ def test_geometry_agrees_with_numpy(name, dtype):
 def test_epilogue_agrees_with_numpy(dtype, bias, out):
     solved = Solved(SMALL.but(dtype=dtype, out=out, bias=bias, beta=0.3, x_layout="first", w_layout="first"))
     np.testing.assert_array_equal(solved.y, numpy_result(solved))
+
+
+@pytest.mark.parametrize("kind", ["each", "one"])
+@pytest.mark.parametrize(("dtype", "w_dtype"), [("u8", "u8"), ("u8", "s8"), ("s8", "u8")])
+def test_zero_points_and_scales_agree_with_numpy(dtype, w_dtype, kind):
+    quantised = SMALL.but(
+        dtype=dtype, w_dtype=w_dtype, x_zero_point=100, pad=1, bias="s32", out_zero_point=99
+    )
+    solved = Solved(quantised.but(w_zero_points=kind, scales=kind, out_scales=kind, out="u8"))
+    np.testing.assert_array_equal(solved.y, numpy_result(solved))
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_activations_agree_with_numpy(activation):
+    solved = Solved(
+        SMALL.but(dtype="s8", out="f32", activation=activation, bias="f32", beta=0.5, out_scales="each")
+    )
+    np.testing.assert_allclose(solved.y, numpy_result(solved), rtol=2**-23, atol=2**-48)
+
+
+@pytest.mark.parametrize(("activation", "other"), list(itertools.permutations(ACTIVATIONS[4:], 2)))
+def test_one_smooth_activation_does_not_pass_for_another(activation, other):
+    case = SMALL.but(dtype="s8", out="f32", activation=activation)
+    report = Solved(case).check(Solved(case.but(activation=other)).y)
+    assert report.wrong > 0.9 * report.checked
+
+
+def test_a_sum_whose_bounds_straddle_the_lowest_point_of_an_activation():
+    """The sum may be anywhere within 0.25 of -1.25, and SiLU is lowest at -1.28."""
+    case = Case("f32", n=1, c=2, k=1, image=(1,), filter=1, alpha=1, activation="silu")
+    solved = Solved(case, x=[[2**20], [-(2**20) - 1.25]], w=1)
+    assert [solved.check(y).wrong for y in (-0.2785, -0.27846, -0.269, -0.268)] == [1, 0, 0, 1]
+
+
+def test_an_expression_cannot_be_checked():
+    solved, desc = Solved(SMALL), SMALL.but(expression="v").descriptor()
+    assert reference().ref_obstacle(SMALL.descriptor()) is None
+    assert b"cannot evaluate an expression" in reference().ref_obstacle(desc)
+    assert not reference().ref_conv(desc, solved.args)
+    assert not reference_checker()(desc, solved.args, solved.bytes.ctypes.data, 2**62, Report())
+
+
+@pytest.mark.parametrize("dtype", FP8)
+def test_every_fp8_value_and_every_tie(dtype):
+    code, cells, values = Dtype[dtype.upper()], np.arange(256, dtype=np.uint8), fp8_values(dtype)
+    np.testing.assert_array_equal(
+        [reference().ref_load(code, cells.ctypes.data, i) for i in range(256)], values
+    )
+    finite = np.unique(values[np.isfinite(values)])
+    ties = (finite[1:] + finite[:-1]) / 2
+    for number in [*values, *ties, *np.nextafter(ties, 0), *np.nextafter(ties, 2 * ties), 1e9, -np.inf]:
+        reference().ref_store(code, cells.ctypes.data, 0, number)
+        np.testing.assert_equal(values[cells[0]], nearest(dtype, number)[()])
 
 
 @pytest.mark.parametrize(("dtype", "infinity"), [("f16", 0x7C00), ("bf16", 0x7F80)])
@@ -188,8 +264,33 @@ def test_f32_sums_pass_even_if_they_truncate_but_shortcuts_do_not(signs):
     assert wrong(products[1:], np.float32) > solved.y.size / 2
 
 
-def test_small_whole_numbers_get_no_tolerance():
-    solved = Solved(Case(c=512, out="f32", alpha=1), x=3, w=5)
+def test_tf32_passes_only_where_it_is_permitted():
+    case = Case("f32", c=16, filter=1)
+    exact = Solved(case)
+
+    def cut(bits):
+        values = {name: np.float32(exact.values(name)).view(np.uint32) >> bits << bits for name in "xw"}
+        return Solved(case, **{name: cells.view(np.float32) for name, cells in values.items()}).y
+
+    assert exact.check(cut(13)).wrong > 0.9 * exact.y.size
+    assert Solved(case.but(math="tf32")).check(cut(13)).wrong == 0
+    assert Solved(case.but(math="tf32")).check(cut(16)).wrong > 0.3 * exact.y.size
+
+
+def test_fp8_sums_may_lose_small_terms_for_128_terms_or_with_permission_for_all():
+    """In 14 bits, 256 + 2^-6 is 256."""
+    case = Case("f8e4m3", n=1, c=4096, k=1, image=(1,), filter=1, out="f32", alpha=1)
+    values = {"x": np.array([256, *[2**-6] * 4095])[:, None], "w": 1}
+    first_run_lost, all_lost = 256 + (4096 - 128) / 64, 256
+    assert [Solved(case, **values).check(y).wrong for y in (first_run_lost, all_lost)] == [0, 1]
+    assert Solved(case.but(math="fast_accumulate"), **values).check(all_lost).wrong == 0
+
+
+@pytest.mark.parametrize(
+    "case", [Case(c=512), Case("f32", c=512, math="tf32"), Case("f8e5m2", c=32)], ids=repr
+)
+def test_small_whole_numbers_get_no_tolerance(case):
+    solved = Solved(case.but(out="f32", alpha=1), x=3, w=5)
     assert solved.check_with((0, 0, 0, 0), solved.y[0, 0, 0, 0] + 1).wrong == 1
 
 
