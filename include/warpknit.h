@@ -365,9 +365,10 @@ WK_API wk_status wk_conv(wk_device *device, const wk_conv_desc *desc, const wk_c
                          const wk_plan_options *options, wk_stream stream);
 
 /* Rewrites a constant filter, laid out as the plan's `w`, into the form that the device reads fastest, so
- * that runs need not. `packed` has packed_filter_bytes and is aligned to 16 bytes. It serves every plan with
- * filter_is_packed on this device that has the same filter type and shape, groups, stride and dilation, at
- * any batch and image size. The form is private to a release: do not store it. */
+ * that runs need not. `packed` has packed_filter_bytes and is aligned to 16 bytes. It serves every plan
+ * with filter_is_packed on this device whose filter has the same type, shape and groups, at any batch and
+ * image size. The first packing of a kind may compile a kernel. The form is private to a release: do not
+ * store it. */
 WK_API wk_status wk_pack_filter(const wk_plan *plan, const void *filter, void *packed, wk_stream stream);
 
 #ifdef __cplusplus

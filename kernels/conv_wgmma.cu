@@ -83,13 +83,14 @@ INLINE void compute_tiles(const conv_wgmma_args *args, int warp)
         finish_tile(sums, args, &used);
 
 #if SPLIT_K > 1
-        store_split_tile(&args->epilogue, pipeline, sums, tile, team_warp);
+        store_split_tile(args, sums, tile, team_warp);
         break;
 #else
         UNROLL
         for (int slab = 0; slab < SLABS; slab++)
             store_rows(&args->epilogue, &args->y, &buffers, sums[slab],
-                       place_rows(args, tile.row + first_row_of(team_warp, slab)), tile.column);
+                       place_rows(args, tile.row + first_row_of(team_warp, slab)), tile.column,
+                       args->schedule.columns);
 #endif
     }
     finish_stores(&buffers);

@@ -8,7 +8,7 @@
 
 #include "arch/tma.cuh"
 #include "conv_wgmma.h"
-#include "parts/output_rows.cuh"
+#include "parts/quads.cuh"
 #include "parts/ring.cuh"
 #include "parts/schedule.cuh"
 
@@ -20,14 +20,14 @@ enum { BOTH_BLOCKS = 3 };
 
 typedef struct {
     int image, down, across;
-} output_pixel;
+} conv_position;
 
 /* The pixel that a row of the matrix stands for; with LOADER_PATCH, the corner of that row's square. */
-INLINE output_pixel pixel_of(const conv_geometry_args *conv, int row)
+INLINE conv_position pixel_of(const conv_geometry_args *conv, int row)
 {
     const int side = LOADER == LOADER_PATCH ? PATCH_SIDE : 1, position = (int)((u32)row / (side * side));
     const int line = quotient(position, conv->width.positions);
-    output_pixel pixel;
+    conv_position pixel;
     pixel.image = quotient(line, conv->height.positions);
     pixel.down = modulo(line, conv->height.positions) * side;
     pixel.across = modulo(position, conv->width.positions) * side;
@@ -37,17 +37,23 @@ INLINE output_pixel pixel_of(const conv_geometry_args *conv, int row)
 /* Where a warp's 16 rows go: to a run of pixels, or to two lines of a square. */
 INLINE output_rows place_rows(const kernel_args *args, int first_row)
 {
-    if (LOADER != LOADER_PATCH)
-        return consecutive_rows(&args->epilogue, first_row);
     const conv_geometry_args *conv = &args->conv;
-    const output_pixel corner = pixel_of(conv, first_row);
-    const int down = corner.down + (first_row & (SLAB_ROWS - 1)) / PATCH_SIDE,
-              across = corner.across + quad_row();
-    output_rows rows = {{NO_ROW, NO_ROW}, {corner.across, down, corner.image}};
+    const conv_position corner = pixel_of(conv, first_row);
+    const int line = corner.down + (first_row & (SLAB_ROWS - 1)) / PATCH_SIDE;
+    output_rows rows;
+    rows.of_box[0] = LOADER == LOADER_PATCH ? corner.across : first_row;
+    rows.of_box[1] = LOADER == LOADER_PATCH ? line : 0;
+    rows.of_box[2] = LOADER == LOADER_PATCH ? corner.image : 0;
     UNROLL
-    for (int line = 0; line < 2; line++)
-        if (corner.image < conv->images && down + line < conv->height.out && across < conv->width.out)
-            rows.of_quad[line] = (corner.image * conv->height.out + down + line) * conv->width.out + across;
+    for (int half = 0; half < 2; half++) {
+        const conv_position in_square = {corner.image, line + half, corner.across + quad_row()};
+        const conv_position at =
+            LOADER == LOADER_PATCH ? in_square : pixel_of(conv, first_row + 8 * half + quad_row());
+        const bool exists =
+            at.image < conv->images &&
+            (LOADER != LOADER_PATCH || (at.down < conv->height.out && at.across < conv->width.out));
+        rows.of_quad[half] = find_output_pixel(&args->epilogue, exists, at.image, 0, at.down, at.across);
+    }
     return rows;
 }
 
@@ -127,7 +133,7 @@ INLINE void load_patches(const kernel_args *args, const ring *x, int first_row, 
     const conv_geometry_args *conv = &args->conv;
     NO_UNROLL
     for (int slab = 0; slab < TILE_M / SLAB_ROWS; slab++) {
-        const output_pixel corner = pixel_of(conv, first_row + slab * SLAB_ROWS);
+        const conv_position corner = pixel_of(conv, first_row + slab * SLAB_ROWS);
         tma_load_4d(x->data + (u32)slab * conv->patch_bytes, &args->x, x->full_barrier, byte,
                     corner.across - conv->width.pad, corner.down - conv->height.pad, corner.image);
     }
@@ -143,7 +149,7 @@ INLINE void load_inputs(const kernel_args *args)
 
     for (int job = first_job(); job < args->schedule.jobs; job += args->schedule.clusters) {
         const int row = tile_of(&args->schedule, job).row + part;
-        const output_pixel pixel = pixel_of(&args->conv, row);
+        const conv_position pixel = pixel_of(&args->conv, row);
         const int left = pixel.across * width->stride - width->pad,
                   top = pixel.down * height->stride - height->pad;
         conv_step step = first_step(args);

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "arch/mbarrier.cuh"
-#include "parts/epilogue.cuh"
+#include "parts/quads.cuh"
 #include "parts/schedule.cuh"
 
 enum { PIECES_ACROSS = TILE_N / 8 };
@@ -50,11 +50,11 @@ INLINE void add_partial_sums(sum_type total[4], const pipeline_args *pipeline, u
     }
 }
 
-INLINE void store_split_tile(const epilogue_args *args, const pipeline_args *pipeline, warp_sums sums,
-                             tile_origin tile, int warp)
+INLINE void store_split_tile(const kernel_args *args, warp_sums sums, tile_origin tile, int warp)
 {
+    const pipeline_args *pipeline = &args->pipeline;
     /* Rows beyond the output do not travel. */
-    const int rows = smaller(args->rows - tile.row, TILE_M);
+    const int rows = smaller(args->schedule.rows - tile.row, TILE_M);
     const u32 pieces = (u32)(rows + 15) / 16 * PIECES_ACROSS, rank = (u32)cluster_rank();
     const u32 barrier = shared_base() + pipeline->split_barrier;
     UNROLL
@@ -71,7 +71,7 @@ INLINE void store_split_tile(const epilogue_args *args, const pipeline_args *pip
     for (u32 piece = (u32)warp * SPLIT_K + rank; piece < pieces; piece += TEAM_WARPS * SPLIT_K) {
         sum_type total[4];
         add_partial_sums(total, pipeline, piece);
-        store_quad(args, total, consecutive_rows(args, tile.row + (int)(piece / PIECES_ACROSS) * 16),
-                   tile.column + (int)(piece % PIECES_ACROSS) * 8 + quad_column());
+        store_quad(&args->epilogue, total, place_rows(args, tile.row + (int)(piece / PIECES_ACROSS) * 16),
+                   tile.column + (int)(piece % PIECES_ACROSS) * 8 + quad_column(), args->schedule.columns);
     }
 }

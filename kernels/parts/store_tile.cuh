@@ -6,7 +6,7 @@
 #pragma once
 
 #include "arch/tma.cuh"
-#include "parts/epilogue.cuh"
+#include "parts/quads.cuh"
 #include "parts/schedule.cuh"
 
 typedef struct {
@@ -30,19 +30,19 @@ INLINE void finish_stores(const store_buffers *buffers)
 #if STORE_BUFFERS == 0
 
 INLINE void store_rows(const epilogue_args *args, const tensor_map *y, store_buffers *buffers,
-                       const sum_type *sums, output_rows rows, int column)
+                       const sum_type *sums, output_rows rows, int column, int end)
 {
     (void)y, (void)buffers;
     UNROLL
     for (int piece = 0; piece < TILE_N / 8; piece++)
-        store_quad(args, &sums[4 * piece], rows, column + 8 * piece + quad_column());
+        store_quad(args, &sums[4 * piece], rows, column + 8 * piece + quad_column(), end);
 }
 
 #else
 
 enum { BOX_COLUMNS = STORE_BYTES * 8 / OUT_BITS, BOX_PIECES = BOX_COLUMNS / 8, PIECE_BYTES = OUT_BITS };
 
-INLINE void fill_box(u32 box, output_pair pairs[BOX_PIECES][2])
+INLINE void fill_box(u32 box, element_pair pairs[BOX_PIECES][2])
 {
     if (OUT_BITS == 16) {
         const u32 lane_row =
@@ -67,15 +67,19 @@ INLINE void fill_box(u32 box, output_pair pairs[BOX_PIECES][2])
 }
 
 INLINE void store_rows(const epilogue_args *args, const tensor_map *y, store_buffers *buffers,
-                       const sum_type *sums, output_rows rows, int column)
+                       const sum_type *sums, output_rows rows, int column, int end)
 {
     UNROLL
     for (int first = 0; first < TILE_N; first += BOX_COLUMNS) {
-        output_pair pairs[BOX_PIECES][2];
+        element_pair pairs[BOX_PIECES][2];
         UNROLL
-        for (int piece = 0; piece < BOX_PIECES; piece++)
-            finish_quad(pairs[piece], args, &sums[first / 2 + 4 * piece], rows,
-                        column + first + 8 * piece + quad_column());
+        for (int piece = 0; piece < BOX_PIECES; piece++) {
+            const channel_pair channels =
+                load_channel_pair(args, column + first + 8 * piece + quad_column(), end);
+            const sum_type *quad = &sums[first / 2 + 4 * piece];
+            pairs[piece][0] = finish_pair(args, rows.of_quad[0], &channels, quad);
+            pairs[piece][1] = finish_pair(args, rows.of_quad[1], &channels, quad + 2);
+        }
 
         const u32 box = buffers->first + buffers->boxes_stored++ % STORE_BUFFERS * 16 * STORE_BYTES;
         if (elect_one())

@@ -26,6 +26,7 @@ typedef struct {
 
 /* A job is one cluster's work: a tile, or with sharing two. Jobs go along the output channels first. */
 typedef struct {
+    int rows, columns;
     int jobs, clusters;
     divisor jobs_across;
     int slice_loads, longer_slices; /* split-K: x loads in a slice, and how many slices have one more */

@@ -114,7 +114,7 @@ INLINE void fetch_nibbles(step_nibbles nibbles, const kernel_args *args, const o
 }
 
 /* A nibble at the top of a byte is an s8 of 16 times its value. The even channels come first and the odd
- * ones second, which is the order that widen_filter.cu gives the filter. */
+ * ones second, which is the order that repack.cu gives the filter. */
 INLINE void widen_half(half_fragments fragments, step_nibbles nibbles, int half)
 {
     UNROLL
@@ -184,4 +184,9 @@ INLINE void finish_tile(warp_sums sums, const kernel_args *args, const stages_in
     for (int slab = 0; slab < SLABS; slab++)
         wgmma_hold(sums[slab]);
     release(used, args);
+#if IN_TYPE == TYPE_S4
+    UNROLL
+    for (int index = 0; index < SLABS * TILE_N / 2; index++)
+        sums[index / (TILE_N / 2)][index % (TILE_N / 2)] >>= 4; /* x was widened to 16 times its value */
+#endif
 }

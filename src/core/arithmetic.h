@@ -13,9 +13,9 @@ static inline int64_t wk_max(int64_t a, int64_t b)
     return a > b ? a : b;
 }
 
-static inline int64_t wk_divide_up(int64_t value, int64_t divisor)
+static inline int64_t wk_divide_up(int64_t value, int64_t by)
 {
-    return (value + divisor - 1) / divisor;
+    return (value + by - 1) / by;
 }
 
 static inline int64_t wk_round_up(int64_t value, int64_t multiple)

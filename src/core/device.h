@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/kernel_spec.h"
+#include "core/problem.h"
 
 #include "warpknit.h"
 
@@ -40,6 +41,11 @@ typedef struct {
      * for one call. A GPU replays them from a graph, so that the host's cost stays out of the figure. */
     wk_status (*time_calls)(wk_device *device, wk_stream stream, wk_timed_call *call, void *context,
                             int calls, int rounds, double *microseconds);
+
+    /* A packed filter serves every family of the device. It starts with wk_plain_filter(). */
+    int64_t (*packed_filter_bytes)(const wk_device *device, const wk_problem *problem);
+    wk_status (*pack_filter)(wk_device *device, const wk_problem *problem, const void *filter, void *packed,
+                             wk_stream stream);
 
     /* NULL where nothing is compiled at run time. Different kernels load in parallel. */
     wk_status (*load_kernel)(wk_device *device, const wk_kernel_spec *spec);

@@ -5,12 +5,12 @@
 #include "core/device.h"
 #include "core/problem.h"
 
-enum { WK_MAX_KERNELS = 2 };
+enum { WK_MAX_KERNELS = 3 };
 
 /* What a family works out once for a plan. */
 typedef struct {
     void *state; /* one block, which the plan releases with free() */
-    int64_t packed_filter_bytes;
+
     char instruction[64];
 } wk_prepared;
 
@@ -38,7 +38,6 @@ struct wk_family {
     wk_status (*prepare)(const wk_problem *problem, wk_device *device, const wk_config *config,
                          wk_prepared *prepared);
 
-    /* On a GPU these two only launch. The pointers have been checked. */
+    /* On a GPU it only launches. The pointers have been checked. */
     wk_status (*run)(const void *state, const wk_buffers *buffers, wk_stream stream);
-    wk_status (*pack_filter)(const void *state, const void *filter, void *packed, wk_stream stream);
 };

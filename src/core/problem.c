@@ -28,6 +28,20 @@ const char *wk_tensor_cores_name(wk_tensor_cores rule)
     return names[rule];
 }
 
+wk_tensor wk_plain_filter(const wk_problem *problem)
+{
+    const wk_tensor *w = &problem->operand[WK_W];
+    wk_tensor plain = wk_tensor_channels_last(w->dtype, w->rank, w->shape);
+    for (int axis = 0; axis < plain.rank; axis++)
+        plain.strides[axis] *= plain.shape[axis] > 1;
+    return plain;
+}
+
+wk_tensor wk_filter_as_given(const wk_problem *problem)
+{
+    return problem->filter_is_packed ? wk_plain_filter(problem) : problem->operand[WK_W];
+}
+
 int64_t wk_problem_terms(const wk_problem *problem)
 {
     const wk_conv_geometry *conv = &problem->conv;

@@ -81,6 +81,12 @@ static inline bool wk_problem_has_zero_points(const wk_problem *problem)
     return problem->x_zero_point != 0 || wk_problem_has(problem, WK_W_ZERO_POINT);
 }
 
+/* The filter, channels-last without gaps. */
+wk_tensor wk_plain_filter(const wk_problem *problem);
+
+/* How a run's w lies in memory: as the caller has it or, if it is packed, plain. */
+wk_tensor wk_filter_as_given(const wk_problem *problem);
+
 /* Products in the sum for one output element. */
 int64_t wk_problem_terms(const wk_problem *problem);
 

@@ -133,64 +133,27 @@ static void candidates(const wk_problem *problem, const wk_device *device, const
 
 /* ---- Running --------------------------------------------------------------------------------------- */
 
-typedef struct {
-    wk_implicit_gemm gemm;
-    wk_tensor filter; /* before packing */
-} conv_state;
-
 static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_config *config,
                          wk_prepared *prepared)
 {
-    conv_state *state = malloc(sizeof *state);
+    wk_implicit_gemm *state = malloc(sizeof *state);
     if (!state)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "cannot allocate %zu bytes for a plan", sizeof *state);
-    state->filter = problem->operand[WK_W];
-    const wk_tensor packed = wk_tensor_channels_last(state->filter.dtype, WK_CONV_RANK, state->filter.shape);
-    state->gemm.problem = *problem;
-    if (problem->filter_is_packed)
-        state->gemm.problem.operand[WK_W] = packed;
-    state->gemm.microkernels = microkernels_of(config->knob[KNOB_VECTORS]);
-    choose_blocking(problem, device, config, &state->gemm.blocking);
+    state->problem = *problem;
+    state->problem.operand[WK_W] = wk_filter_as_given(problem);
+    state->microkernels = microkernels_of(config->knob[KNOB_VECTORS]);
+    choose_blocking(problem, device, config, &state->blocking);
 
     prepared->state = state;
-    prepared->packed_filter_bytes = wk_tensor_bytes(&packed);
-    snprintf(prepared->instruction, sizeof prepared->instruction, "%s",
-             state->gemm.microkernels->instruction);
+
+    snprintf(prepared->instruction, sizeof prepared->instruction, "%s", state->microkernels->instruction);
     return WK_OK;
 }
 
 static wk_status run(const void *state, const wk_buffers *buffers, wk_stream stream)
 {
     (void)stream;
-    return wk_implicit_gemm_run(&((const conv_state *)state)->gemm, buffers);
-}
-
-/* Copies the channels of one tap, and returns the end of the copy. Two of s4 move as one byte. */
-static char *copy_channels(const wk_tensor *w, const char *filter, int64_t first, char *packed)
-{
-    const int64_t channels = w->shape[WK_AXIS_CHANNEL], bytes = wk_dtype_bits(w->dtype) / 8;
-    if (w->dtype == WK_S4)
-        return mempcpy(packed, filter + first / 2, (size_t)wk_divide_up(channels, 2));
-    for (int64_t c = 0; c < channels; c++)
-        packed = mempcpy(packed, filter + (first + c * w->strides[WK_AXIS_CHANNEL]) * bytes, (size_t)bytes);
-    return packed;
-}
-
-/* The packed form is the filter with its channels last and no gaps, which is the order of the terms. */
-static wk_status pack_filter(const void *state, const void *filter, void *packed, wk_stream stream)
-{
-    (void)stream;
-    const wk_tensor *w = &((const conv_state *)state)->filter;
-    const int64_t *shape = w->shape, *strides = w->strides;
-    for (int64_t k = 0; k < shape[WK_AXIS_BATCH]; k++)
-        for (int64_t t = 0; t < shape[WK_AXIS_DEPTH]; t++)
-            for (int64_t r = 0; r < shape[WK_AXIS_HEIGHT]; r++)
-                for (int64_t s = 0; s < shape[WK_AXIS_WIDTH]; s++) {
-                    const int64_t first = k * strides[WK_AXIS_BATCH] + t * strides[WK_AXIS_DEPTH] +
-                                          r * strides[WK_AXIS_HEIGHT] + s * strides[WK_AXIS_WIDTH];
-                    packed = copy_channels(w, filter, first, packed);
-                }
-    return WK_OK;
+    return wk_implicit_gemm_run(state, buffers);
 }
 
 const wk_family wk_conv_cpu = {
@@ -202,5 +165,5 @@ const wk_family wk_conv_cpu = {
     .candidates = candidates,
     .prepare = prepare,
     .run = run,
-    .pack_filter = pack_filter,
+
 };

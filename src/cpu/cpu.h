@@ -5,4 +5,8 @@
 
 wk_status wk_cpu_open(wk_device **device);
 
+int64_t wk_cpu_packed_filter_bytes(const wk_device *device, const wk_problem *problem);
+wk_status wk_cpu_pack_filter(wk_device *device, const wk_problem *problem, const void *filter, void *packed,
+                             wk_stream stream);
+
 extern const wk_family wk_conv_cpu;

@@ -170,6 +170,8 @@ static const wk_backend backend = {
     .timer_stop = timer_stop,
     .timer_destroy = release,
     .time_calls = time_calls,
+    .packed_filter_bytes = wk_cpu_packed_filter_bytes,
+    .pack_filter = wk_cpu_pack_filter,
 };
 
 wk_status wk_cpu_open(wk_device **device)

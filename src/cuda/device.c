@@ -3,6 +3,7 @@
 #include "cuda/disk_cache.h"
 #include "cuda/gpu.h"
 #include "cuda/nvrtc.h"
+#include "cuda/packed_filter.h"
 #include "cuda/services.h"
 
 #include <stdio.h>
@@ -71,6 +72,8 @@ static const wk_backend backend = {
     .timer_stop = wk_cuda_timer_stop,
     .timer_destroy = wk_cuda_timer_destroy,
     .time_calls = wk_cuda_time_calls,
+    .packed_filter_bytes = wk_cuda_packed_filter_bytes,
+    .pack_filter = wk_cuda_pack_filter,
     .load_kernel = wk_cuda_load_kernel,
     .kernel_is_loaded = wk_cuda_kernel_is_loaded,
 };

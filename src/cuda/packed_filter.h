@@ -4,10 +4,11 @@
 
 #include "core/family.h"
 
-/* How a run's w lies in memory: as the caller has it or, if it is packed, channels-last without gaps. */
-wk_tensor wk_filter_as_given(const wk_problem *problem);
+/* That form: channels padded to 16 bytes, or for s4 widened. At offset 0 it is the plain copy itself. */
+wk_tensor wk_wgmma_filter(const wk_problem *problem);
+int64_t wk_wgmma_filter_offset(const wk_problem *problem);
 
-/* Loads no kernel: one is compiled when a filter is first packed. */
-int64_t wk_cuda_packed_filter_bytes(const wk_problem *problem, const wk_device *device);
-wk_status wk_cuda_pack_filter(const wk_problem *problem, wk_device *device, const void *filter, void *packed,
+/* Packing may compile a kernel. */
+int64_t wk_cuda_packed_filter_bytes(const wk_device *device, const wk_problem *problem);
+wk_status wk_cuda_pack_filter(wk_device *device, const wk_problem *problem, const void *filter, void *packed,
                               wk_stream stream);

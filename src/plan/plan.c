@@ -59,9 +59,9 @@ wk_status wk_pack_filter(const wk_plan *plan, const void *filter, void *packed, 
     const wk_tensor *w = &plan->problem.operand[WK_W];
     WK_TRY(check_pointer("filter", filter, w->alignment));
     WK_TRY(check_pointer("packed", packed, WK_USEFUL_ALIGNMENT));
-    if (ranges_meet(filter, wk_tensor_bytes(w), packed, plan->prepared.packed_filter_bytes))
+    if (ranges_meet(filter, wk_tensor_bytes(w), packed, plan->packed_filter_bytes))
         return wk_fail(WK_ERR_INVALID, "packed overlaps filter; a filter cannot be packed in place");
-    return plan->config.family->pack_filter(plan->prepared.state, filter, packed, stream);
+    return plan->device->backend->pack_filter(plan->device, &plan->problem, filter, packed, stream);
 }
 
 wk_status wk_plan_get_info(const wk_plan *plan, wk_plan_info *info)
@@ -70,7 +70,7 @@ wk_status wk_plan_get_info(const wk_plan *plan, wk_plan_info *info)
     const wk_plan_info known = {
         .size = sizeof known,
         .workspace_bytes = plan->config.workspace_bytes,
-        .packed_filter_bytes = plan->prepared.packed_filter_bytes,
+        .packed_filter_bytes = plan->packed_filter_bytes,
         .tensor_cores = plan->config.family->tensor_cores,
         .family = plan->config.family->name,
         .choice = plan->choice,

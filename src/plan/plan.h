@@ -8,6 +8,7 @@ struct wk_plan {
     wk_problem problem;
     wk_config config;
     wk_prepared prepared;
+    int64_t packed_filter_bytes;
     /* What a run's pointers are checked against. With a packed filter, WK_W is the packed one. */
     struct {
         int64_t bytes, alignment;

@@ -84,12 +84,13 @@ static wk_status choose(wk_plan *plan, const wk_plan_options *options, wk_config
 
 static void measure_operands(wk_plan *plan)
 {
+    plan->packed_filter_bytes = plan->device->backend->packed_filter_bytes(plan->device, &plan->problem);
     for (wk_operand operand = 0; operand < WK_OPERANDS; operand++) {
         if (!wk_problem_has(&plan->problem, operand))
             continue;
         const wk_tensor *tensor = &plan->problem.operand[operand];
         const bool packed = operand == WK_W && plan->problem.filter_is_packed;
-        plan->extent[operand].bytes = packed ? plan->prepared.packed_filter_bytes : wk_tensor_bytes(tensor);
+        plan->extent[operand].bytes = packed ? plan->packed_filter_bytes : wk_tensor_bytes(tensor);
         plan->extent[operand].alignment = packed ? WK_USEFUL_ALIGNMENT : tensor->alignment;
         plan->extent[operand].gapless = packed || wk_tensor_is_gapless(tensor);
     }

@@ -107,14 +107,14 @@ void wk_scratch_destroy(wk_scratch *scratch)
         scratch->device->backend->stream_destroy(scratch->device, scratch->stream);
 }
 
-wk_status wk_scratch_pack_filters(wk_scratch *scratch, const wk_family *family, const wk_prepared *prepared)
+wk_status wk_scratch_pack_filters(wk_scratch *scratch)
 {
-    const int64_t bytes = scratch->packed_set_bytes =
-        wk_round_up(prepared->packed_filter_bytes, SET_ALIGNMENT);
+    const int64_t bytes = scratch->packed_set_bytes = wk_round_up(
+        scratch->device->backend->packed_filter_bytes(scratch->device, scratch->problem), SET_ALIGNMENT);
     if (!scratch->packed_filters)
         WK_TRY(wk_allocate(scratch->device, bytes * scratch->sets, (void **)&scratch->packed_filters));
-    WK_TRY(family->pack_filter(prepared->state, scratch->memory[WK_W], scratch->packed_filters,
-                               scratch->stream));
+    WK_TRY(scratch->device->backend->pack_filter(scratch->device, scratch->problem, scratch->memory[WK_W],
+                                                 scratch->packed_filters, scratch->stream));
     return repeat(scratch, scratch->packed_filters, bytes, bytes * scratch->sets);
 }
 

@@ -88,7 +88,7 @@ static wk_status fill_scratch(contest *all, bool whole_numbers)
     WK_TRY(wk_scratch_fill(&all->scratch, whole_numbers));
     if (!all->problem.filter_is_packed)
         return WK_OK;
-    return wk_scratch_pack_filters(&all->scratch, all->trials[0].config->family, &all->trials[0].prepared);
+    return wk_scratch_pack_filters(&all->scratch);
 }
 
 static wk_status check_all(contest *all)

@@ -5,11 +5,13 @@
 #include "core/tensor.h"
 #include "cuda/context.h"
 #include "cuda/divisor.h"
+#include "cuda/epilogue.h"
 #include "cuda/families/wgmma_tier.h"
 #include "cuda/gpu.h"
 #include "cuda/kernel.h"
+#include "cuda/packed_filter.h"
+#include "cuda/repacking.h"
 #include "cuda/tensor_map.h"
-#include "widen_filter.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -31,7 +33,9 @@ static const double widen_microseconds = 2;
 typedef struct {
     conv_wgmma_args args; /* without addresses */
     wk_device *device;
-    const wk_cuda_kernel *kernel, *widen; /* the second only for s4 */
+    const wk_cuda_kernel *kernel;
+    wk_repack widen;
+    int64_t filter_offset;
     wk_launch_shape launch;
     int64_t packed_bytes;
     bool widens_each_run, stores_by_map;
@@ -79,14 +83,6 @@ static bool fits_copy_engine(const wk_tensor *tensor)
            tensor->shape[WK_AXIS_CHANNEL] * wk_dtype_bits(tensor->dtype) % 128 == 0;
 }
 
-/* Whether threads can reach the tensor as a matrix, two channels at a time. */
-static bool fits_epilogue(const wk_tensor *tensor)
-{
-    const int64_t pair_bytes = wk_dtype_bits(tensor->dtype) / 4, row_bytes = pixel_bytes(tensor);
-    return tensor->strides[WK_AXIS_CHANNEL] == 1 && row_bytes >= 0 && row_bytes % pair_bytes == 0 &&
-           tensor->alignment >= pair_bytes;
-}
-
 /* How far the filter's last position lies from the input's last pixel. */
 static int64_t upper_corner(const wk_conv_axis *axis)
 {
@@ -118,33 +114,28 @@ static bool is_pointwise(const wk_conv_axis *axis)
 
 static const char *check_tensors(const wk_problem *problem)
 {
-    const wk_tensor *x = &problem->operand[WK_X], *w = &problem->operand[WK_W],
-                    *bias = &problem->operand[WK_BIAS];
+    const wk_tensor *x = &problem->operand[WK_X], *w = &problem->operand[WK_W];
     const wk_tensor dense_w = wk_tensor_channels_last(w->dtype, w->rank, w->shape);
     if (problem->conv.c * wk_dtype_bits(x->dtype) % 128 != 0)
         return "needs C to be a multiple of 8 for f16 and bf16, 16 for s8 and 32 for s4";
-    if (problem->conv.k % 2 != 0)
-        return "needs K to be even";
+
     if (!fits_copy_engine(x))
         return "needs x to be channels-last, with its address and strides multiples of 16 bytes";
     if (!wk_tensor_same_layout(w, &dense_w) || w->alignment < MAP_ALIGNMENT)
         return "needs w to be channels-last without gaps, and aligned to 16 bytes";
-    if (!fits_epilogue(&problem->operand[WK_Y]) ||
-        (wk_problem_has(problem, WK_ADDEND) && !fits_epilogue(&problem->operand[WK_ADDEND])))
-        return "needs y and the addend to be channels-last, with evenly spaced pixels aligned to two "
-               "elements";
-    if (wk_problem_has(problem, WK_BIAS) && bias->strides[0] != 1)
-        return "needs a bias without gaps";
+    if (problem->x_zero_point || wk_problem_has(problem, WK_W_ZERO_POINT))
+        return "takes no zero points";
     return NULL;
 }
 
 static const char *supports(const wk_problem *problem, const wk_device *device)
 {
+    (void)device;
     const wk_conv_geometry *conv = &problem->conv;
     const wk_dtype dtype = problem->operand[WK_X].dtype;
-    if (device->info.compute_capability != 90)
+    if (problem->compute_capability != 90)
         return "needs compute capability 9.0";
-    if (dtype == WK_F32)
+    if (dtype == WK_F32 || dtype > WK_S4 || problem->operand[WK_W].dtype != dtype)
         return "needs f16, bf16, s8 or s4 inputs";
     if (conv->groups != 1)
         return "needs a single group";
@@ -188,7 +179,7 @@ static wk_wgmma_product product_of(const wk_problem *problem)
         .patches = (int)patches,
         .patch_width = (int)(PATCH_SIDE + reach(width)),
         .patch_height = (int)(PATCH_SIDE + reach(height)),
-        .y_fits_copy_engine = fits_copy_engine(y),
+        .y_fits_copy_engine = fits_copy_engine(y) && pixel_bytes(y) > 0,
         .has_bias = wk_problem_has(problem, WK_BIAS),
         .has_addend = wk_problem_has(problem, WK_ADDEND),
         .input_bytes = pixels_read * (double)channel_bytes(x),
@@ -229,33 +220,37 @@ static wk_wgmma_layout layout_of(const wk_problem *problem, const wk_device *dev
     return layout;
 }
 
+static wk_repack_job filter_job(const wk_problem *problem)
+{
+    return (wk_repack_job){.from = problem->operand[WK_W], .to = wk_wgmma_filter(problem)};
+}
+
 static int specialise(const wk_problem *problem, const wk_device *device, const wk_config *config,
                       wk_kernel_spec specs[WK_MAX_KERNELS])
 {
     const int32_t *knob = config->knob;
     const wk_wgmma_layout layout = layout_of(problem, device, config);
-    specs[0] = (wk_kernel_spec){.name = "conv_wgmma",
-                                .defines = {
-                                    {"IN_TYPE", (int)problem->operand[WK_X].dtype},
-                                    {"OUT_TYPE", (int)problem->operand[WK_Y].dtype},
-                                    {"BIAS_TYPE", (int)problem->operand[WK_BIAS].dtype},
-                                    {"HAS_ADDEND", wk_problem_has(problem, WK_ADDEND)},
-                                    {"EXACT_SUMS", wk_problem_stores_exact_sums(problem)},
-                                    {"LOADER", knob[WK_LOADER]},
-                                    {"TILE_M", knob[WK_TILE_M]},
-                                    {"WGMMA_N", knob[WK_TILE_N]},
-                                    {"TILE_K", knob[WK_TILE_K]},
-                                    {"GROUPS", knob[WK_GROUPS]},
-                                    {"TEAMS", knob[WK_TEAMS]},
-                                    {"BLOCKS", knob[WK_BLOCKS]},
-                                    {"SHARE", knob[WK_SHARE]},
-                                    {"SPLIT_K", knob[WK_SPLIT_K]},
-                                    {"STORE_BYTES", layout.store_bytes},
-                                    {"STORE_BUFFERS", layout.store_buffers},
-                                    {"MATH_REGISTERS", layout.math_registers},
-                                }};
-    specs[1] = (wk_kernel_spec){.name = "widen_filter"};
-    return problem->operand[WK_W].dtype == WK_S4 ? 2 : 1;
+    specs[0] = wk_spec_with_epilogue("conv_wgmma", problem, wk_pairs_are_aligned(problem));
+    wk_add_defines(&specs[0], (wk_define[]){
+                                  {"LOADER", knob[WK_LOADER]},
+                                  {"TILE_M", knob[WK_TILE_M]},
+                                  {"WGMMA_N", knob[WK_TILE_N]},
+                                  {"TILE_K", knob[WK_TILE_K]},
+                                  {"GROUPS", knob[WK_GROUPS]},
+                                  {"TEAMS", knob[WK_TEAMS]},
+                                  {"BLOCKS", knob[WK_BLOCKS]},
+                                  {"SHARE", knob[WK_SHARE]},
+                                  {"SPLIT_K", knob[WK_SPLIT_K]},
+                                  {"STORE_BYTES", layout.store_bytes},
+                                  {"STORE_BUFFERS", layout.store_buffers},
+                                  {"MATH_REGISTERS", layout.math_registers},
+                                  {NULL, 0},
+                              });
+    if (!widens_each_run(problem))
+        return 1;
+    const wk_repack_job job = filter_job(problem);
+    specs[1] = wk_repack_spec(&job);
+    return 2;
 }
 
 /* All the maps count channels in bytes, so that one description serves every type. Axes beyond the second
@@ -342,6 +337,8 @@ static void fill_arguments(const wk_problem *problem, const int32_t *knob, const
 {
     const wk_conv_geometry *conv = &problem->conv;
     args->schedule = (schedule_args){
+        .rows = (int)(conv->n * conv->height.out * conv->width.out),
+        .columns = (int)conv->k,
         .jobs = layout->jobs,
         .clusters = layout->clusters,
         .jobs_across = wk_divisor(layout->jobs_across),
@@ -361,15 +358,7 @@ static void fill_arguments(const wk_problem *problem, const int32_t *knob, const
                                        wk_dtype_bits(problem->operand[WK_X].dtype) / 8),
         .patch_bytes = (unsigned)layout->x_slab_bytes,
     };
-    args->epilogue = (epilogue_args){
-        .y_row_bytes = pixel_bytes(&problem->operand[WK_Y]),
-        .addend_row_bytes =
-            wk_problem_has(problem, WK_ADDEND) ? pixel_bytes(&problem->operand[WK_ADDEND]) : 0,
-        .rows = (int)(conv->n * conv->height.out * conv->width.out),
-        .columns = (int)conv->k,
-        .alpha = problem->alpha,
-        .beta = problem->beta,
-    };
+    args->epilogue = wk_epilogue_args(problem);
 }
 
 static wk_status load_kernels(const wk_problem *problem, const wk_config *config,
@@ -382,7 +371,8 @@ static wk_status load_kernels(const wk_problem *problem, const wk_config *config
     if (wk_cuda_kernel_registers(state->kernel) < layout->launch_registers)
         return wk_fail(WK_ERR_COMPILE, "NVRTC gave conv_wgmma %d registers, but its warps share out %d",
                        wk_cuda_kernel_registers(state->kernel), layout->launch_registers);
-    return count > 1 ? wk_cuda_kernel_get(state->device, &specs[1], &state->widen) : WK_OK;
+    const wk_repack_job job = filter_job(problem);
+    return count > 1 ? wk_repack_prepare(state->device, &job, state->launch.overlap, &state->widen) : WK_OK;
 }
 
 static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_config *config,
@@ -404,6 +394,7 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
                 .overlap = knob[WK_OVERLAP] != 0,
             },
         .packed_bytes = packed_bytes(problem),
+        .filter_offset = problem->filter_is_packed ? wk_wgmma_filter_offset(problem) : 0,
         .widens_each_run = widens_each_run(problem),
         .stores_by_map = layout.store_buffers > 0,
     };
@@ -415,7 +406,7 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
 
     const wk_dtype dtype = problem->operand[WK_X].dtype;
     const bool integer = wk_dtype_is_integer(dtype);
-    prepared->packed_filter_bytes = state->packed_bytes;
+
     (void)snprintf(prepared->instruction, sizeof prepared->instruction, "wgmma.m64n%dk%d.%s%s",
                    knob[WK_TILE_N], integer ? 32 : 16, integer ? "s8" : wk_dtype_name(dtype),
                    dtype == WK_S4 ? " (s4 widened)" : "");
@@ -424,31 +415,18 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
 
 /* ---- Runs ---- */
 
-static wk_status pack_filter(const void *prepared, const void *filter, void *packed, wk_stream stream)
-{
-    const conv_state *state = prepared;
-    if (!state->widen)
-        return state->device->backend->copy(state->device, packed, filter, state->packed_bytes, stream);
-    const widen_filter_args args = {filter, packed, state->packed_bytes / WIDEN_FILTER_RUN};
-    const wk_launch_shape shape = {.blocks = (unsigned)wk_divide_up(args.runs, WIDEN_FILTER_THREADS),
-                                   .threads = WIDEN_FILTER_THREADS,
-                                   .overlap = state->launch.overlap};
-    return wk_cuda_launch(state->widen, &shape, &args, stream);
-}
-
 static wk_status launch(const conv_state *state, const wk_buffers *buffers, wk_stream stream)
 {
     conv_wgmma_args args = state->args;
-    args.epilogue.y = buffers->operand[WK_Y];
-    args.epilogue.addend = buffers->operand[WK_ADDEND];
-    args.epilogue.bias = buffers->operand[WK_BIAS];
+    wk_epilogue_point(&args.epilogue, buffers);
     WK_TRY(wk_tensor_map_point(state->device, &args.x, buffers->operand[WK_X]));
-    WK_TRY(wk_tensor_map_point(state->device, &args.w,
-                               state->widens_each_run ? buffers->workspace : buffers->operand[WK_W]));
+    WK_TRY(wk_tensor_map_point(
+        state->device, &args.w,
+        state->widens_each_run ? buffers->workspace : (char *)buffers->operand[WK_W] + state->filter_offset));
     if (state->stores_by_map)
         WK_TRY(wk_tensor_map_point(state->device, &args.y, buffers->operand[WK_Y]));
     if (state->widens_each_run)
-        WK_TRY(pack_filter(state, buffers->operand[WK_W], buffers->workspace, stream));
+        WK_TRY(wk_repack_run(&state->widen, buffers->operand[WK_W], buffers->workspace, stream));
     return wk_cuda_launch(state->kernel, &state->launch, &args, stream);
 }
 
@@ -472,5 +450,5 @@ const wk_family wk_conv_wgmma = {
     .specialise = specialise,
     .prepare = prepare,
     .run = run,
-    .pack_filter = pack_filter,
+
 };

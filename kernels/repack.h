@@ -1,0 +1,16 @@
+/* The arguments of repack.cu. The host includes this file too. */
+#pragma once
+
+#include "parts/divisor.h"
+#include "parts/epilogue_args.h"
+
+enum { REPACK_THREADS = 256, WIDENED_RUN = 32 };
+
+typedef struct {
+    const char *from;
+    char *to;
+    tensor_strides strides;      /* of the source */
+    int channels, width, shift;  /* the source's; its column 0 goes to column `shift` */
+    divisor runs, pixels;        /* of the target: in a pixel, and in all */
+    divisor line, plane, volume; /* of the target: its width, height and depth */
+} repack_args;

@@ -1,0 +1,29 @@
+/* The host's half of kernels/repack.cu: from any layout to channels-last without gaps. */
+#pragma once
+
+#include "core/problem.h"
+#include "cuda/kernel.h"
+#include "repack.h"
+
+/* `to` is channels-last without gaps. It may have more channels and columns, and be s8 where `from` is s4;
+ * its channels are then a multiple of WIDENED_RUN. */
+typedef struct {
+    wk_tensor from, to;
+    int shift; /* columns of zeros before the source's first */
+} wk_repack_job;
+
+typedef struct {
+    repack_args args; /* without addresses */
+    const wk_cuda_kernel *kernel;
+    wk_launch_shape launch;
+} wk_repack;
+
+/* A tensor without gaps like `tensor`, with this type and its channels rounded up to a multiple. */
+wk_tensor wk_padded_layout(const wk_tensor *tensor, wk_dtype dtype, int64_t multiple);
+
+/* Whether the kernel's 32-bit indices suffice. */
+bool wk_repack_fits(const wk_repack_job *job);
+
+wk_kernel_spec wk_repack_spec(const wk_repack_job *job);
+wk_status wk_repack_prepare(wk_device *device, const wk_repack_job *job, bool overlap, wk_repack *repack);
+wk_status wk_repack_run(const wk_repack *repack, const void *from, void *to, wk_stream stream);
