@@ -69,9 +69,8 @@ def nvrtc_of_version(path, major, target=90):
         int nvrtcGetNumSupportedArchs(int *count) {{ *count = 1; return 0; }}
         int nvrtcGetSupportedArchs(int *targets) {{ *targets = {target}; return 0; }}
     """
-    others = (
-        "CreateProgram DestroyProgram CompileProgram GetProgramLogSize GetProgramLog GetCUBINSize GetCUBIN"
-    )
+    others = "CreateProgram DestroyProgram CompileProgram GetProgramLogSize GetProgramLog"
+    others += " GetCUBINSize GetCUBIN GetPTXSize GetPTX"
     return shared_library(
         path, source + "".join(f"int nvrtc{name}() {{ return 6; }}" for name in others.split())
     )
@@ -122,8 +121,8 @@ def test_an_nvrtc_that_is_too_new_for_the_driver(tmp_path):
 @pytest.mark.parametrize(
     ("arch", "status", "words"),
     [
-        (80, Status.ERR_MISSING, "cannot compile for this GPU, which is sm_90; install a later NVRTC"),
-        (100, Status.ERR_MISSING, "install an earlier NVRTC"),
+        (80, Status.ERR_COMPILE, ".cu -arch=compute_80"),
+        (100, Status.ERR_MISSING, "cannot compile for sm_90; install an earlier NVRTC"),
         (90, Status.ERR_COMPILE, "NVRTC failed with error 6 on conv_wgmma.cu -arch=sm_90a"),
     ],
 )

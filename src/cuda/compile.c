@@ -3,6 +3,7 @@
 #include "core/hash.h"
 #include "core/status.h"
 #include "cuda/disk_cache.h"
+#include "cuda/expression.h"
 #include "cuda/nvrtc.h"
 #include "cuda/sources.h"
 
@@ -14,6 +15,8 @@ enum { MAX_OPTIONS = WK_MAX_DEFINES + 4, OPTION_BYTES = 96, WGMMA_INPUTS = 6 };
 
 /* Everything that the compiler is given, but for the headers. */
 typedef struct {
+    const wk_kernel_spec *spec;
+    bool makes_ptx;
     char file[OPTION_BYTES];
     wk_text source;
     int option_count;
@@ -22,9 +25,13 @@ typedef struct {
 
 #define add_option(job, ...) (void)snprintf((job)->options[(job)->option_count++], OPTION_BYTES, __VA_ARGS__)
 
-static void choose_options(const wk_kernel_spec *spec, int compute_capability, compilation *job)
+static void choose_options(int target, compilation *job)
 {
-    add_option(job, "-arch=sm_%d%s", compute_capability, compute_capability == 90 ? "a" : "");
+    const wk_kernel_spec *spec = job->spec;
+    if (job->makes_ptx)
+        add_option(job, "-arch=compute_%d", target);
+    else
+        add_option(job, "-arch=sm_%d%s", target, target == 90 ? "a" : "");
     add_option(job, "-std=c++20"); /* for C's designated initialisers */
     if (wk_nvrtc.version >= 12040)
         add_option(job, "-minimal"); /* spares parsing the declarations of textures and of the runtime */
@@ -48,16 +55,19 @@ static void write_wgmma_operands(wk_text *source, int sums)
         wk_text_print(source, "#define WGMMA_IN%d \"%%%d\"\n", i, sums + i);
 }
 
-static wk_status write_source(const wk_kernel_spec *spec, compilation *job)
+static wk_status write_source(compilation *job)
 {
+    const wk_kernel_spec *spec = job->spec;
     (void)snprintf(job->file, sizeof job->file, "%s.cu", spec->name);
     for (int i = 0; i < WK_MAX_DEFINES && spec->defines[i].name; i++)
         if (strcmp(spec->defines[i].name, "WGMMA_N") == 0)
             write_wgmma_operands(&job->source, spec->defines[i].value / 2);
+    if (spec->expression)
+        WK_TRY(wk_write_expression(spec->expression, &job->source));
 
     for (int i = wk_header_count; i < wk_source_count; i++)
         if (strcmp(wk_source_names[i], job->file) == 0) {
-            wk_text_print(&job->source, "#line 1\n%s", wk_source_texts[i]);
+            wk_text_print(&job->source, "#line 1 \"%s\"\n%s", job->file, wk_source_texts[i]);
             return WK_OK;
         }
     return wk_fail(WK_ERR_COMPILE, "the library was built without kernels/%s", job->file);
@@ -70,7 +80,7 @@ static void write_command(const compilation *job, wk_text *text)
         wk_text_print(text, " %s", job->options[i]);
 }
 
-/* One line that holds all that the machine code depends on. */
+/* One line that holds all that the image depends on. The expression is part of the source. */
 static void write_key(const compilation *job, wk_text *key)
 {
     write_command(job, key);
@@ -78,19 +88,31 @@ static void write_key(const compilation *job, wk_text *key)
                   wk_source_digest, wk_hash(0, job->source.bytes, job->source.length));
 }
 
+static void fetch_log(nvrtcProgram program, wk_text *log)
+{
+    size_t bytes = 0;
+    if (!program || wk_nvrtc.nvrtcGetProgramLogSize(program, &bytes) != NVRTC_SUCCESS || bytes <= 1)
+        return;
+    char *room = wk_text_extend(log, bytes);
+    if (!room || wk_nvrtc.nvrtcGetProgramLog(program, room) != NVRTC_SUCCESS)
+        wk_text_free(log);
+}
+
 static wk_status explain_failure(const compilation *job, nvrtcProgram program, nvrtcResult result)
 {
-    wk_text message = {0};
-    wk_text_print(&message, "NVRTC failed with error %d on ", (int)result);
-    write_command(job, &message);
-    size_t log_bytes = 0;
-    if (program && wk_nvrtc.nvrtcGetProgramLogSize(program, &log_bytes) == NVRTC_SUCCESS && log_bytes > 1) {
-        wk_text_print(&message, ":\n");
-        char *log = wk_text_extend(&message, log_bytes);
-        if (log && wk_nvrtc.nvrtcGetProgramLog(program, log) != NVRTC_SUCCESS)
-            log[0] = '\0';
+    wk_text log = {0}, message = {0};
+    fetch_log(program, &log);
+    const char *complaint = log.length ? strstr(log.bytes, WK_EXPRESSION_FILE) : NULL;
+    if (complaint) {
+        wk_text_print(&message, "%s", complaint);
+    } else {
+        wk_text_print(&message, "NVRTC failed with error %d on ", (int)result);
+        write_command(job, &message);
+        if (log.length)
+            wk_text_print(&message, ":\n%s", log.bytes);
     }
     wk_set_error("%s", message.out_of_memory ? "out of host memory while compiling a kernel" : message.bytes);
+    wk_text_free(&log);
     wk_text_free(&message);
 
     if (result == NVRTC_ERROR_BUILTIN_OPERATION_FAILURE)
@@ -99,17 +121,19 @@ static wk_status explain_failure(const compilation *job, nvrtcProgram program, n
     return result == NVRTC_ERROR_OUT_OF_MEMORY ? WK_ERR_OUT_OF_MEMORY : WK_ERR_COMPILE;
 }
 
-static nvrtcResult fetch_cubin(nvrtcProgram program, wk_text *cubin)
+static nvrtcResult fetch_image(nvrtcProgram program, bool ptx, wk_text *image)
 {
     size_t bytes = 0;
-    const nvrtcResult result = wk_nvrtc.nvrtcGetCUBINSize(program, &bytes);
+    const nvrtcResult result = (ptx ? wk_nvrtc.nvrtcGetPTXSize : wk_nvrtc.nvrtcGetCUBINSize)(program, &bytes);
     if (result != NVRTC_SUCCESS)
         return result;
-    char *room = wk_text_extend(cubin, bytes);
-    return room ? wk_nvrtc.nvrtcGetCUBIN(program, room) : NVRTC_ERROR_OUT_OF_MEMORY;
+    char *room = wk_text_extend(image, bytes);
+    if (!room)
+        return NVRTC_ERROR_OUT_OF_MEMORY;
+    return (ptx ? wk_nvrtc.nvrtcGetPTX : wk_nvrtc.nvrtcGetCUBIN)(program, room);
 }
 
-static wk_status run_nvrtc(const compilation *job, wk_text *cubin)
+static wk_status run_nvrtc(const compilation *job, wk_text *image)
 {
     const char *options[MAX_OPTIONS];
     for (int i = 0; i < job->option_count; i++)
@@ -121,36 +145,37 @@ static wk_status run_nvrtc(const compilation *job, wk_text *cubin)
     if (result == NVRTC_SUCCESS)
         result = wk_nvrtc.nvrtcCompileProgram(program, job->option_count, options);
     if (result == NVRTC_SUCCESS)
-        result = fetch_cubin(program, cubin);
+        result = fetch_image(program, job->makes_ptx, image);
     const wk_status status = result == NVRTC_SUCCESS ? WK_OK : explain_failure(job, program, result);
     if (program)
         wk_nvrtc.nvrtcDestroyProgram(&program);
     return status;
 }
 
-static wk_status build(const wk_kernel_spec *spec, int compute_capability, compilation *job, wk_text *key,
-                       wk_text *cubin)
+static wk_status build(compilation *job, wk_text *key, wk_text *image)
 {
-    choose_options(spec, compute_capability, job);
-    WK_TRY(write_source(spec, job));
+    WK_TRY(write_source(job));
     write_key(job, key);
     if (job->source.out_of_memory || key->out_of_memory)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "out of host memory while compiling %s", job->file);
 
-    if (wk_disk_cache_read(spec->name, key->bytes, cubin))
+    if (wk_disk_cache_read(job->spec->name, key->bytes, image))
         return WK_OK;
-    WK_TRY(wk_nvrtc_check_target(compute_capability));
-    WK_TRY(run_nvrtc(job, cubin));
-    wk_disk_cache_write(spec->name, key->bytes, cubin);
+    WK_TRY(run_nvrtc(job, image));
+    wk_disk_cache_write(job->spec->name, key->bytes, image);
     return WK_OK;
 }
 
-wk_status wk_cuda_compile(const wk_kernel_spec *spec, int compute_capability, wk_text *cubin)
+wk_status wk_cuda_compile(const wk_kernel_spec *spec, int device_capability, wk_text *image)
 {
+    int target = 0;
     WK_TRY(wk_nvrtc_load());
-    compilation job = {0};
+    WK_TRY(wk_nvrtc_choose_target(wk_spec_target(spec, device_capability), &target));
+
+    compilation job = {.spec = spec, .makes_ptx = target != device_capability};
+    choose_options(target, &job);
     wk_text key = {0};
-    const wk_status status = build(spec, compute_capability, &job, &key, cubin);
+    const wk_status status = build(&job, &key, image);
     wk_text_free(&job.source);
     wk_text_free(&key);
     return status;

@@ -1,6 +1,6 @@
-/* An entry is the file NAME-HASH.cubin: the cubin, so that cuobjdump reads it as it is, and then a trailer
- * of two lines, the key and a checksum of the cubin. Entries appear by renaming and so need no lock. They
- * are not synced: one that a power cut damages fails its checksum and is built again. */
+/* An entry is the file NAME-HASH.cubin: the cubin (or PTX), so that cuobjdump reads it as it is, and then a
+ * trailer of two lines, the key and a checksum of the cubin. Entries appear by renaming and so need no lock.
+ * They are not synced: one that a power cut damages fails its checksum and is built again. */
 #include "cuda/disk_cache.h"
 
 #include "core/files.h"

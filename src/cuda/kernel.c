@@ -5,6 +5,7 @@
 #include "core/hash.h"
 #include "cuda/compile.h"
 #include "cuda/context.h"
+#include "cuda/nvrtc.h"
 #include "cuda/services.h"
 
 #include <pthread.h>
@@ -21,6 +22,7 @@ struct wk_cuda_kernel {
     pthread_mutex_t loading;
     wk_cuda_kernel *next;
     wk_kernel_spec spec;
+    char expression[]; /* the spec's, since the caller's does not last */
 };
 
 /* The names of the constants are left out: for one kernel they hardly vary, and they are most of the bytes.
@@ -33,24 +35,40 @@ static wk_cuda_kernel *_Atomic *bucket_of(wk_device *device, const wk_kernel_spe
     return &wk_gpu_of(device)->kernels[hash % WK_KERNEL_BUCKETS];
 }
 
-static bool same_name(const char *a, const char *b)
+static bool same_text(const char *a, const char *b)
 {
     return a == b || (a && b && strcmp(a, b) == 0);
 }
 
-static bool same_spec(const wk_kernel_spec *a, const wk_kernel_spec *b)
+static bool has_spec(const wk_cuda_kernel *kernel, const wk_kernel_spec *b)
 {
+    const wk_kernel_spec *a = &kernel->spec;
+    const int own = kernel->device->info.compute_capability;
     for (int i = 0; i < WK_MAX_DEFINES && (a->defines[i].name || b->defines[i].name); i++)
-        if (a->defines[i].value != b->defines[i].value || !same_name(a->defines[i].name, b->defines[i].name))
+        if (a->defines[i].value != b->defines[i].value || !same_text(a->defines[i].name, b->defines[i].name))
             return false;
-    return same_name(a->name, b->name);
+    return same_text(a->name, b->name) && same_text(a->expression, b->expression) &&
+           wk_spec_target(a, own) == wk_spec_target(b, own);
 }
 
 static wk_cuda_kernel *find(wk_cuda_kernel *chain, const wk_kernel_spec *spec)
 {
-    while (chain && !same_spec(&chain->spec, spec))
+    while (chain && !has_spec(chain, spec))
         chain = chain->next;
     return chain;
+}
+
+static wk_cuda_kernel *new_entry(wk_device *device, const wk_kernel_spec *spec)
+{
+    const size_t expression_bytes = spec->expression ? strlen(spec->expression) + 1 : 0;
+    wk_cuda_kernel *kernel = malloc(sizeof *kernel + expression_bytes);
+    if (!kernel)
+        return NULL;
+    *kernel = (wk_cuda_kernel){.device = device, .spec = *spec};
+    if (spec->expression)
+        kernel->spec.expression = memcpy(kernel->expression, spec->expression, expression_bytes);
+    pthread_mutex_init(&kernel->loading, NULL);
+    return kernel;
 }
 
 static void free_entry(wk_cuda_kernel *kernel)
@@ -63,12 +81,11 @@ static wk_cuda_kernel *find_or_add(wk_device *device, const wk_kernel_spec *spec
 {
     wk_cuda_kernel *_Atomic *bucket = bucket_of(device, spec);
     wk_cuda_kernel *chain = *bucket, *found = find(chain, spec);
-    wk_cuda_kernel *added = found ? NULL : malloc(sizeof *added);
+    wk_cuda_kernel *added = found ? NULL : new_entry(device, spec);
     if (!added)
         return found;
 
-    *added = (wk_cuda_kernel){.device = device, .next = chain, .spec = *spec};
-    pthread_mutex_init(&added->loading, NULL);
+    added->next = chain;
     while (!atomic_compare_exchange_weak(bucket, &added->next, added)) {
         found = find(added->next, spec);
         if (found) {
@@ -79,12 +96,23 @@ static wk_cuda_kernel *find_or_add(wk_device *device, const wk_kernel_spec *spec
     return added;
 }
 
-static wk_status load_module(wk_cuda_kernel *kernel, const void *cubin)
+static wk_status load_image(const void *image, CUmodule *module)
+{
+    const CUresult result = wk_driver.cuModuleLoadData(module, image);
+    if (result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
+        return wk_fail(WK_ERR_MISSING,
+                       "kernels for an older architecture go through PTX, and that of %s is too new for "
+                       "this driver; update the driver, or set WARPKNIT_NVRTC to NVRTC %d.%d or earlier",
+                       wk_nvrtc.path, wk_driver.version / 1000, wk_driver.version % 1000 / 10);
+    return wk_driver_check("cuModuleLoadData", result);
+}
+
+static wk_status load_module(wk_cuda_kernel *kernel, const void *image)
 {
     char entry_point[128];
     (void)snprintf(entry_point, sizeof entry_point, "wk_%s", kernel->spec.name);
     if (!kernel->module) /* an earlier attempt may have come this far */
-        WK_TRY(WK_CU(cuModuleLoadData, &kernel->module, cubin));
+        WK_TRY(load_image(image, &kernel->module));
     WK_TRY(WK_CU(cuModuleGetFunction, &kernel->function, kernel->module, entry_point));
 
     int static_bytes = 0;
@@ -96,14 +124,14 @@ static wk_status load_module(wk_cuda_kernel *kernel, const void *cubin)
 
 static wk_status load(wk_cuda_kernel *kernel)
 {
-    wk_text cubin = {0};
+    wk_text image = {0};
     wk_gpu_scope scope;
-    wk_status status = wk_cuda_compile(&kernel->spec, kernel->device->info.compute_capability, &cubin);
+    wk_status status = wk_cuda_compile(&kernel->spec, kernel->device->info.compute_capability, &image);
     if (status == WK_OK)
         status = wk_gpu_enter_relaxed(kernel->device, &scope);
     if (status == WK_OK)
-        status = wk_gpu_leave(&scope, load_module(kernel, cubin.bytes));
-    wk_text_free(&cubin);
+        status = wk_gpu_leave(&scope, load_module(kernel, image.bytes));
+    wk_text_free(&image);
     kernel->loaded = status == WK_OK;
     return status;
 }

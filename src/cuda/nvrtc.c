@@ -145,20 +145,21 @@ wk_status wk_nvrtc_load(void)
     return wk_nvrtc.advice ? wk_fail(WK_ERR_MISSING, "%s", wk_nvrtc.advice) : WK_OK;
 }
 
-wk_status wk_nvrtc_check_target(int compute_capability)
+wk_status wk_nvrtc_choose_target(int wanted, int *target)
 {
     int count = 0, targets[MAX_TARGETS];
     if (wk_nvrtc.nvrtcGetNumSupportedArchs(&count) != NVRTC_SUCCESS || count < 1 || count > MAX_TARGETS ||
         wk_nvrtc.nvrtcGetSupportedArchs(targets) != NVRTC_SUCCESS)
         return wk_fail(WK_ERR_COMPILE, "%s failed to list its targets", wk_nvrtc.path);
 
+    *target = 0;
     for (int i = 0; i < count; i++)
-        if (targets[i] == compute_capability)
-            return WK_OK;
-    return wk_fail(
-        WK_ERR_MISSING,
-        "NVRTC %d.%d (%s) cannot compile for this GPU, which is sm_%d; install %s NVRTC, and name it "
-        "in WARPKNIT_NVRTC if it is not the first to be found",
-        wk_nvrtc.version / 1000, wk_nvrtc.version % 1000 / 10, wk_nvrtc.path, compute_capability,
-        compute_capability < targets[0] ? "an earlier" : "a later"); /* they come in order */
+        if (targets[i] <= wanted && targets[i] > *target)
+            *target = targets[i];
+    if (*target)
+        return WK_OK;
+    return wk_fail(WK_ERR_MISSING,
+                   "NVRTC %d.%d (%s) cannot compile for sm_%d; install an earlier NVRTC, and name it in "
+                   "WARPKNIT_NVRTC if it is not the first to be found",
+                   wk_nvrtc.version / 1000, wk_nvrtc.version % 1000 / 10, wk_nvrtc.path, wanted);
 }

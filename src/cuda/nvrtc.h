@@ -16,7 +16,8 @@ typedef enum {
 /* X(name, exported symbol, parameters...). Each returns an nvrtcResult.
  *
  * A program is named NAME.cu, and its headers as they are included ("arch/base.cuh"). Its options are
- * -arch=sm_XY, -DNAME=VALUE for each constant, and switches that only a real NVRTC cares about. */
+ * -arch=sm_XY or -arch=compute_XY, -DNAME=VALUE for each constant, and switches that only a real NVRTC cares
+ * about. */
 #define WK_NVRTC_FUNCTIONS(X)                                                                  \
     X(nvrtcVersion, nvrtcVersion, int *, int *)                                                \
     X(nvrtcGetNumSupportedArchs, nvrtcGetNumSupportedArchs, int *)                             \
@@ -27,6 +28,8 @@ typedef enum {
     X(nvrtcCompileProgram, nvrtcCompileProgram, nvrtcProgram, int, const char *const *)        \
     X(nvrtcGetProgramLogSize, nvrtcGetProgramLogSize, nvrtcProgram, size_t *)                  \
     X(nvrtcGetProgramLog, nvrtcGetProgramLog, nvrtcProgram, char *)                            \
+    X(nvrtcGetPTXSize, nvrtcGetPTXSize, nvrtcProgram, size_t *)                                \
+    X(nvrtcGetPTX, nvrtcGetPTX, nvrtcProgram, char *)                                          \
     X(nvrtcGetCUBINSize, nvrtcGetCUBINSize, nvrtcProgram, size_t *)                            \
     X(nvrtcGetCUBIN, nvrtcGetCUBIN, nvrtcProgram, char *)
 
@@ -46,5 +49,6 @@ extern wk_cuda_nvrtc wk_nvrtc;
 /* WK_ERR_MISSING, with the advice as its message, unless there is an NVRTC whose output the driver runs. */
 wk_status wk_nvrtc_load(void);
 
-/* WK_ERR_MISSING if the loaded NVRTC cannot compile for this compute capability (90 for 9.0). */
-wk_status wk_nvrtc_check_target(int compute_capability);
+/* The newest compute capability (90 for 9.0) that the loaded NVRTC knows and that is no newer than `wanted`.
+ * WK_ERR_MISSING if there is none. */
+wk_status wk_nvrtc_choose_target(int wanted, int *target);

@@ -92,7 +92,7 @@ class Compiler:
                 program, len(options), array(c_char_p, [*map(str.encode, options)])
             ):
                 raise CudaError("NVRTC_ERROR_COMPILATION", self._fetch("ProgramLog", program).decode())
-            return self._fetch("CUBIN", program)
+            return self._fetch("PTX" if target.startswith("compute") else "CUBIN", program)
         finally:
             self.c.nvrtcDestroyProgram(byref(program))
 

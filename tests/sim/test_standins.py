@@ -7,7 +7,7 @@ from ctypes import byref, c_float, c_int, c_size_t, c_void_p
 
 import numpy as np
 import pytest
-from runner import HERE, Compiler, CudaError, Launch, Map
+from runner import HERE, UNWRITTEN, Compiler, CudaError, Launch, Map
 
 from compiler import output_of
 from targets import ROOT
@@ -194,6 +194,27 @@ def test_an_older_chip_lacks_what_hopper_added(new_driver, sim_compiler):
             driver.run(module, Launch("count", shared_bytes=163 * 1024 + 1))
 
 
+def test_ptx_runs_on_its_own_chip_and_on_later_ones(new_driver, sim_compiler):
+    with new_driver(ARCH=89) as driver:
+        for target in ("compute_75", "compute_89"):
+            assert (
+                driver.run(driver.load(counter(sim_compiler, target=target)), count_by(2))[0] == UNWRITTEN + 2
+            )
+        with refused("NO_BINARY_FOR_GPU"):
+            driver.function(driver.load(counter(sim_compiler, target="compute_90")), "count")
+
+
+def test_an_instruction_that_the_target_lacks_is_reported(driver, sim_compiler):
+    source = COUNTER.replace("args.out[0] +=", "if (__CUDA_ARCH__ >= FROM && elect_one()) args.out[0] +=")
+    images = [
+        sim_compiler.compile(source, {"THREADS": 32, "BLOCKS": 1, "FROM": arch}, "compute_80")
+        for arch in (900, 800)
+    ]
+    driver.function(driver.load(images[0]), "count")
+    with refused("INVALID_IMAGE", "wk_count calls elect_one, which compute_80 does not have"):
+        driver.function(driver.load(images[1]), "count")
+
+
 @pytest.mark.parametrize(
     ("threads", "blocks", "registers"), [(32, 1, 248), (288, 1, 168), (256, 2, 128), (640, 1, 96)]
 )
@@ -210,15 +231,17 @@ def test_real_machine_code_loads_and_is_dumped_but_does_not_run(
     new_driver, sim_compiler, real_nvrtc_path, tmp_path
 ):
     cubin, image = counter(Compiler(real_nvrtc_path)), counter(sim_compiler)
+    ptx = counter(Compiler(real_nvrtc_path), target="compute_75")
     with new_driver(DUMP=tmp_path / "dump") as driver:
         driver.load(image)
+        driver.function(driver.load(ptx), "count")
         module = driver.load(cubin)
         with refused("NOT_FOUND"):
             driver.function(module, "other")
         with refused("NOT_SUPPORTED", "wk_count is machine code"):
             driver.run(module, count_by(1))
     dumped = {path.suffix: path.read_bytes() for path in (tmp_path / "dump").iterdir()}
-    assert dumped == {".cubin": cubin, ".so": image}
+    assert dumped == {".cubin": cubin, ".ptx": ptx, ".so": image}
 
 
 def test_a_function_without_a_twin_does_not_compile(sim_compiler):

@@ -18,7 +18,9 @@ def code_of(path):
 
 
 def functions_in(path):
-    return set(re.findall(r"^(?:INLINE |ENGINE |#define )[\w *]*?\b([a-z]\w*)\(", code_of(path), re.M))
+    """Those named software_ stand in for an instruction on older targets, and are tested through it."""
+    names = re.findall(r"^(?:INLINE |ENGINE |#define )[\w *]*?\b([a-z]\w*)\(", code_of(path), re.M)
+    return {name for name in names if not name.startswith("software_")}
 
 
 def differences(name, outputs, wanted):
@@ -27,7 +29,8 @@ def differences(name, outputs, wanted):
     for case in cases_of(name):
         got, want = (side[case.name].view(case.expected.dtype) for side in (outputs, wanted))
         bits = f"u{got.itemsize}"
-        wrong = np.flatnonzero((got.view(bits) != want.view(bits)) & ~(np.isnan(got) & np.isnan(want)))
+        apart = np.maximum(got.view(bits), want.view(bits)) - np.minimum(got.view(bits), want.view(bits))
+        wrong = np.flatnonzero((apart > case.ulps) & ~(np.isnan(got) & np.isnan(want)))
         if len(wrong):
             at = wrong[0]
             lines.append(
@@ -72,12 +75,21 @@ def test_kernels_build_for_the_gpu(name, driver, real_nvrtc_path):
         assert registers == 168 if case.launch.kernel == "trade_registers" else registers > 0
 
 
+@pytest.mark.sim
+@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_89", "sm_100", "sm_110", "sm_120"])
+def test_numbers_build_for_every_target(target, driver, real_nvrtc_path):
+    (module,) = load_modules(driver, Compiler(real_nvrtc_path), "numbers", target).values()
+    assert all(driver.registers(module, case.launch.kernel) > 0 for case in cases_of("numbers"))
+
+
 @pytest.mark.gpu
-@each_file
-def test_twins_agree_with_the_gpu(name, driver, sim_compiler, real_nvrtc_path, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "target"), [*((name, "sm_90a") for name in FILES), ("numbers", "compute_75")]
+)
+def test_twins_agree_with_the_gpu(name, target, driver, sim_compiler, real_nvrtc_path, tmp_path):
     # In a process of its own, so that a hang can be ended and a fault spoils no other test's context.
     saved = tmp_path / "outputs.npz"
-    command = [sys.executable, twin_cases.__file__, "libcuda.so.1", real_nvrtc_path, name, saved]
+    command = [sys.executable, twin_cases.__file__, "libcuda.so.1", real_nvrtc_path, name, saved, target]
     subprocess.run(command, timeout=15, check=True)
     twins = run_cases(driver, load_modules(driver, sim_compiler, name), name)
     assert differences(name, np.load(saved), twins) == ""

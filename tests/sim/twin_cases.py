@@ -1,10 +1,12 @@
 """For each file of kernels/arch/, launches of the kernels in kernels/NAME.cu, and what numpy says they give.
 
-As a program, it runs one file's cases and saves their outputs: twin_cases.py DRIVER NVRTC NAME OUTPUT.npz
+As a program, it runs one file's cases and saves their outputs:
+    twin_cases.py DRIVER NVRTC NAME OUTPUT.npz [TARGET]
 """
 
 import functools
 import itertools
+import math
 import sys
 from dataclasses import dataclass
 from fractions import Fraction
@@ -21,6 +23,7 @@ class Case:
     launch: Launch
     expected: np.ndarray
     defines: tuple = ()
+    ulps: int = 0  # how far from `expected`, or from its twin, an approximate f32 function may be
 
     def __post_init__(self):
         self.expected = np.ascontiguousarray(self.expected).ravel()
@@ -117,9 +120,27 @@ def nearest_bf16(values):
     return np.where(np.isnan(values), 0x7FFF, bits).astype(np.uint16)
 
 
+# The finite values from zero up, in the order of their codes.
+F8E4M3 = np.array([(i % 8 + 8 * (i >= 8)) * 2.0 ** (max(i // 8, 1) - 10) for i in range(127)])
+F8E5M2 = (np.arange(124, dtype=np.uint16) << 8).view(np.float16).astype(np.float64)
+
+
+def nearest_f8(values, sizes):
+    """Bits. Of two codes that are as near, the even one is tried first."""
+    codes = np.argsort(np.arange(len(sizes)) % 2, kind="stable")
+    nearest = codes[np.argmin(abs(np.minimum(abs(values), sizes[-1])[..., None] - sizes[codes]), -1)]
+    return np.where(np.isnan(values), 0x7F, nearest | np.signbit(values) << 7).astype(np.uint32)
+
+
+def flushed(values):
+    values = values.astype(np.float32)
+    return np.where(abs(values) < 2**-126, values * 0, values).astype(np.float32)
+
+
 def numbers(rng):
-    def case(kernel, operands, expected):
-        return Case(kernel, Launch(kernel, operands, threads=128, blocks=len(operands) // 128), expected)
+    def case(kernel, operands, expected, ulps=0):
+        launch = Launch(kernel, operands, threads=128, blocks=len(operands) // 128)
+        return Case(kernel, launch, expected, ulps=ulps)
 
     edges = np.array([0, 1, -1, 7, 8, -8, -9, 127, 128, -128, -129, 256, 2**30, S32_MAX, S32_MIN], np.int32)
     whole = operand_triples(
@@ -131,6 +152,7 @@ def numbers(rng):
     for bits in (8, 4):
         low, high = (np.clip(v, -(2 ** (bits - 1)), 2 ** (bits - 1) - 1) % 2**bits for v in (a, b))
         yield case(f"pack_s{bits}", whole, (low | high << bits).astype(np.uint32))
+    yield case("pack_u8", whole, (np.clip(a, 0, 255) | np.clip(b, 0, 255) << 8).astype(np.uint32))
 
     halves = np.arange(2**16, dtype=np.uint16)
     widened = halves.view(np.float16).astype(np.float32)
@@ -149,6 +171,22 @@ def numbers(rng):
     yield case("round_to_s32", real, rounded.astype(np.int32))
     yield case("pack_f16", real, real[:, :2].astype(np.float16))
     yield case("pack_bf16", real, nearest_bf16(real[:, :2]))
+
+    widened = np.concatenate([F8E4M3, [np.nan], -F8E4M3, [np.nan]]).astype(np.float32)
+    yield case("f32_from_f8e4m3", np.repeat(np.arange(256, dtype=np.uint32), 3).reshape(-1, 3), widened)
+    for name, sizes in (("f8e4m3", F8E4M3), ("f8e5m2", F8E5M2)):
+        marks = np.concatenate([sizes, (sizes[1:] + sizes[:-1]) / 2, [2 * sizes[-1]]]).astype(np.float32)
+        near = np.concatenate([marks, np.nextafter(marks, -np.inf), np.nextafter(marks, np.inf)])
+        operands = np.concatenate([real, np.resize(np.outer(near, [1, -1, 0]), (896, 3)).astype(np.float32)])
+        codes = nearest_f8(operands, sizes)
+        yield case(f"pack_{name}", operands, codes[:, 0] | codes[:, 1] << 8)
+
+    x = np.concatenate([edges, -edges, rng.standard_normal(472) * rng.choice([1, 20], 472)])
+    x = x.astype(np.float32)
+    operands, wide = np.repeat(x, 3).reshape(-1, 3), flushed(x).astype(np.float64)
+    yield case("exp2_f32", operands, flushed(np.exp2(wide)), ulps=3)
+    yield case("reciprocal_f32", operands, flushed(1 / wide), ulps=2)
+    yield case("erf_f32", operands, np.array([*map(math.erf, x)], np.float32), ulps=3)
 
 
 def random_tensor(rng, map_):
@@ -319,10 +357,10 @@ def source_of(name):
     return (HERE / "kernels" / f"{name}.cu").read_text()
 
 
-def load_modules(driver, compiler, name):
+def load_modules(driver, compiler, name, target="sm_90a"):
     """By their defines."""
     variants = {case.defines for case in cases_of(name)}
-    return {defines: driver.load(compiler.compile(source_of(name), defines)) for defines in variants}
+    return {defines: driver.load(compiler.compile(source_of(name), defines, target)) for defines in variants}
 
 
 def run_cases(driver, modules, name):
@@ -335,6 +373,6 @@ def run_cases(driver, modules, name):
 
 
 if __name__ == "__main__":
-    driver_path, nvrtc_path, file, output = sys.argv[1:]
+    driver_path, nvrtc_path, file, output, *target = sys.argv[1:]
     with Driver(driver_path) as opened:
-        np.savez(output, **run_cases(opened, load_modules(opened, Compiler(nvrtc_path), file), file))
+        np.savez(output, **run_cases(opened, load_modules(opened, Compiler(nvrtc_path), file, *target), file))

@@ -27,14 +27,15 @@ typedef struct {
     void *args;
     unsigned args_bytes;
     int threads, blocks;
-    int target; /* 90 for sm_90a */
+    int target;  /* 90 for sm_90a */
+    bool is_ptx; /* so that it runs on later chips too */
 } sim_kernel;
 
 /* One launch runs at a time, so the parameter is a static variable: it has one address, as on a GPU. */
-#define KERNEL(name, args_type, threads, blocks)                                                \
-    static args_type args;                                                                      \
-    static void run_##name(void);                                                               \
-    const sim_kernel wk_##name = {run_##name, &args, sizeof args, threads, blocks, SIM_TARGET}; \
+#define KERNEL(name, args_type, threads, blocks)                                                            \
+    static args_type args;                                                                                  \
+    static void run_##name(void);                                                                           \
+    const sim_kernel wk_##name = {run_##name, &args, sizeof args, threads, blocks, SIM_TARGET, SIM_IS_PTX}; \
     static void run_##name(void)
 
 #ifdef SIM_TARGET

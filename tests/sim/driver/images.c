@@ -17,6 +17,11 @@ bool sim_is_image(const void *image)
     return image && strncmp(image, ELFMAG, SELFMAG) == 0;
 }
 
+bool sim_is_real_ptx(const void *image)
+{
+    return image && !sim_is_image(image) && strstr(image, "\n.target sm_");
+}
+
 bool sim_is_cubin(const sim_image *image)
 {
     return image->e_machine == EM_CUDA;
@@ -25,6 +30,8 @@ bool sim_is_cubin(const sim_image *image)
 /* The driver is not told the size, but one of the two tables of headers comes last. */
 size_t sim_image_bytes(const sim_image *image)
 {
+    if (sim_is_real_ptx(image))
+        return strlen((const char *)image) + 1;
     const size_t sections_end = image->e_shoff + (size_t)image->e_shnum * image->e_shentsize;
     const size_t segments_end = image->e_phoff + (size_t)image->e_phnum * image->e_phentsize;
     return sections_end > segments_end ? sections_end : segments_end;
@@ -67,6 +74,37 @@ int sim_cubin_registers(const sim_image *image, const char *name)
     return -1;
 }
 
+/* By the start of the twin's name. */
+static bool target_has(const sim_kernel *kernel, const char *twin)
+{
+    static const struct {
+        const char *prefix;
+        int since;
+        bool hopper_alone;
+    } newcomers[] = {
+        {"async_copy", 80, false}, {"async_fence", 90, false},    {"barrier_", 90, false},
+        {"cluster_", 90, false},   {"sync_cluster", 90, false},   {"elect_one", 90, false},
+        {"tma_", 90, false},       {"store_matrices", 90, false}, {"warpgroup_", 90, true},
+        {"wgmma_", 90, true},
+    };
+    for (size_t i = 0; i < sizeof newcomers / sizeof *newcomers; i++)
+        if (strncmp(twin, newcomers[i].prefix, strlen(newcomers[i].prefix)) == 0)
+            return newcomers[i].hopper_alone ? kernel->target == 90 && !kernel->is_ptx
+                                             : kernel->target >= newcomers[i].since;
+    return true;
+}
+
+const char *sim_twin_beyond_target(const sim_image *image, const sim_kernel *kernel)
+{
+    size_t bytes;
+    const char *names = section(image, ".dynstr", &bytes);
+    const Elf64_Sym *symbols = section(image, ".dynsym", &bytes);
+    for (size_t i = 0; symbols && names && i < bytes / sizeof *symbols; i++)
+        if (symbols[i].st_shndx == SHN_UNDEF && !target_has(kernel, names + symbols[i].st_name))
+            return names + symbols[i].st_name;
+    return NULL;
+}
+
 /* Writes a new file in `folder`, and gives its name. */
 static CUresult write_new_file(const sim_image *image, const char *folder, char path[PATH_MAX])
 {
@@ -90,7 +128,9 @@ CUresult sim_image_dump(const sim_image *image, const char *folder)
     mkdir(folder, 0777);
     TRY(write_new_file(image, folder, written));
     snprintf(path, sizeof path, "%s/%016llx.%s", folder, (u64)wk_hash(0, image, sim_image_bytes(image)),
-             sim_is_cubin(image) ? "cubin" : "so");
+             sim_is_real_ptx(image) ? "ptx"
+             : sim_is_cubin(image)  ? "cubin"
+                                    : "so");
     if (rename(written, path) != 0)
         return sim_refuse(ERROR_UNKNOWN, "cannot write %s: %s", path, strerror(errno));
     return CUDA_SUCCESS;

@@ -9,26 +9,34 @@ enum { SHARED_BYTES_WITHOUT_OPT_IN = 48 * 1024 };
 
 struct CUmod_st {
     sim_handle handle;
-    void *library;     /* NULL for a cubin */
+    void *library;     /* NULL for what the real NVRTC made */
     sim_image image[]; /* a copy of the whole file */
 };
+
+static size_t unaligned_image_bytes(const void *image)
+{
+    if (sim_is_real_ptx(image))
+        return strlen(image) + 1;
+    sim_image header;
+    memcpy(&header, image, sizeof header);
+    return sim_image_bytes(&header);
+}
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
 {
     ENTER(CONTEXT);
-    if (!sim_is_image(image))
-        return sim_refuse(ERROR_INVALID_IMAGE, "the image is not an ELF file");
-    sim_image header; /* the caller's bytes need not be aligned */
-    memcpy(&header, image, sizeof header);
-    CUmodule loaded = sim_create(MODULE, sizeof *loaded + sim_image_bytes(&header));
+    if (!sim_is_image(image) && !sim_is_real_ptx(image))
+        return sim_refuse(ERROR_INVALID_IMAGE, "the image is not an ELF file, nor PTX");
+    const size_t bytes = unaligned_image_bytes(image);
+    CUmodule loaded = sim_create(MODULE, sizeof *loaded + bytes);
     if (!loaded)
         return sim_no_host_memory();
-    memcpy(loaded->image, image, sim_image_bytes(&header));
+    memcpy(loaded->image, image, bytes);
 
     CUresult result = CUDA_SUCCESS;
     if (sim_settings.dump_folder[0])
         result = sim_image_dump(loaded->image, sim_settings.dump_folder);
-    if (!result && !sim_is_cubin(loaded->image))
+    if (!result && sim_is_image(image) && !sim_is_cubin(loaded->image))
         result = sim_image_open(loaded->image, &loaded->library);
     if (result)
         sim_destroy(loaded);
@@ -61,6 +69,27 @@ CUresult cuModuleUnload(CUmodule module)
     return sim_released();
 }
 
+/* -1 if there is no such kernel. PTX has no registers until a real driver translates it. */
+static int count_registers(CUmodule module, const sim_kernel *kernel, const char *name)
+{
+    if (sim_is_real_ptx(module->image))
+        return strstr((const char *)module->image, name) ? 0 : -1;
+    return kernel ? sim_registers(kernel) : sim_cubin_registers(module->image, name);
+}
+
+static CUresult check_target(CUmodule module, const sim_kernel *kernel, const char *name)
+{
+    const int device = sim_current_chip()->capability;
+    if (kernel->is_ptx ? kernel->target > device : kernel->target != device)
+        return sim_refuse(ERROR_NO_BINARY_FOR_GPU, "%s is built for sm_%d, and the device is sm_%d", name,
+                          kernel->target, device);
+    const char *twin = sim_twin_beyond_target(module->image, kernel);
+    if (twin)
+        return sim_report(sim_refuse(ERROR_INVALID_IMAGE, "%s calls %s, which %s_%d does not have", name,
+                                     twin, kernel->is_ptx ? "compute" : "sm", kernel->target));
+    return CUDA_SUCCESS;
+}
+
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
 {
     ENTER(CONTEXT);
@@ -70,12 +99,11 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
         return CUDA_SUCCESS;
 
     const sim_kernel *kernel = module->library ? dlsym(module->library, name) : NULL;
-    const int registers = kernel ? sim_registers(kernel) : sim_cubin_registers(module->image, name);
+    const int registers = count_registers(module, kernel, name);
     if (registers < 0)
         return sim_refuse(ERROR_NOT_FOUND, "the module has no kernel %s", name);
-    if (kernel && kernel->target != sim_current_chip()->capability)
-        return sim_refuse(ERROR_NO_BINARY_FOR_GPU, "%s is built for sm_%d, and the device is sm_%d", name,
-                          kernel->target, sim_current_chip()->capability);
+    if (kernel)
+        TRY(check_target(module, kernel, name));
 
     CUfunction found = sim_create(FUNCTION, sizeof *found);
     if (!found)

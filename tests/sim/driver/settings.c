@@ -8,8 +8,9 @@
 sim_settings_state sim_settings;
 
 static const sim_chip chips[] = {
-    {75, 64, 64, 4},   {80, 163, 164, 40}, {87, 163, 164, 4},
-    {89, 99, 100, 72}, {90, 227, 228, 50}, {120, 99, 100, 96},
+    {75, 64, 64, 4},     {80, 163, 164, 40}, {86, 99, 100, 6},     {87, 163, 164, 4},
+    {89, 99, 100, 72},   {90, 227, 228, 50}, {100, 227, 228, 126}, {103, 227, 228, 126},
+    {110, 227, 228, 32}, {120, 99, 100, 96}, {121, 99, 100, 24},
 };
 
 static const char *setting(const char *name, const char *fallback)
@@ -50,7 +51,9 @@ static CUresult read_chips(int64_t *listed)
     if (*end || !sim_settings.chips[0] || !sim_settings.chips[1])
         return sim_refuse(
             CUDA_ERROR_INVALID_VALUE,
-            "WARPKNIT_SIM_ARCH is \"%s\"; it must be 75, 80, 87, 89, 90 or 120, or two with a comma", text);
+            "WARPKNIT_SIM_ARCH is \"%s\"; it must be 75, 80, 86, 87, 89, 90, 100, 103, 110, 120 or 121, "
+            "or two with a comma",
+            text);
     return CUDA_SUCCESS;
 }
 

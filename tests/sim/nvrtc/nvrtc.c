@@ -1,4 +1,4 @@
-/* The NVRTC stand-in. What it calls a cubin is a shared library for the driver stand-in. */
+/* The NVRTC stand-in. What it calls a cubin, or PTX, is a shared library for the driver stand-in. */
 #include "cuda/nvrtc.h"
 
 #include "nvrtc/host_compiler.h"
@@ -13,10 +13,11 @@ WK_NVRTC_FUNCTIONS(X)
 
 enum { ERROR_INVALID_OPTION = 5 };
 
-static const int targets[] = {75, 80, 87, 89, 90, 120};
+static const int targets[] = {75, 80, 86, 87, 89, 90, 100, 103, 110, 120}; /* sm_121 is newer than it */
 
 struct _nvrtcProgram {
     sim_text image, log;
+    bool is_ptx;
     int file_count;
     sim_file files[];
 };
@@ -82,20 +83,25 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram *program)
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *const *options)
 {
     char target[40], arch[40];
-    const char *defines[2 + count + 1];
+    const char *defines[4 + count + 1];
     int used = 0;
     long capability = 0;
     for (int i = 0; i < count; i++)
         if (strncmp(options[i], "-D", 2) == 0)
             defines[used++] = options[i];
-        else if (strncmp(options[i], "-arch=sm_", strlen("-arch=sm_")) == 0)
-            capability = strtol(options[i] + strlen("-arch=sm_"), NULL, 10);
+        else if (strncmp(options[i], "-arch=", strlen("-arch=")) == 0 && strchr(options[i], '_')) {
+            capability = strtol(strchr(options[i], '_') + 1, NULL, 10);
+            program->is_ptx = strstr(options[i], "=compute_") != NULL;
+        }
     if (capability <= 0)
         return (nvrtcResult)ERROR_INVALID_OPTION;
     snprintf(target, sizeof target, "-DSIM_TARGET=%ld", capability);
     snprintf(arch, sizeof arch, "-D__CUDA_ARCH__=%ld0", capability);
     defines[used++] = target;
     defines[used++] = arch;
+    defines[used++] = program->is_ptx ? "-DSIM_IS_PTX=1" : "-DSIM_IS_PTX=0";
+    if (strstr(program->files[0].text, "USER_EXPRESSION"))
+        defines[used++] = "--include=math.h"; /* built into NVRTC, but slow to parse for every kernel */
     defines[used] = NULL;
 
     forget_results(program);
@@ -116,15 +122,35 @@ nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char *log)
     return NVRTC_SUCCESS;
 }
 
+static nvrtcResult get_size(nvrtcProgram program, bool ptx, size_t *bytes)
+{
+    *bytes = program->is_ptx == ptx ? program->image.length : 0;
+    return NVRTC_SUCCESS;
+}
+
+static nvrtcResult get_image(nvrtcProgram program, bool ptx, char *image)
+{
+    if (program->is_ptx == ptx && program->image.bytes)
+        memcpy(image, program->image.bytes, program->image.length);
+    return NVRTC_SUCCESS;
+}
+
 nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t *bytes)
 {
-    *bytes = program->image.length;
-    return NVRTC_SUCCESS;
+    return get_size(program, false, bytes);
 }
 
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char *image)
 {
-    if (program->image.bytes)
-        memcpy(image, program->image.bytes, program->image.length);
-    return NVRTC_SUCCESS;
+    return get_image(program, false, image);
+}
+
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram program, size_t *bytes)
+{
+    return get_size(program, true, bytes);
+}
+
+nvrtcResult nvrtcGetPTX(nvrtcProgram program, char *image)
+{
+    return get_image(program, true, image);
 }
