@@ -7,10 +7,11 @@
 const flag running_flags[] = {
     {"device", FLAG_TEXT, AT(device), "auto|cpu|cuda:N", "where to run; auto takes a GPU if there is one",
      .fallback = "auto"},
-    {"dtype", FLAG_CHOICE, AT(dtype), "f32|f16|bf16|s8|s4",
+    {"dtype", FLAG_CHOICE, AT(dtype), "f32|tf32|f16|bf16|f8e4m3|f8e5m2|s8|u8|s4",
      .help = "the inputs' type; files are converted to it"},
-    {"out-dtype", FLAG_CHOICE, AT(out_dtype), "f32|f16|bf16|s32|s8|s4",
+    {"out-dtype", FLAG_CHOICE, AT(out_dtype), "f32|f16|bf16|f8e4m3|f8e5m2|s32|s8|u8|s4",
      .help = "the result's type (default the inputs')"},
+    {"fast-accumulate", FLAG_SWITCH, AT(fast_accumulate), .help = "let fp8 sums keep only about 14 bits"},
     {"ref-check", FLAG_SWITCH, AT(ref_check),
      .help = "compare the result with a plain reference on the host"},
     {"perf-check", FLAG_SWITCH, AT(perf_check), .help = "time repeated runs (the default without files)"},
@@ -22,6 +23,11 @@ const flag running_flags[] = {
 
 const flag planning_flags[] = {
     {"explain", FLAG_SWITCH, AT(explain), .help = "say what was chosen and why"},
+    {"tensor-cores", FLAG_CHOICE, AT(tensor_cores), "auto|require|forbid",
+     .help = "whether to use them (default $WARPKNIT_TENSOR_CORES, or auto)"},
+    {"compare-tensor-cores", FLAG_SWITCH, AT(compare_tensor_cores), .help = "time it with them and without"},
+    {"batch-invariant", FLAG_SWITCH, AT(batch_invariant), .help = "give a sample the same bits in any batch"},
+    {"arch", FLAG_TEXT, AT(arch), "sm_XY", .help = "run the kernels of an older architecture, such as sm_75"},
     {"tune", FLAG_SWITCH, AT(tune), .help = "time the most promising kernels, and record the best"},
     {"tune-candidates", FLAG_INTEGER, AT(tune_candidates), "N", "tune among this many kernels", .minimum = 1},
     {"workspace-limit", FLAG_BYTES, AT(workspace_limit), "BYTES",
@@ -35,8 +41,22 @@ const flag planning_flags[] = {
     {0},
 };
 
+static bool names_tf32(const flag_value *value)
+{
+    return value->given && strcasecmp(value->text, "tf32") == 0;
+}
+
+wk_math flag_math(const common_flags *flags)
+{
+    if (names_tf32(&flags->dtype))
+        return WK_MATH_TF32;
+    return flags->fast_accumulate.on ? WK_MATH_FAST_ACCUMULATE : WK_MATH_DEFAULT;
+}
+
 wk_dtype flag_dtype(const flag_value *value, wk_dtype otherwise)
 {
+    if (names_tf32(value))
+        return WK_F32;
     for (wk_dtype dtype = WK_F32; value->given && wk_dtype_name(dtype); dtype++)
         if (strcasecmp(value->text, wk_dtype_name(dtype)) == 0)
             return dtype;

@@ -7,6 +7,7 @@
 
 typedef struct {
     flag_value device, dtype, out_dtype, ref_check, perf_check, iterations, tag, json;
+    flag_value fast_accumulate, tensor_cores, compare_tensor_cores, batch_invariant, arch;
     flag_value explain, tune, tune_candidates, workspace_limit, family, tile, stages, split_k, pin;
 } common_flags;
 
@@ -14,5 +15,8 @@ typedef struct {
 extern const flag running_flags[];
 extern const flag planning_flags[];
 
-/* The type that --dtype or --out-dtype names, or `otherwise` if the flag was not given. */
+/* The type that a flag such as --dtype names (f32 for tf32), or `otherwise` if the flag was not given. */
 wk_dtype flag_dtype(const flag_value *value, wk_dtype otherwise);
+
+/* What --dtype=tf32 or --fast-accumulate permits. */
+wk_math flag_math(const common_flags *flags);

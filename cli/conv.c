@@ -1,6 +1,8 @@
 /* Which layers warpknit conv runs: one, the rows of a table, or the benchmark. */
 #include "conv.h"
 
+#include "activation.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -57,11 +59,25 @@ static exit_status check_combination(const conv_flags *flags)
                     "--%s runs on random data, so it cannot go with --input, --filter, --bias, "
                     "--addend or --output",
                     flags->shapes.given ? "shapes" : "benchmark");
+    if (flags->common.compare_tensor_cores.on && (flags->output.given || flags->save_workspace.on))
+        return fail(EXIT_BAD_INPUT, "--compare-tensor-cores has two results, so it cannot go with --%s",
+                    flags->output.given ? "output" : "save-workspace");
 
     file_error error;
     if (flags->output.given && !file_check_writable(flags->output.text, &error))
         return fail(EXIT_BAD_INPUT, "--output=%s %s", flags->output.text, error.text);
     return EXIT_OK;
+}
+
+/* Once, rather than for each row of a table. */
+static exit_status check_activation(const conv_flags *flags)
+{
+    if (flags->expression.given && flags->activation.given)
+        return fail(EXIT_BAD_INPUT, "--epilogue takes the place of --activation; give only one");
+    if (flags->expression.given && flags->common.ref_check.on)
+        return fail(EXIT_BAD_INPUT, "--ref-check cannot go with --epilogue, which only a GPU can evaluate");
+    wk_epilogue unused = WK_EPILOGUE_INIT;
+    return activation_parse(flags->activation.text, &unused);
 }
 
 static exit_status open_files(const conv_flags *flags, conv_files *files)
@@ -70,7 +86,29 @@ static exit_status open_files(const conv_flags *flags, conv_files *files)
     TRY(tensor_file_open(&files->input, "input", flags->input.text, layout));
     TRY(tensor_file_open(&files->filter, "filter", flags->filter.text, layout));
     TRY(tensor_file_open(&files->bias, "bias", flags->bias.text, layout));
-    return tensor_file_open(&files->addend, "addend", flags->addend.text, layout);
+    TRY(tensor_file_open(&files->addend, "addend", flags->addend.text, layout));
+    TRY(tensor_file_open_values(&files->scale, "scale", flags->scale.text));
+    TRY(tensor_file_open_values(&files->output_scale, "output-scale", flags->output_scale.text));
+    TRY(tensor_file_open_values(&files->input_zero_point, "input-zero-point", flags->input_zero_point.text));
+    TRY(tensor_file_open_values(&files->filter_zero_point, "filter-zero-point",
+                                flags->filter_zero_point.text));
+    return tensor_file_open_values(&files->output_zero_point, "output-zero-point",
+                                   flags->output_zero_point.text);
+}
+
+static void close_files(conv_files *files)
+{
+    tensor_file *const all[] = {&files->input,
+                                &files->filter,
+                                &files->bias,
+                                &files->addend,
+                                &files->scale,
+                                &files->output_scale,
+                                &files->input_zero_point,
+                                &files->filter_zero_point,
+                                &files->output_zero_point};
+    for (int i = 0; i < COUNT_OF(all); i++)
+        tensor_file_close(all[i]);
 }
 
 static exit_status read_layers(const conv_flags *flags, table *layers)
@@ -140,6 +178,7 @@ static exit_status serve(request *r)
 {
     const conv_flags *flags = r->flags;
     TRY(check_combination(flags));
+    TRY(check_activation(flags));
     TRY(open_files(flags, &r->files));
     if (flags->shapes.given || flags->benchmark.on)
         TRY(read_layers(flags, &r->layers));
@@ -153,10 +192,7 @@ exit_status conv_run(const void *flags)
 {
     request r = {.flags = flags};
     const exit_status status = serve(&r);
-    tensor_file_close(&r.files.input);
-    tensor_file_close(&r.files.filter);
-    tensor_file_close(&r.files.bias);
-    tensor_file_close(&r.files.addend);
+    close_files(&r.files);
     table_release(&r.layers);
     return status;
 }

@@ -1,5 +1,5 @@
-/* warpknit conv. Its flags are in conv_flags.c; conv.c finds the layers to run, conv_layer.c makes a
- * descriptor of each, and conv_job.c runs it. */
+/* warpknit conv. Its flags are in conv_flags.c; conv.c finds the layers to run, conv_layer.c and
+ * conv_epilogue.c make a descriptor of each, and conv_job.c runs it. */
 #pragma once
 
 #include "session.h"
@@ -30,20 +30,23 @@ extern const table_column conv_columns[SIZE_COUNT];
 typedef struct {
     common_flags common;
     flag_value size[SIZES_WITH_FLAGS];
-    flag_value stride, dilation, pad, mode, alpha, beta;
+    flag_value stride, dilation, pad, mode, filter_dtype;
+    flag_value input_zero_point, filter_zero_point;
+    flag_value alpha, beta, scale, activation, expression, output_scale, output_zero_point;
     flag_value input, filter, bias, addend, output, layout, save_workspace;
     flag_value shapes, benchmark, pack_filter;
 } conv_flags;
 
 typedef struct {
     tensor_file input, filter, bias, addend;
+    tensor_file scale, output_scale, input_zero_point, filter_zero_point, output_zero_point; /* or numbers */
 } conv_files;
 
 /* Points into itself, so it is never copied. */
 typedef struct {
     const char *name;
     int64_t number; /* its place in the table, from 1 */
-    wk_tensor x, w, y, bias;
+    wk_tensor x, w, y, bias, scale, out_scale, w_zero_point;
     wk_epilogue epilogue;
     wk_conv_desc desc;
 } conv_layer;
@@ -57,6 +60,9 @@ int64_t conv_extent(const wk_tensor *tensor, int axis);
  * default. Leaves the name and the number as they are. */
 exit_status conv_layer_describe(conv_layer *layer, const conv_flags *flags, const conv_files *files,
                                 const table_row *row);
+
+/* The last step of that, once the layer has its x, w and y. */
+exit_status conv_layer_add_epilogue(conv_layer *layer, const conv_flags *flags, const conv_files *files);
 
 exit_status conv_layer_run(const conv_layer *layer, const conv_flags *flags, const conv_files *files,
                            session *s);

@@ -1,3 +1,4 @@
+#include "activation.h"
 #include "command.h"
 #include "conv.h"
 
@@ -24,9 +25,30 @@ static const flag operation_flags[] = {
      .help = "likewise, or top,left,bottom,right (default half the filter; 0 with files)"},
     {"mode", FLAG_CHOICE, AT(mode), "correlation|convolution", "convolution mirrors the filter",
      .fallback = "correlation"},
-    {"alpha", FLAG_NUMBER, AT(alpha), "X", "multiplies the sum", .fallback = "1"},
-    {"beta", FLAG_NUMBER, AT(beta), "X", .help = "multiplies the addend (default 0; 1 with --addend)"},
+    {"layout", FLAG_CHOICE, AT(layout), "nhwc|nchw", "in memory and in files; the filter is KRSC or KCRS",
+     .fallback = "nhwc"},
+    {"filter-dtype", FLAG_CHOICE, AT(filter_dtype), "s8|u8|f8e4m3|f8e5m2",
+     .help = "the filter's type, if it is not the input's"},
+    {"input-zero-point", FLAG_TEXT, AT(input_zero_point), "N|FILE.npy",
+     .help = "taken from each s8 or u8 of x"},
+    {"filter-zero-point", FLAG_TEXT, AT(filter_zero_point), "N|FILE.npy",
+     .help = "likewise for w; one value, or one for each output channel"},
     {"pack-filter", FLAG_SWITCH, AT(pack_filter), .help = "repack the filter once, not in every run"},
+    {0},
+};
+
+static const flag epilogue_flags[] = {
+    {"alpha", FLAG_NUMBER, AT(alpha), "X", "multiplies the sum", .fallback = "1"},
+    {"scale", FLAG_TEXT, AT(scale), "X|FILE.npy",
+     .help = "likewise; one value, or one for each output channel"},
+    {"beta", FLAG_NUMBER, AT(beta), "X", .help = "multiplies the addend (default 0; 1 with --addend)"},
+    {"activation", FLAG_TEXT, AT(activation), ACTIVATION_CHOICES,
+     .help = "applied after the bias and the addend"},
+    {"epilogue", FLAG_TEXT, AT(expression), "EXPRESSION",
+     .help = "C in its place, such as 'v > 0 ? v : 0.1f * v'; on a GPU only"},
+    {"output-scale", FLAG_TEXT, AT(output_scale), "X|FILE.npy",
+     .help = "multiplies what that gives; one value, or one for each output channel"},
+    {"output-zero-point", FLAG_TEXT, AT(output_zero_point), "N|FILE.npy", .help = "added last"},
     {0},
 };
 
@@ -36,8 +58,6 @@ static const flag file_flags[] = {
     {"bias", FLAG_TEXT, AT(bias), "FILE.npy", .help = "a value for each output channel"},
     {"addend", FLAG_TEXT, AT(addend), "FILE.npy", .help = "of y's shape"},
     {"output", FLAG_TEXT, AT(output), "FILE.npy", .help = "where to write y"},
-    {"layout", FLAG_CHOICE, AT(layout), "nhwc|nchw", "of all the files; the filter is KRSC or KCRS",
-     .fallback = "nhwc"},
     {"save-workspace", FLAG_SWITCH, AT(save_workspace),
      .help = "write the operands and the result as .npy files in this folder"},
     {0},
@@ -53,6 +73,7 @@ static const flag table_flags[] = {
 static const flag_group groups[] = {
     {"Sizes", size_flags, 0},
     {"Operation", operation_flags, 0},
+    {"Epilogue", epilogue_flags, 0},
     {"Files", file_flags, 0},
     {"Many layers", table_flags, 0},
     {"Running", running_flags, AT(common)},
@@ -63,7 +84,8 @@ static const flag_group groups[] = {
 const command conv_command = {
     .syntax = {.command = "conv",
                .summary =
-                   "Convolve: y = alpha * conv(x, w) + bias + beta * addend.\n"
+                   "Convolve: y = activation(alpha * scale * conv(x, w) + bias + beta * addend)\n"
+                   "              * output-scale + output-zero-point.\n"
                    "Without files it times seeded random data, of type s4 unless --dtype names another.\n"
                    "With files it runs once, and the sizes and the type are theirs.",
                .examples =

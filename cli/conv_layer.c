@@ -1,8 +1,5 @@
-/* From flags, files and a table's row to the library's descriptor. Tensors are always channels-last in
- * memory, whatever the files' layout, because that is what the fastest kernels read. */
+/* From flags, files and a table's row to the library's descriptor. */
 #include "conv.h"
-
-#include "reference/elements.h"
 
 #include <inttypes.h>
 
@@ -32,6 +29,13 @@ static bool is_3d(const conv_flags *flags, const table_row *row)
            cell(row, SIZE_PAD + DEPTH) > 0;
 }
 
+/* The device gets the layout that was asked for, except that the channels of s4 are always adjacent. */
+static wk_tensor laid_out(const conv_flags *flags, wk_dtype dtype, int rank, const int64_t *shape)
+{
+    const bool first = flags->layout.integer == CHANNELS_FIRST && dtype != WK_S4;
+    return (first ? wk_tensor_contiguous : wk_tensor_channels_last)(dtype, rank, shape);
+}
+
 static exit_status shape_from_sizes(conv_layer *layer, const conv_flags *flags, const table_row *row)
 {
     const int64_t channels = size_of(flags, row, SIZE_C);
@@ -48,8 +52,8 @@ static exit_status shape_from_sizes(conv_layer *layer, const conv_flags *flags, 
         w[rank] = size_of(flags, row, SIZE_FILTER + axis);
     }
     const wk_dtype dtype = flag_dtype(&flags->common.dtype, WK_S4);
-    layer->x = wk_tensor_channels_last(dtype, rank, x);
-    layer->w = wk_tensor_channels_last(dtype, rank, w);
+    layer->x = laid_out(flags, dtype, rank, x);
+    layer->w = laid_out(flags, flag_dtype(&flags->filter_dtype, dtype), rank, w);
     return EXIT_OK;
 }
 
@@ -99,8 +103,9 @@ static exit_status shape_from_files(conv_layer *layer, const conv_flags *flags, 
     wk_dtype dtype = flag_dtype(&flags->common.dtype, WK_F32);
     if (!flags->common.dtype.given)
         TRY(tensor_file_common_dtype(x, w, &dtype));
-    layer->x = wk_tensor_channels_last(dtype, rank, x->shape);
-    layer->w = wk_tensor_channels_last(dtype, rank, w->shape);
+    layer->x = laid_out(flags, dtype, rank, x->shape);
+    layer->w =
+        laid_out(flags, flag_dtype(&flags->filter_dtype, tensor_file_dtype_beside(w, dtype)), rank, w->shape);
     return check_files_against_flags(layer, flags, files);
 }
 
@@ -142,29 +147,12 @@ static exit_status set_output(conv_layer *layer, const conv_flags *flags)
 {
     int64_t shape[WK_MAX_RANK] = {0};
     TRY(from_library(wk_conv_output_shape(&layer->desc, shape)));
-    layer->y =
-        wk_tensor_channels_last(flag_dtype(&flags->common.out_dtype, layer->x.dtype), layer->x.rank, shape);
+    layer->y = laid_out(flags, flag_dtype(&flags->common.out_dtype, layer->x.dtype), layer->x.rank, shape);
     if (wk_tensor_bytes(&layer->y) >= 0)
         return EXIT_OK;
     char sizes[256] = "";
     append_list(sizes, sizeof sizes, shape, layer->x.rank, " x ");
     return fail(EXIT_BAD_INPUT, "the output would be %s, which overflows a 64-bit size", sizes);
-}
-
-static exit_status set_epilogue(conv_layer *layer, const conv_flags *flags, const conv_files *files)
-{
-    layer->epilogue = (wk_epilogue)WK_EPILOGUE_INIT;
-    layer->epilogue.alpha = flags->alpha.number;
-    layer->epilogue.beta = flags->addend.given && !flags->beta.given ? 1 : flags->beta.number;
-    if (flags->addend.given)
-        TRY(tensor_file_expect_shape(&files->addend, &layer->y, "the output's"));
-    if (!flags->bias.given)
-        return EXIT_OK;
-
-    const bool integer = ref_is_integer(layer->x.dtype) && files->bias.array.type.kind != NPY_FLOAT;
-    layer->bias = wk_tensor_contiguous(integer ? WK_S32 : WK_F32, 1, layer->w.shape);
-    layer->epilogue.bias = &layer->bias;
-    return tensor_file_expect_shape(&files->bias, &layer->bias, "a value for each output channel");
 }
 
 int64_t conv_extent(const wk_tensor *tensor, int axis)
@@ -184,10 +172,14 @@ exit_status conv_layer_describe(conv_layer *layer, const conv_flags *flags, cons
     desc->epilogue = &layer->epilogue;
     desc->groups = size_of(flags, row, SIZE_GROUPS);
     desc->mode = (wk_conv_mode)flags->mode.integer;
+    desc->math = flag_math(&flags->common);
     desc->filter_is_packed = flags->pack_filter.on;
 
     TRY(flags->input.given ? shape_from_files(layer, flags, files) : shape_from_sizes(layer, flags, row));
+    if (flags->common.fast_accumulate.on && layer->x.dtype != WK_F8E4M3 && layer->x.dtype != WK_F8E5M2)
+        return fail(EXIT_BAD_INPUT, "--fast-accumulate needs --dtype=f8e4m3 or f8e5m2, and the type is %s",
+                    wk_dtype_name(layer->x.dtype));
     TRY(set_geometry(layer, flags, row));
     TRY(set_output(layer, flags));
-    return set_epilogue(layer, flags, files);
+    return conv_layer_add_epilogue(layer, flags, files);
 }

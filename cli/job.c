@@ -2,6 +2,8 @@
 
 #include "memory.h"
 
+#include <string.h>
+
 /* A job whose result nobody looks at is only timed, and the host never holds its tensors. */
 static bool result_matters(const job *j)
 {
@@ -47,9 +49,15 @@ static exit_status make_plan(job *j)
     const wk_status status = j->methods->plan(j, &j->plan);
     if (status == WK_OK)
         return from_library(wk_plan_get_info(j->plan, &j->info));
+    if (status == WK_ERR_COMPILE && j->has_user_code && strstr(wk_last_error(), "expression")) {
+        say_lines("error", wk_last_error());
+        return EXIT_BAD_INPUT;
+    }
     if (status != WK_ERR_INVALID && status != WK_ERR_OUT_OF_MEMORY)
         name_problem(j); /* bad input gets one line and no more */
-    if (s->info.is_gpu && (status == WK_ERR_UNSUPPORTED || status == WK_ERR_MISSING))
+    const bool cpu_could = !j->has_user_code && j->options.tensor_cores != WK_TENSOR_CORES_REQUIRE &&
+                           !j->options.compute_capability;
+    if (s->info.is_gpu && cpu_could && (status == WK_ERR_UNSUPPORTED || status == WK_ERR_MISSING))
         return fail(EXIT_UNSUPPORTED, "%s; try --device=cpu", wk_last_error());
     return from_library(status);
 }
@@ -138,7 +146,7 @@ static exit_status measure(const job *j, report_row *row)
     if (flags->ref_check.on)
         TRY(job_check(j, &row->check));
 
-    if (flags->perf_check.given ? !flags->perf_check.on : j->uses_files)
+    if (flags->perf_check.given ? !flags->perf_check.on : j->uses_files && !flags->compare_tensor_cores.on)
         return EXIT_OK;
     TRY(widen_inputs(j));
     return time_launches(j, flags->iterations.integer, &row->milliseconds);
@@ -165,13 +173,16 @@ static exit_status perform(job *j)
                       .operations = j->operations,
                       .bytes = operand_bytes(j, false)};
     TRY(measure(j, &row));
+    j->milliseconds = row.milliseconds;
     TRY(job_save(j, row.check == CHECK_FAILED));
     report_add(&j->session->results, &row);
     return row.check == CHECK_FAILED ? EXIT_CHECK_FAILED : EXIT_OK;
 }
 
-exit_status job_run(job *j)
+static exit_status run_once(job *j, wk_tensor_cores tensor_cores)
 {
+    j->options = j->session->options;
+    j->options.tensor_cores = tensor_cores;
     j->info = (wk_plan_info)WK_PLAN_INFO_INIT;
     const exit_status status = perform(j);
 
@@ -182,5 +193,26 @@ exit_status job_run(job *j)
     wk_free(s->device, j->workspace);
     wk_free(s->device, j->packed);
     wk_plan_destroy(j->plan);
+    j->workspace = j->packed = NULL;
+    j->plan = NULL;
     return status;
+}
+
+exit_status job_run(job *j)
+{
+    if (!j->session->flags->compare_tensor_cores.on)
+        return run_once(j, j->session->options.tensor_cores);
+
+    const exit_status with = run_once(j, WK_TENSOR_CORES_REQUIRE);
+    if (with != EXIT_OK && with != EXIT_CHECK_FAILED)
+        return with;
+    const double milliseconds_with = j->milliseconds;
+    const bool used_them = j->info.tensor_cores;
+    const exit_status both = combine_statuses(with, run_once(j, WK_TENSOR_CORES_FORBID));
+    if (both == EXIT_OK && used_them)
+        say("compare", "%g ms with Tensor Cores and %g ms without, a ratio of %.3g", milliseconds_with,
+            j->milliseconds, j->milliseconds / milliseconds_with);
+    else if (both == EXIT_OK)
+        say("compare", "the best kernel for this problem does not use Tensor Cores");
+    return both;
 }

@@ -6,7 +6,7 @@
 
 #include "reference/reference.h"
 
-enum { JOB_MAX_INPUTS = 8, JOB_TEXT_BYTES = 1024 };
+enum { JOB_MAX_INPUTS = 8, JOB_TEXT_BYTES = 2048 };
 
 typedef struct job job;
 
@@ -29,6 +29,7 @@ struct job {
     double operations;
     double full_range_alpha; /* up to this alpha random data need not be narrowed */
     bool rounds_to_zero;     /* alpha is so small that random data gives zeros */
+    bool has_user_code;      /* which the compiler may reject */
     bool uses_files;         /* then it runs once unless told otherwise */
 
     operand inputs[JOB_MAX_INPUTS];
@@ -40,12 +41,15 @@ struct job {
     const char *workspace_prefix; /* or NULL; every operand is saved as PREFIX_ROLE.npy */
 
     /* What job_run makes. */
+    wk_plan_options options;
     wk_plan *plan;
     wk_plan_info info;
     void *workspace;
     void *packed;
+    double milliseconds;
 };
 
+/* Once, or twice under --compare-tensor-cores. */
 exit_status job_run(job *j);
 
 /* Writes the files that the job asks for, all or none. A wrong result is saved only as part of a workspace.

@@ -62,6 +62,15 @@ void say(const char *label, const char *format, ...)
     fprintf(stderr, "%s: %s\n", label, line);
 }
 
+void say_lines(const char *label, const char *text)
+{
+    for (size_t length = 0; *text; text += length + (text[length] == '\n')) {
+        length = strcspn(text, "\n");
+        if (length > 0)
+            say(label, "%.*s", (int)length, text);
+    }
+}
+
 exit_status from_library(wk_status status)
 {
     switch (status) {

@@ -24,6 +24,9 @@ typedef enum {
 /* Writes "label: text" as one line, whatever the arguments hold. */
 void say(const char *label, const char *format, ...) PRINTF_LIKE(2);
 
+/* A line like that for each of the text's, such as a compiler's log. */
+void say_lines(const char *label, const char *text);
+
 #define note(...) say("note", __VA_ARGS__)
 
 /* A macro, so that compilers and analysers see which status a failing path returns. */

@@ -52,7 +52,7 @@ static exit_status fill_random(const operand *o, const session *s, uint8_t *host
     void *pattern = malloc((size_t)period);
     if (!pattern)
         return fail_for_memory();
-    random_pattern(o->tensor.dtype, spread, seed, pattern, period);
+    random_pattern(o->tensor.dtype, spread, o->centre, seed, pattern, period);
 
     wk_status status = WK_OK;
     for (int64_t at = 0; at < bytes && status == WK_OK; at += period) {

@@ -9,6 +9,7 @@ typedef struct {
     wk_tensor tensor;
     const tensor_file *file; /* or NULL for random data, */
     double spread;           /* which has this spread in a run whose result is looked at */
+    double centre;           /* and then lies around this zero point */
     int64_t rounded;         /* values of the file that the type cannot hold exactly */
     void *device;
     void *host; /* NULL if the host needs no copy; on the CPU the same as `device` */

@@ -18,6 +18,11 @@ double random_full_spread(wk_dtype dtype)
     return width / sqrt(12);
 }
 
+double random_full_mean(wk_dtype dtype)
+{
+    return dtype == WK_U8 ? 128 : 0;
+}
+
 double random_room(wk_dtype dtype)
 {
     return ref_highest(dtype) / (ref_is_integer(dtype) ? 2.5 : 8);
@@ -63,23 +68,23 @@ static double draw_narrow_integer(double spread, uint64_t *state)
     return next_bits(state) & 1 ? magnitude : -magnitude;
 }
 
-static double draw(wk_dtype dtype, double spread, uint64_t *state)
+static double draw(wk_dtype dtype, double spread, double centre, uint64_t *state)
 {
     const double full = random_full_spread(dtype);
     if (ref_is_integer(dtype) && spread < full)
-        return draw_narrow_integer(spread, state);
+        return centre + draw_narrow_integer(spread, state);
     const double value = (next_fraction(state) - 0.5) * sqrt(12) * fmin(spread, full);
-    return ref_is_integer(dtype) ? floor(value) : value;
+    return ref_is_integer(dtype) ? random_full_mean(dtype) + floor(value) : value;
 }
 
-void random_pattern(wk_dtype dtype, double spread, uint64_t seed, void *pattern, int64_t bytes)
+void random_pattern(wk_dtype dtype, double spread, double centre, uint64_t seed, void *pattern, int64_t bytes)
 {
     enum { WORD_BYTES = 4 };
     _Alignas(WORD_BYTES) uint8_t palette[PALETTE_WORDS][WORD_BYTES] = {0};
     uint64_t state = seed;
     const int64_t elements = (int64_t)sizeof palette * 8 / wk_dtype_bits(dtype);
     for (int64_t i = 0; i < elements; i++)
-        ref_store(dtype, palette, i, draw(dtype, spread, &state));
+        ref_store(dtype, palette, i, draw(dtype, spread, centre, &state));
 
     uint8_t *to = pattern;
     for (; bytes >= WORD_BYTES; bytes -= WORD_BYTES, to += WORD_BYTES)

@@ -6,6 +6,9 @@
 /* Of data that covers an integer type, or -1 to 1 in floating point. No data is spread wider. */
 double random_full_spread(wk_dtype dtype);
 
+/* The mean of such data, to the nearest whole number. */
+double random_full_mean(wk_dtype dtype);
+
 /* The spread of results that leaves nearly all of them inside the type's range. */
 double random_room(wk_dtype dtype);
 
@@ -17,5 +20,7 @@ double random_factor_spread(wk_dtype dtype, double terms, double sum_spread);
  * number of words: an index that is off by a row, an image or a power of two reads other data. */
 enum { RANDOM_PERIOD_BYTES = 4 * 1048573 };
 
-/* Writes the first `bytes` of the pattern, at most a period. */
-void random_pattern(wk_dtype dtype, double spread, uint64_t seed, void *pattern, int64_t bytes);
+/* Writes the first `bytes` of the pattern, at most a period. Integers that do not cover their type lie around
+ * `centre`, as far as the type allows. */
+void random_pattern(wk_dtype dtype, double spread, double centre, uint64_t seed, void *pattern,
+                    int64_t bytes);

@@ -22,14 +22,21 @@ static double rate(double amount, double milliseconds)
 static void add_csv(const report *r, const report_row *row)
 {
     const char *tag = r->flags->tag.text;
+    const bool compares = r->flags->compare_tensor_cores.on;
     if (r->count == 0)
-        fprintf(r->rows, "%sLayer,%s,Runtime,GFLOPs\n", tag ? "Name," : "", r->size_columns);
+        fprintf(r->rows, "%sLayer,%s,Runtime,GFLOPs%s\n", tag ? "Name," : "", r->size_columns,
+                compares ? ",TensorCores,Instruction" : "");
     if (tag) {
         text_write_csv(r->rows, tag);
         fputc(',', r->rows);
     }
     text_write_csv(r->rows, row->name);
-    fprintf(r->rows, ",%s,%g,%g\n", row->sizes, row->milliseconds, rate(row->operations, row->milliseconds));
+    fprintf(r->rows, ",%s,%g,%g", row->sizes, row->milliseconds, rate(row->operations, row->milliseconds));
+    if (compares) {
+        fputs(row->plan->tensor_cores ? ",true," : ",false,", r->rows);
+        text_write_csv(r->rows, row->plan->instruction);
+    }
+    fputc('\n', r->rows);
 }
 
 static void add_json(const report *r, const report_row *row)

@@ -27,6 +27,16 @@ static exit_status build_pin(const common_flags *flags, char **pin)
     return EXIT_OK;
 }
 
+static exit_status parse_arch(const char *text, int32_t *compute_capability)
+{
+    const char *digits = strncmp(text, "sm_", strlen("sm_")) == 0 ? text + strlen("sm_") : text;
+    const size_t count = strspn(digits, "0123456789");
+    if (count < 2 || count > 3 || *digits == '0' || (digits[count] && strcmp(digits, "90a") != 0))
+        return fail(EXIT_BAD_INPUT, "--arch is '%.100s'; it must be an architecture, such as sm_75", text);
+    *compute_capability = (int32_t)strtol(digits, NULL, 10);
+    return EXIT_OK;
+}
+
 static exit_status set_options(session *s)
 {
     const common_flags *flags = s->flags;
@@ -37,6 +47,14 @@ static exit_status set_options(session *s)
         s->options.tune_candidates = candidates < INT32_MAX ? (int32_t)candidates : INT32_MAX;
     if (flags->workspace_limit.given)
         s->options.workspace_limit = flags->workspace_limit.integer;
+    if (flags->tensor_cores.given && flags->compare_tensor_cores.on)
+        return fail(EXIT_BAD_INPUT,
+                    "--compare-tensor-cores runs both ways, so it cannot go with --tensor-cores");
+    if (flags->tensor_cores.given)
+        s->options.tensor_cores = (wk_tensor_cores)(WK_TENSOR_CORES_AUTO + flags->tensor_cores.integer);
+    s->options.batch_invariant = flags->batch_invariant.on;
+    if (flags->arch.given)
+        TRY(parse_arch(flags->arch.text, &s->options.compute_capability));
     TRY(build_pin(flags, &s->pin));
     s->options.pin = *s->pin ? s->pin : NULL;
     return EXIT_OK;

@@ -2,8 +2,10 @@
 
 #include "reference/elements.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* ---- Axes ------------------------------------------------------------------------------------------ */
@@ -60,17 +62,23 @@ static tuple_text format_tuple(const int64_t *values, int count)
 
 /* ---- Types ----------------------------------------------------------------------------------------- */
 
+static bool is_fp8(wk_dtype dtype)
+{
+    return dtype == WK_F8E4M3 || dtype == WK_F8E5M2;
+}
+
 /* The type that a tensor travels as: its own if NumPy has it, or else one that holds its values. */
 static wk_dtype carrier_of(wk_dtype dtype)
 {
     if (dtype == WK_S4)
         return WK_S8;
-    return dtype == WK_BF16 ? WK_F32 : dtype;
+    return dtype == WK_BF16 || is_fp8(dtype) ? WK_F32 : dtype;
 }
 
 static npy_type npy_type_of(wk_dtype dtype)
 {
-    return (npy_type){ref_is_integer(dtype) ? NPY_SIGNED : NPY_FLOAT, wk_dtype_bits(carrier_of(dtype)) / 8};
+    const npy_kind kind = dtype == WK_U8 ? NPY_UNSIGNED : ref_is_integer(dtype) ? NPY_SIGNED : NPY_FLOAT;
+    return (npy_type){kind, wk_dtype_bits(carrier_of(dtype)) / 8};
 }
 
 static bool travels_as(wk_dtype dtype, npy_type type)
@@ -81,7 +89,7 @@ static bool travels_as(wk_dtype dtype, npy_type type)
 static wk_dtype nearest_dtype(npy_type type)
 {
     if (type.kind != NPY_FLOAT)
-        return WK_S8;
+        return travels_as(WK_U8, type) ? WK_U8 : WK_S8;
     return type.bytes == 2 ? WK_F16 : WK_F32;
 }
 
@@ -91,12 +99,19 @@ static bool gives_way(npy_type type, npy_type other)
     return type.bytes == 8 && other.kind == NPY_FLOAT && (type.kind != NPY_FLOAT || other.bytes < 8);
 }
 
+wk_dtype tensor_file_dtype_beside(const tensor_file *file, wk_dtype dtype)
+{
+    const bool mixes = (dtype == WK_S8 || dtype == WK_U8) && file->array.type.kind != NPY_FLOAT;
+    return mixes && file->array.type.bytes == 1 ? nearest_dtype(file->array.type) : dtype;
+}
+
 exit_status tensor_file_common_dtype(const tensor_file *a, const tensor_file *b, wk_dtype *dtype)
 {
     const npy_type first = a->array.type;
     const npy_type second = b->array.type;
     *dtype = nearest_dtype(gives_way(first, second) ? second : first);
-    if (*dtype == nearest_dtype(second) || gives_way(second, first))
+    const bool integers = first.kind != NPY_FLOAT && second.kind != NPY_FLOAT;
+    if (integers || *dtype == nearest_dtype(second) || gives_way(second, first))
         return EXIT_OK;
     return fail_for_file(a, "holds %s, but --%s=%s holds %s; choose a type for both with --dtype",
                          npy_type_name(first), b->flag, b->path, npy_type_name(second));
@@ -115,6 +130,55 @@ exit_status tensor_file_open(tensor_file *file, const char *flag, const char *pa
         return fail_for_file(file, "%s", error.text);
     for (int position = 0; position < file->array.rank; position++)
         file->shape[logical_axis(layout, file->array.rank, position)] = file->array.shape[position];
+    return EXIT_OK;
+}
+
+static exit_status open_number(tensor_file *file, const char *flag, const char *text, double number)
+{
+    *file = (tensor_file){.flag = flag, .path = text, .is_number = true, .number = number};
+    file->array = (npy_array){.type = {NPY_FLOAT, sizeof number}, .data = (const uint8_t *)&file->number};
+    const float narrowed = (float)number;
+    if (!isfinite(narrowed) || (narrowed == 0 && (number != 0 || errno == ERANGE)))
+        return fail(EXIT_BAD_INPUT,
+                    "--%s is '%.100s'; it must be a finite number that f32 can hold, or a file", flag, text);
+    return EXIT_OK;
+}
+
+exit_status tensor_file_open_values(tensor_file *file, const char *flag, const char *text)
+{
+    char *end = NULL;
+    errno = 0;
+    const double number = text ? strtod(text, &end) : 0;
+    TRY(text && !*end ? open_number(file, flag, text, number)
+                      : tensor_file_open(file, flag, text, CHANNELS_FIRST));
+    if (text && tensor_file_count(file) == 1) {
+        file->array.rank = 1;
+        file->shape[0] = file->array.shape[0] = file->array.strides[0] = 1;
+    }
+    return EXIT_OK;
+}
+
+int64_t tensor_file_count(const tensor_file *file)
+{
+    uint64_t count = 1; /* it can wrap only on the way to a size of 0 */
+    for (int axis = 0; axis < file->array.rank; axis++)
+        count *= (uint64_t)file->array.shape[axis];
+    return (int64_t)count;
+}
+
+double tensor_file_first(const tensor_file *file, double otherwise)
+{
+    return file->path && tensor_file_count(file) > 0 ? npy_load(&file->array, 0) : otherwise;
+}
+
+exit_status tensor_file_expect_whole(const tensor_file *file, double lowest, double highest)
+{
+    for (int64_t i = 0; i < tensor_file_count(file); i++) {
+        const double value = npy_load(&file->array, i);
+        if (!(value >= lowest && value <= highest && value == nearbyint(value)))
+            return fail_for_file(file, "gives %.10g; it must give a whole number from %.10g to %.10g", value,
+                                 lowest, highest);
+    }
     return EXIT_OK;
 }
 
@@ -137,6 +201,8 @@ exit_status tensor_file_expect_shape(const tensor_file *file, const wk_tensor *t
 
 static bool is_in_range(wk_dtype dtype, double value)
 {
+    if (is_fp8(dtype)) /* rounding to it saturates */
+        return !(fabs(value) > ref_highest(dtype));
     if (!ref_is_integer(dtype))
         return !isfinite(value) || isfinite(ref_round(dtype, value));
     const double whole = nearbyint(value);
@@ -189,7 +255,7 @@ exit_status tensor_file_load(const tensor_file *file, const wk_tensor *tensor, v
 
 void tensor_file_note_conversion(const tensor_file *file, wk_dtype dtype, int64_t rounded)
 {
-    if (rounded > 0 || !travels_as(dtype, file->array.type))
+    if (!file->is_number && (rounded > 0 || !travels_as(dtype, file->array.type)))
         note("--%s=%s was converted from %s to %s, which rounded %" PRId64 " of its values", file->flag,
              file->path, npy_type_name(file->array.type), wk_dtype_name(dtype), rounded);
 }

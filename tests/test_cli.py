@@ -189,6 +189,30 @@ def test_pins_reach_the_planner():
     assert (refused.status, refused.stdout) == (3, "")
 
 
+@pytest.mark.parametrize(("rule", "used"), [("require", True), ("forbid", False)])
+def test_the_flag_for_tensor_cores_overrides_the_environment(cuda, rule, used):
+    settings = cuda.settings | {"WARPKNIT_TENSOR_CORES": "forbid" if used else "require"}
+    arguments = [*SMALL, "--device=cuda:0", "--dtype=f16", f"--tensor-cores={rule}", "--json"]
+    assert succeeded(conv(*arguments, settings=settings)).results[0]["tensor_cores"] is used
+
+
+def test_comparing_with_and_without_tensor_cores(cuda):
+    arguments = [*SMALL, "--device=cuda:0", "--dtype=f16", "--compare-tensor-cores", "--ref-check"]
+    results = succeeded(conv(*arguments, "--json", settings=cuda.settings)).results
+    assert [(one["tensor_cores"], one["check"]) for one in results] == [(True, "passed"), (False, "passed")]
+    outcome = succeeded(conv(*arguments, settings=cuda.settings))
+    assert outcome.stdout.startswith(f"Passed.\n{HEADER},TensorCores,Instruction\n")
+    rows = [(row["TensorCores"], row["Instruction"]) for row in rows_of(outcome.stdout)]
+    assert rows == [("true", results[0]["instruction"]), ("false", results[1]["instruction"])]
+    assert re.search(r"^compare: \S+ ms with Tensor Cores and \S+ ms without", outcome.stderr, re.MULTILINE)
+
+
+def test_the_cpu_has_no_tensor_cores_to_compare():
+    outcome = conv("--compare-tensor-cores")
+    assert (outcome.status, outcome.stdout) == (3, "")
+    conv("--compare-tensor-cores", "--tensor-cores=auto").assert_refused("cannot go with --tensor-cores")
+
+
 def test_tuning_is_remembered(tmp_path):
     settings = {"WARPKNIT_TUNING": str(tmp_path / "tuning.txt")}
     (tuned,) = succeeded(conv("--tune", "--tune-candidates=2", "--json", settings=settings)).results

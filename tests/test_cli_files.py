@@ -41,6 +41,16 @@ def test_channels_first_files_run_on_the_gpu(cuda, tmp_path):
     np.testing.assert_array_equal(y, channels_first(correlate(x, w) + arrays["bias"]))
 
 
+def test_a_sample_has_the_same_bits_in_any_batch(target, tmp_path):
+    rng = np.random.default_rng(0)
+    x, w = (rng.standard_normal(shape, np.float32) for shape in ((8, 512, 4, 4), (8, 512, 1, 1)))
+    flags = [f"--device={target.device_name}", "--layout=nchw", "--batch-invariant"]
+    many, one = (
+        conv_files(tmp_path, *flags, settings=target.settings, input=x[:n], filter=w)[0] for n in (8, 1)
+    )
+    assert many[:1].tobytes() == one.tobytes()
+
+
 def test_one_spatial_axis(tmp_path):
     y, _ = conv_files(tmp_path, "--pad=0,2", "--w=6", input=X[:, 0], filter=W[:, 0])
     np.testing.assert_array_equal(y, correlate(X[:, 0], W[:, 0], pad_after=2))
@@ -57,6 +67,8 @@ def test_an_empty_batch(tmp_path):
         ("float32", [], "f32", "float32", Y),
         ("float16", [], "f16", "float16", Y),
         ("int8", [], "s8", "int8", Y),
+        ("float32", ["--dtype=tf32"], "tf32", "float32", Y),
+        ("int8", ["--out-dtype=u8"], "s8", "uint8", np.maximum(Y, 0)),
         ("float32", ["--dtype=bf16"], "bf16", "float32", Y),
         ("float32", ["--dtype=s8", "--out-dtype=f16"], "s8", "float16", Y),
         ("int8", ["--dtype=s4"], "s4", "int8", np.clip(Y, -8, 7)),
