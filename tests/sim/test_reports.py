@@ -169,6 +169,11 @@ SLIPS = {
         "has not shown by async_fence",
     ),
     "exit during a load": (LOAD, LOADS | ONE, "exits with a copy outstanding.* tma_load_2d"),
+    "exit during a thread's copy": (
+        "async_copy(shared, args.in, 16, true); async_copy_commit(); async_copy_wait(1);",
+        ONE,
+        "exits with 1 async_copy in flight",
+    ),
     "exit during a store": (
         "tma_store_4d(&args.map, shared, 0, 0, 0, 0); tma_store_commit(); tma_store_wait_read(1);",
         STORES | ONE,
@@ -271,6 +276,13 @@ def test_a_load_spoils_its_place_at_once_and_lands_at_the_wait(run):
     body = "fill_shared(args.in, 128, 1);" + LOAD + "dump_shared(args.out, 128, 1);"
     out = run(body + "barrier_wait(barrier, 0); dump_shared(args.out + 32, 128, 1);", **LOADS, **ONE)
     assert out.tolist() == [POISON] * 32 + DATA[:32].tolist()
+
+
+def test_a_threads_copy_spoils_its_place_at_once_and_lands_at_the_wait(run):
+    body = "fill_shared(args.in, 16, 1); async_copy(shared, args.in + 4, 16, true); async_copy_commit();"
+    body += "async_copy_wait(1); dump_shared(args.out, 16, 1);"
+    out = run(body + "async_copy_wait(0); dump_shared(args.out + 4, 16, 1);", **ONE)
+    assert out[:8].tolist() == [POISON] * 4 + DATA[4:8].tolist()
 
 
 def test_a_store_reads_at_its_wait(run):

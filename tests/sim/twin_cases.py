@@ -48,6 +48,15 @@ def swizzled(rows, start=0):
     return memory.ravel()
 
 
+def async_copy(rng):
+    data, mask = random_words(rng, 384 + 128).view(np.uint8), 0x5F3A96C1
+    expected = data[:1536].reshape(3, 32, 16).copy()
+    copied = data[1536:].reshape(32, 16) * (mask >> np.arange(32)[:, None] & 1)
+    for i, width in enumerate((4, 8, 16)):
+        expected[i, :, :width] = copied[:, :width]
+    yield Case("copy widths", Launch("copy_widths", data, values=(mask,), shared_bytes=1536), expected)
+
+
 def base(rng):
     data = random_words(rng, 3, 96)
     block, thread = np.indices(data.shape)
@@ -344,7 +353,9 @@ def wgmma(rng):
     yield Case("trade registers", Launch("trade_registers", data, threads=384), expected, case.defines)
 
 
-FILES = {maker.__name__: maker for maker in (base, cluster, mbarrier, memory, numbers, tma, wgmma)}
+FILES = {
+    maker.__name__: maker for maker in (async_copy, base, cluster, mbarrier, memory, numbers, tma, wgmma)
+}
 
 
 @functools.cache

@@ -29,6 +29,7 @@ typedef struct sim_thread {
 
     u32 async_fences;
     int store_commits;
+    int async_commits, async_copies; /* the second counts those in flight */
     int wgmma_commits, wgmmas_in_flight;
     bool wgmma_fenced;
 } sim_thread;
@@ -138,6 +139,13 @@ bool sim_land_copies(void);
 
 /* tma.c */
 void sim_load_box(const sim_copy *copy, sim_block *block);
+
+static inline void sim_require_target(const char *instruction, int first)
+{
+    const int target = sim_cluster.launch->kernel->target;
+    if (target < first)
+        sim_fail(SIM_ILLEGAL, "%s needs sm_%d, and the kernel is for sm_%d", instruction, first, target);
+}
 
 static inline u32 sim_own_address(u32 offset)
 {

@@ -97,6 +97,8 @@ static void run_thread(void)
     sim_cluster.launch->kernel->run();
     if (sim_self->wgmmas_in_flight > 0)
         sim_fail(SIM_RACE, "exits with %d wgmma in flight", sim_self->wgmmas_in_flight);
+    if (sim_self->async_copies > 0)
+        sim_fail(SIM_RACE, "exits with %d async_copy in flight", sim_self->async_copies);
     sim_self->exited = true;
     sim_leave_gates();
     if (sim_self->block->gate.live == 0)
