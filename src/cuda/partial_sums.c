@@ -1,0 +1,78 @@
+#include "cuda/partial_sums.h"
+
+#include "core/arithmetic.h"
+#include "core/tensor.h"
+#include "cuda/conv_geometry.h"
+#include "cuda/divisor.h"
+#include "cuda/epilogue.h"
+
+static const double launch_microseconds = 2;
+/* Sums that are worth splitting are few, so they stay in the L2 cache. */
+static const double bytes_per_processor_microsecond = 30e3;
+
+static int64_t rows_of(const wk_problem *problem)
+{
+    return wk_tensor_elements(&problem->operand[WK_Y]) / problem->conv.k;
+}
+
+static int64_t pairs_of(const wk_problem *problem)
+{
+    return rows_of(problem) * wk_divide_up(problem->conv.k, 2);
+}
+
+bool wk_needs_partial_sums(const wk_problem *problem, int splits)
+{
+    const wk_conv_geometry *conv = &problem->conv;
+    return splits > 1 ||
+           (problem->operand[WK_Y].dtype == WK_S4 && conv->groups > 1 && conv->k / conv->groups % 2 != 0);
+}
+
+int64_t wk_partial_sums_bytes(const wk_problem *problem, int splits)
+{
+    const wk_conv_geometry *conv = &problem->conv;
+    if (pairs_of(problem) > INT32_MAX - PARTIAL_SUMS_THREADS)
+        return -1;
+    return splits * rows_of(problem) * conv->groups * wk_round_up(conv->k / conv->groups, 2) * 4;
+}
+
+double wk_partial_sums_microseconds(const wk_problem *problem, const wk_device *device, int splits)
+{
+    const double written_and_read = 2 * (double)wk_partial_sums_bytes(problem, splits);
+    return launch_microseconds +
+           written_and_read / (bytes_per_processor_microsecond * device->info.processors);
+}
+
+wk_kernel_spec wk_partial_sums_spec(const wk_problem *problem)
+{
+    return wk_spec_with_epilogue("add_partial_sums", problem, wk_pairs_are_aligned(problem));
+}
+
+wk_status wk_partial_sums_prepare(const wk_problem *problem, wk_device *device, int splits, bool overlap,
+                                  wk_partial_sums *prepared)
+{
+    const wk_conv_geometry *conv = &problem->conv;
+    prepared->args = (add_partial_sums_args){
+        .splits = splits,
+        .output_channels = (int)conv->k,
+        .pairs = (int)pairs_of(problem),
+        .pairs_in_row = wk_divisor(wk_divide_up(conv->k, 2)),
+        .filters = wk_divisor(conv->k / conv->groups),
+        .conv = wk_conv_geometry_args(problem, &problem->operand[WK_W]),
+        .epilogue = wk_epilogue_args(problem),
+    };
+    prepared->launch = (wk_launch_shape){
+        .blocks = (unsigned)wk_divide_up(pairs_of(problem), PARTIAL_SUMS_THREADS),
+        .threads = PARTIAL_SUMS_THREADS,
+        .overlap = overlap,
+    };
+    const wk_kernel_spec spec = wk_partial_sums_spec(problem);
+    return wk_cuda_kernel_get(device, &spec, &prepared->kernel);
+}
+
+wk_status wk_partial_sums_add(const wk_partial_sums *prepared, const wk_buffers *buffers, wk_stream stream)
+{
+    add_partial_sums_args args = prepared->args;
+    args.partial_sums = buffers->workspace;
+    wk_epilogue_point(&args.epilogue, buffers);
+    return wk_cuda_launch(prepared->kernel, &prepared->launch, &args, stream);
+}

@@ -1,0 +1,30 @@
+/* Split-K through the workspace, for any family: its kernel calls store_partial_sums(), and
+ * kernels/add_partial_sums.cu follows it. */
+#pragma once
+
+#include "add_partial_sums.h"
+#include "core/problem.h"
+#include "cuda/kernel.h"
+
+/* With one split too if y is s4 and two groups share a byte of it, which two blocks cannot both write. */
+bool wk_needs_partial_sums(const wk_problem *problem, int splits);
+
+/* The workspace, or -1 if y is too large for it: it must have under 2^32 elements. */
+int64_t wk_partial_sums_bytes(const wk_problem *problem, int splits);
+
+/* For writing the partial sums and for the second kernel. */
+double wk_partial_sums_microseconds(const wk_problem *problem, const wk_device *device, int splits);
+
+wk_kernel_spec wk_partial_sums_spec(const wk_problem *problem);
+
+typedef struct {
+    add_partial_sums_args args; /* without addresses */
+    const wk_cuda_kernel *kernel;
+    wk_launch_shape launch;
+} wk_partial_sums;
+
+wk_status wk_partial_sums_prepare(const wk_problem *problem, wk_device *device, int splits, bool overlap,
+                                  wk_partial_sums *prepared);
+
+/* The partial sums start at buffers->workspace. */
+wk_status wk_partial_sums_add(const wk_partial_sums *prepared, const wk_buffers *buffers, wk_stream stream);
