@@ -9,7 +9,7 @@
 
 enum { MAX_KNOB_VALUE = 1 << 20 };
 
-static const wk_knob split_k_knob = {.name = "split_k"};
+static const wk_knob split_k_knob = {.name = "split_k", .orders_sums = true};
 
 /* Knobs from WK_SPLIT_K on; the one after the last has no name. */
 static const wk_knob *knob_of(const wk_family *family, int index)
@@ -20,11 +20,36 @@ static const wk_knob *knob_of(const wk_family *family, int index)
     return family->knobs ? &family->knobs[index - WK_FIRST_OWN_KNOB] : &end;
 }
 
-void wk_config_list_add(wk_config_list *list, const wk_config *config, const wk_config *pins)
+static wk_config without_pins(const wk_family *family)
+{
+    wk_config pins = {.family = family};
+    for (int index = 0; index < WK_MAX_KNOBS; index++)
+        pins.knob[index] = WK_UNPINNED;
+    return pins;
+}
+
+bool wk_config_meets(const wk_config *config, const wk_config *pins)
 {
     for (int index = 0; index < WK_MAX_KNOBS; index++)
         if (pins->knob[index] != WK_UNPINNED && pins->knob[index] != config->knob[index])
-            return;
+            return false;
+    return true;
+}
+
+wk_config wk_config_order(const wk_config *config)
+{
+    wk_config order = without_pins(config->family);
+    order.knob[WK_TILE_K] = config->knob[WK_TILE_K];
+    for (int index = WK_SPLIT_K; knob_of(config->family, index)->name; index++)
+        if (knob_of(config->family, index)->orders_sums)
+            order.knob[index] = config->knob[index];
+    return order;
+}
+
+void wk_config_list_add(wk_config_list *list, const wk_config *config, const wk_config *pins)
+{
+    if (!wk_config_meets(config, pins))
+        return;
     if (list->count == list->capacity) {
         const int capacity = list->capacity ? 2 * list->capacity : 256;
         wk_config *items = realloc(list->items, (size_t)capacity * sizeof *items);
@@ -104,10 +129,7 @@ static wk_status read_setting(const wk_family *family, const char *name, const c
 
 wk_status wk_config_parse(const wk_family *family, const char *text, wk_config *pins)
 {
-    *pins = (wk_config){.family = family};
-    for (int index = 0; index < WK_MAX_KNOBS; index++)
-        pins->knob[index] = WK_UNPINNED;
-
+    *pins = without_pins(family);
     char copy[WK_CONFIG_TEXT_BYTES];
     if (snprintf(copy, sizeof copy, "%s", text) >= (int)sizeof copy)
         return wk_fail(WK_ERR_INVALID, "the pin has %zu characters; at most %zu are allowed", strlen(text),
@@ -126,11 +148,16 @@ wk_status wk_config_parse(const wk_family *family, const char *text, wk_config *
 void wk_config_text(const wk_config *config, char text[WK_CONFIG_TEXT_BYTES])
 {
     const int32_t *values = config->knob;
-    int length = snprintf(text, WK_CONFIG_TEXT_BYTES, "family=%s tile=%dx%dx%d", config->family->name,
-                          values[WK_TILE_M], values[WK_TILE_N], values[WK_TILE_K]);
+    const char *name = config->family->name;
+    int length = values[WK_TILE_M] == WK_UNPINNED
+                     ? snprintf(text, WK_CONFIG_TEXT_BYTES, "family=%s tile=*x*x%d", name, values[WK_TILE_K])
+                     : snprintf(text, WK_CONFIG_TEXT_BYTES, "family=%s tile=%dx%dx%d", name,
+                                values[WK_TILE_M], values[WK_TILE_N], values[WK_TILE_K]);
     for (int index = WK_SPLIT_K; knob_of(config->family, index)->name && length < WK_CONFIG_TEXT_BYTES;
          index++) {
         const wk_knob *knob = knob_of(config->family, index);
+        if (values[index] == WK_UNPINNED)
+            continue;
         const size_t room = (size_t)(WK_CONFIG_TEXT_BYTES - length);
         length += knob->words
                       ? snprintf(text + length, room, " %s=%s", knob->name, knob->words[values[index]])

@@ -33,6 +33,12 @@ typedef struct {
     bool is_narrowed;   /* by a pin or a limit, so its best is not the problem's best */
 } wk_config_list;
 
+/* Whether `config` has the value of each pinned knob. */
+bool wk_config_meets(const wk_config *config, const wk_config *pins);
+
+/* Pins for the knobs that order sums, with the values that `config` has. */
+wk_config wk_config_order(const wk_config *config);
+
 /* Adds a copy of `config` for the pins' family, unless it disagrees with a pinned knob. */
 void wk_config_list_add(wk_config_list *list, const wk_config *config, const wk_config *pins);
 
@@ -44,4 +50,5 @@ void wk_config_list_rank(wk_config_list *list, int count);
 wk_status wk_config_parse(const wk_family *family, const char *text, wk_config *pins);
 
 enum { WK_CONFIG_TEXT_BYTES = 384 };
+/* Also takes what wk_config_order gives, whose tile it writes as "*x*xK". */
 void wk_config_text(const wk_config *config, char text[WK_CONFIG_TEXT_BYTES]);

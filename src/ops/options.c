@@ -1,6 +1,7 @@
 #include "ops/options.h"
 
 #include "core/arithmetic.h"
+#include "core/dtype.h"
 #include "core/status.h"
 
 #include <inttypes.h>
@@ -71,6 +72,13 @@ static wk_status read_capability(const wk_device_info *device, int32_t given, in
     return WK_OK;
 }
 
+/* In any order: even with the largest products, none saturates. */
+static bool sums_are_exact(const wk_problem *problem)
+{
+    return wk_dtype_is_integer(problem->operand[WK_X].dtype) &&
+           wk_problem_terms(problem) <= INT32_MAX / (UINT8_MAX * UINT8_MAX);
+}
+
 wk_status wk_read_options(const wk_device *device, const wk_plan_options *given, wk_plan_options *options,
                           wk_problem *problem)
 {
@@ -81,9 +89,9 @@ wk_status wk_read_options(const wk_device *device, const wk_plan_options *given,
     WK_TRY(check_search(options));
     WK_TRY(read_tensor_cores(options->tensor_cores, &problem->tensor_cores));
     WK_TRY(read_capability(&device->info, options->compute_capability, &problem->compute_capability));
-    problem->batch_invariant = options->batch_invariant;
 
     /* Settings that have no effect must not make two problems of one. */
+    problem->batch_invariant = options->batch_invariant && !sums_are_exact(problem);
     if (problem->tensor_cores == WK_TENSOR_CORES_FORBID || !device->info.is_gpu)
         problem->math = WK_MATH_DEFAULT;
     if ((problem->tensor_cores == WK_TENSOR_CORES_REQUIRE && problem->conv.groups > 1) ||

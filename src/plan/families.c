@@ -38,7 +38,21 @@ const char *wk_family_obstacle(const wk_family *family, const wk_request *reques
         return "uses Tensor Cores, which are forbidden";
     if (rule == WK_TENSOR_CORES_REQUIRE && !family->tensor_cores)
         return "uses no Tensor Cores, which are required";
+    if (request->order && family != request->order->family)
+        return "batch_invariant holds this problem to another family";
     return family->supports(request->problem, request->device);
+}
+
+static wk_status add_order(const wk_config *order, wk_config *pins)
+{
+    for (int index = 0; index < WK_MAX_KNOBS; index++) {
+        if (order->knob[index] == WK_UNPINNED)
+            continue;
+        if (pins->knob[index] != WK_UNPINNED && pins->knob[index] != order->knob[index])
+            return wk_fail(WK_ERR_UNSUPPORTED, "the pin asks for another order of summing");
+        pins->knob[index] = order->knob[index];
+    }
+    return WK_OK;
 }
 
 /* Gives WK_ERR_UNSUPPORTED, with the reason as the message, if the family adds nothing. */
@@ -51,14 +65,17 @@ static wk_status add_family(const wk_family *family, const wk_request *request, 
     WK_TRY(wk_config_parse(family, request->pin, &pins));
     if (reason)
         return wk_fail(WK_ERR_UNSUPPORTED, "%s", reason);
+    if (request->order)
+        WK_TRY(add_order(request->order, &pins));
 
     const int first = list->count;
     family->candidates(request->problem, request->device, &pins, list);
     if (list->out_of_memory)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for the list of configurations");
     if (list->count == first)
-        return wk_fail(WK_ERR_UNSUPPORTED, "has no configuration for this problem that meets the pin \"%s\"",
-                       request->pin);
+        return wk_fail(WK_ERR_UNSUPPORTED, "has no configuration for this problem%s%s%s",
+                       request->pin[0] ? " that meets the pin \"" : "", request->pin,
+                       request->pin[0] ? "\"" : "");
     return apply_workspace_limit(list, first, request->workspace_limit);
 }
 

@@ -10,6 +10,7 @@ typedef struct {
     const wk_problem *problem;
     const char *pin; /* "" for none */
     int64_t workspace_limit;
+    const wk_config *order; /* NULL, or the family and the pins that batch_invariant demands */
 } wk_request;
 
 /* Why a family of the request's operation and device may not run its problem, or NULL if it may. */

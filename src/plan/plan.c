@@ -86,7 +86,7 @@ wk_status wk_plan_list_choices(const wk_plan *plan, wk_choice_visitor *visit, vo
     WK_TRY(wk_check_given("plan", plan));
     if (!visit)
         return wk_fail(WK_ERR_INVALID, "visit is NULL");
-    const wk_request request = {plan->device, &plan->problem, "", INT64_MAX};
+    const wk_request request = wk_plan_request(plan, "", INT64_MAX);
     wk_config_list list = {0};
     const wk_status status = wk_list_candidates(&request, &list, NULL);
     wk_config_list_rank(&list, list.count);

@@ -3,6 +3,7 @@
 #include "core/status.h"
 #include "core/tensor.h"
 #include "plan/families.h"
+#include "plan/invariance.h"
 #include "plan/plan.h"
 #include "plan/preload.h"
 #include "plan/records.h"
@@ -50,14 +51,28 @@ static wk_status choose_by_tuning(const wk_request *request, const char *problem
     return WK_OK;
 }
 
+static wk_status list_invariant_candidates(wk_plan *plan, const wk_request *request, wk_config_list *list,
+                                           FILE *notes)
+{
+    char order[WK_CONFIG_TEXT_BYTES];
+    WK_TRY(wk_choose_invariant_order(plan->device, &plan->problem, &plan->order));
+    wk_config_text(&plan->order, order);
+    (void)fprintf(notes, "batch_invariant: %s\n", order);
+    const wk_status status = wk_list_candidates(request, list, notes);
+    return status == WK_ERR_UNSUPPORTED
+               ? wk_fail(status, "batch_invariant needs %s, and then %s", order, wk_last_error())
+               : status;
+}
+
 static wk_status choose(wk_plan *plan, const wk_plan_options *options, wk_config_list *list, FILE *notes)
 {
-    const wk_request request = {plan->device, &plan->problem, options->pin, options->workspace_limit};
+    const wk_request request = wk_plan_request(plan, options->pin, options->workspace_limit);
     char problem_text[WK_PROBLEM_TEXT_BYTES];
     wk_problem_text(&plan->problem, &plan->device->info, problem_text);
     (void)fprintf(notes, "problem: %s\n", problem_text);
 
-    WK_TRY(wk_list_candidates(&request, list, notes));
+    WK_TRY(request.order ? list_invariant_candidates(plan, &request, list, notes)
+                         : wk_list_candidates(&request, list, notes));
     wk_config_list_rank(list, RANKS_EXPLAINED);
     for (int rank = 0; rank < wk_min(RANKS_EXPLAINED, list->count); rank++) {
         char choice[WK_CONFIG_TEXT_BYTES];

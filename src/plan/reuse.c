@@ -61,6 +61,7 @@ bool wk_reuse_choose(const wk_request *request, wk_config_list *list, wk_config 
         add_remembered(request, list);
     for (const wk_config *each = list->items; each < list->items + list->count; each++)
         if (each->microseconds < limit && each->workspace_bytes <= request->workspace_limit &&
+            (!request->order || wk_config_meets(each, request->order)) &&
             wk_kernels_are_loaded(request->device, request->problem, each)) {
             *config = *each;
             limit = each->microseconds;

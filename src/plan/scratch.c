@@ -21,15 +21,22 @@ static uint32_t random_bits(wk_operand operand, int64_t offset)
     return bits ^ bits >> 13;
 }
 
-int wk_scratch_value(wk_operand operand, int64_t offset)
+int wk_scratch_value(const wk_problem *problem, wk_operand operand, int64_t offset)
 {
-    return (int)(random_bits(operand, offset) % (2 * WK_SCRATCH_LARGEST + 1)) - WK_SCRATCH_LARGEST;
+    const wk_dtype dtype = problem->operand[operand].dtype;
+    const uint32_t bits = random_bits(operand, offset);
+    if (operand == WK_SCALE || operand == WK_OUT_SCALE)
+        return 1 + (int)(bits % 2);
+    /* Up to 7 fits every type. Sums of fp8 must also fit the 14 bits that Tensor Cores keep of them. */
+    const int largest = wk_dtype_is_fp8(dtype) ? 2 : 7;
+    return (int)(bits % (uint32_t)(2 * largest + 1)) - (dtype == WK_U8 ? 0 : largest);
 }
 
 static float noise(wk_dtype dtype, wk_operand operand, int64_t offset)
 {
     const int magnitude_bits = wk_dtype_is_integer(dtype) ? wk_dtype_bits(dtype) - 1 : 1;
-    return ldexpf((float)(int32_t)random_bits(operand, offset), magnitude_bits - 31);
+    const float middle = dtype == WK_U8 ? 128 : 0;
+    return middle + ldexpf((float)(int32_t)random_bits(operand, offset), magnitude_bits - 31);
 }
 
 /* y has one more set, which is never written: the poison. */
@@ -57,7 +64,7 @@ static wk_status fill(const wk_scratch *scratch, wk_operand operand, bool whole_
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "tuning: no host memory for scratch data");
     for (int64_t offset = 0; offset < PERIOD; offset++)
         wk_store_float(dtype, period, offset,
-                       whole_numbers ? (float)wk_scratch_value(operand, offset)
+                       whole_numbers ? (float)wk_scratch_value(scratch->problem, operand, offset)
                                      : noise(dtype, operand, offset));
     const wk_status status = scratch->device->backend->upload(
         scratch->device, scratch->memory[operand], period, wk_min(period_bytes, bytes), scratch->stream);

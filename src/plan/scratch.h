@@ -7,8 +7,6 @@
 
 #include "core/family.h"
 
-enum { WK_SCRATCH_LARGEST = 7 }; /* magnitude of a number; it fits every type */
-
 typedef struct {
     wk_device *device;
     const wk_problem *problem;
@@ -37,4 +35,4 @@ wk_status wk_scratch_poison_output(const wk_scratch *scratch);
 wk_buffers wk_scratch_set(const wk_scratch *scratch, int index);
 
 /* What an input of set 0 holds at an offset in elements. */
-int wk_scratch_value(wk_operand operand, int64_t offset);
+int wk_scratch_value(const wk_problem *problem, wk_operand operand, int64_t offset);

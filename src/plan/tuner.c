@@ -27,9 +27,21 @@ typedef struct {
     wk_problem problem;
     trial *trials;
     int count;
-
+    wk_spot_check check;
     wk_scratch scratch;
 } contest;
+
+/* A bad expression fails in every candidate, so it is tried in one before all are compiled. */
+static wk_status try_expression(const contest *all)
+{
+    if (!all->problem.expression[0])
+        return WK_OK;
+    const wk_config *config = all->trials[0].config;
+    wk_prepared prepared = {0};
+    const wk_status status = config->family->prepare(&all->problem, all->device, config, &prepared);
+    free(prepared.state);
+    return status;
+}
 
 /* Drops the candidates that this compiler cannot build, unless that is all of them. */
 static wk_status prepare_all(contest *all, FILE *notes)
@@ -91,16 +103,59 @@ static wk_status fill_scratch(contest *all, bool whole_numbers)
     return wk_scratch_pack_filters(&all->scratch);
 }
 
+static wk_status all_are_wrong(const contest *all)
+{
+    return wk_fail(WK_ERR_DEVICE, "tuning: all %d candidates gave wrong results on %s", all->count,
+                   all->device->info.name);
+}
+
+static wk_status run_once(trial *one)
+{
+    WK_TRY(wk_scratch_poison_output(one->scratch));
+    return run_trial(one, 0, one->scratch->stream);
+}
+
+static wk_status check(const contest *all, trial *one)
+{
+    WK_TRY(run_once(one));
+    return wk_spot_check_run(&all->check, &all->scratch, &one->right);
+}
+
+static wk_status check_without_expression(const contest *all, const trial *one, bool *right)
+{
+    wk_problem plain = all->problem;
+    memset(plain.expression, 0, sizeof plain.expression);
+    trial witness = {.config = one->config, .scratch = one->scratch};
+    wk_status status = one->config->family->prepare(&plain, all->device, one->config, &witness.prepared);
+    if (status == WK_OK)
+        status = check(all, &witness);
+    free(witness.prepared.state);
+    *right = witness.right;
+    return status;
+}
+
+/* The host cannot evaluate an expression. But its argument is exact, so every right candidate gives the same
+ * values, and the first that is right without the expression shows what they are. */
+static wk_status learn_expression(contest *all)
+{
+    for (trial *each = all->trials; each < all->trials + all->count; each++) {
+        bool right = false;
+        WK_TRY(check_without_expression(all, each, &right));
+        if (!right)
+            continue;
+        WK_TRY(run_once(each));
+        return wk_spot_check_adopt(&all->check, &all->scratch);
+    }
+    return all_are_wrong(all);
+}
+
 static wk_status check_all(contest *all)
 {
-    wk_spot_check check;
-    wk_spot_check_prepare(&check, &all->scratch);
     WK_TRY(fill_scratch(all, true));
-    for (trial *each = all->trials; each < all->trials + all->count; each++) {
-        WK_TRY(wk_scratch_poison_output(&all->scratch));
-        WK_TRY(run_trial(each, 0, all->scratch.stream));
-        WK_TRY(wk_spot_check_run(&check, &all->scratch, &each->right));
-    }
+    if (all->problem.expression[0])
+        WK_TRY(learn_expression(all));
+    for (trial *each = all->trials; each < all->trials + all->count; each++)
+        WK_TRY(check(all, each));
     return WK_OK;
 }
 
@@ -111,10 +166,7 @@ static wk_status hold_heats(contest *all)
         if (each->right)
             WK_TRY(time_trial(all, each, HEAT_ROUNDS));
     qsort(all->trials, (size_t)all->count, sizeof *all->trials, compare_trials);
-    if (isinf(all->trials[0].microseconds))
-        return wk_fail(WK_ERR_DEVICE, "tuning: all %d candidates gave wrong results on %s", all->count,
-                       all->device->info.name);
-    return WK_OK;
+    return isinf(all->trials[0].microseconds) ? all_are_wrong(all) : WK_OK;
 }
 
 static wk_status hold_contest(contest *all, FILE *notes)
@@ -155,13 +207,16 @@ wk_status wk_tune(wk_device *device, const wk_problem *problem, const wk_config 
                    .trials = calloc((size_t)count, sizeof(trial))};
     if (!all.trials)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "tuning: no host memory for %d candidates", count);
-    wk_spot_check_choose_factors(&all.problem);
+    wk_spot_check_prepare(&all.check, &all.problem);
     for (int index = 0; index < count; index++)
         all.trials[index] =
             (trial){.config = &candidates[index], .scratch = &all.scratch, .microseconds = INFINITY};
 
-    wk_preload_kernels(device, &all.problem, candidates, count);
-    const wk_status status = hold_contest(&all, notes);
+    wk_status status = try_expression(&all);
+    if (status == WK_OK) {
+        wk_preload_kernels(device, &all.problem, candidates, count);
+        status = hold_contest(&all, notes);
+    }
     *winner = *all.trials[0].config;
     *microseconds = all.trials[0].microseconds;
     wk_scratch_destroy(&all.scratch);
