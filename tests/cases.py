@@ -131,10 +131,13 @@ class Case:
                 found[name] = (dtype, ({"each": self.k, "one": 1}[kind],), self.bias_layout)
         return found
 
+    def tensors(self):
+        return {name: HostTensor(*layout) for name, layout in self.layouts().items()}
+
     def descriptor(self):
         centre = round(128 * (1 - self.beta)) if self.y_dtype == "u8" else 0
         return conv_desc(
-            **{name: HostTensor(*layout).descriptor for name, layout in self.layouts().items()},
+            **{name: tensor.descriptor for name, tensor in self.tensors().items()},
             stride=self.axes("stride"),
             dilation=self.axes("dilation"),
             pad_before=self.axes("pad"),
@@ -154,12 +157,12 @@ class Case:
 
     def operands(self, **values):
         """Random tensors, or ones with the given values. What the run must not read stays poison."""
-        tensors = {name: HostTensor(*layout) for name, layout in self.layouts().items()}
+        tensors = self.tensors()
         y_deviation = abs(self.scale) * self.sum_deviation
         spreads = {
             "x": [DEVIATIONS.get(self.dtype)],
             "w": [DEVIATIONS.get(self.filter_dtype)],
-            "bias": [(self.sum_deviation if self.bias == "s32" else y_deviation) / 3],
+            "bias": [self.sum_deviation / 3 if self.bias == "s32" else min(y_deviation / 3, 10_000)],
             "scale": [0.2, 0.8],
             "out_scale": [0.2, 0.8],
             "w_zero_point": [ZERO_POINT_DEVIATION, middle_of(self.filter_dtype)],

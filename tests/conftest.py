@@ -7,7 +7,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from targets import BUILD, ROOT, open_target
+from targets import BUILD, ROOT, load_library, open_target, private_copy, simulator
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -97,6 +97,22 @@ def target(request):
 def cuda(request):
     """As `target`, without the CPU."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def simulated_chip(sim, tmp_path):
+    """Opens a simulated device of another compute capability or size."""
+    with contextlib.ExitStack() as devices:
+
+        def open_chip(capability, processors=4):
+            settings = simulator() | {
+                "WARPKNIT_DRIVER": private_copy(simulator()["WARPKNIT_DRIVER"], tmp_path),
+                "WARPKNIT_SIM_ARCH": str(capability),
+                "WARPKNIT_SIM_PROCESSORS": str(processors),
+            }
+            return devices.enter_context(load_library(settings, tmp_path).open("cuda"))
+
+        yield open_chip
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import re
 import numpy as np
 
 from cases import Case
-from tensors import FLOATS
+from tensors import INTEGERS
 from trials import check, try_plan
 
 # Each draws other choices from a family. They are only planned; what runs has sizes taken from the tile.
@@ -35,8 +35,8 @@ def epilogues(dtype):
         {"packed": True, "beta": -0.5},
         {"out": "f32", "bias": "bf16", "beta": 0.25, "addend_layout": "last"},
         {"out": "bf16" if dtype == "f16" else "f16", "bias": "f16"},
-        {"out": "s4" if dtype == "s8" else "s8", "bias": "f32" if dtype in FLOATS else "s32", "beta": 0.5},
-        {"out": "s4"} if dtype in FLOATS else {"out": "s32", "bias": "s32"},
+        {"out": "s4" if dtype == "s8" else "s8", "bias": "s32" if dtype in INTEGERS else "f32", "beta": 0.5},
+        {"out": "s32", "bias": "s32"} if dtype in INTEGERS else {"out": "s4"},
     ]
 
 

@@ -47,7 +47,9 @@ def to_cells(dtype, values):
     if dtype == "bf16":
         return (np.asarray(values, np.float32).view(np.uint32) >> 16).astype(np.uint16)
     if dtype in FP8:
-        magnitudes = np.searchsorted(fp8_values(dtype)[:128], np.abs(values), side="right") - 1
+        magnitudes = (
+            np.searchsorted(fp8_values(dtype)[:128], np.abs(values), side="right") - 1
+        )  # NaN sorts last
         return (magnitudes + 128 * np.signbit(values)).astype(np.uint8)
     return np.asarray(values).astype(CELLS[dtype])
 

@@ -138,6 +138,13 @@ def test_the_deepest_block_of_s8_is_exact(cpu, vectors):
     checked_bytes(cpu.device, case, f"tile=6x16x1024 {vectors}", x=x, w=w)
 
 
+def test_the_deepest_block_of_u8_is_exact(cpu, vectors):
+    case = Case("u8", n=1, c=4096, k=3, image=(7,), filter=1, out="s32", alpha=1)
+    checked_bytes(cpu.device, case, f"tile=6x16x1024 {vectors}", x=255, w=255)
+    shifted = case.but(dtype="s8", x_zero_point=127, w_zero_points="one")
+    checked_bytes(cpu.device, shifted, f"tile=6x16x1024 {vectors}", x=-128, w=-128, w_zero_point=127)
+
+
 def test_a_nan_stays_in_its_group(cpu, vectors):
     """A microkernel is wider than these groups, and overhangs into the next one's sums."""
     x = np.ones((2, 21, 3, 4, 5))
@@ -149,6 +156,7 @@ def test_a_nan_stays_in_its_group(cpu, vectors):
 def through_a_unit_filter(device, pin, dtype, out, values):
     """Each of `values`, read as `dtype` and written as `out`."""
     case = Case(dtype, n=1, c=32, k=32, groups=32, image=(values.size // 32,), filter=1, out=out, alpha=1)
+    case = case.but(out_zero_point=0)
     operands = case.operands(w=1)
     operands["x"].bytes = values.view(np.uint8)
     with device.plan_conv(case.descriptor(), pin=pin) as plan, Trial(device, case, operands) as trial:

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import trials
 from cases import Case
 from covering import check_first_accepted, family_table, settings_of
 from support.python.binding import Effort, PlanOptions, Status
@@ -15,10 +16,7 @@ TUNE = {"effort": Effort.TUNE, "tune_candidates": 2}
 
 
 def planned(target, case=CASE, **options):
-    """A plan that has been seen to work. Only its description is left."""
-    with target.device.plan_conv(case.descriptor(), **options) as plan:
-        check(target.device, case, plan)
-        return plan
+    return trials.planned(target.device, case, **options)
 
 
 def test_a_plan_explains_itself(target, afresh):

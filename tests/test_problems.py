@@ -4,15 +4,16 @@ import pytest
 from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 
-from cases import INPUT_TYPES, TENSOR_CORE_TYPES, Case
+from cases import ACTIVATIONS, INPUT_TYPES, TENSOR_CORE_TYPES, Case
 from support.python.binding import ConvArgs
-from tensors import BITS, FLOATS
+from tensors import BITS, FLOATS, FP8, INTEGERS, range_of
 from trials import Trial, check, conform, try_plan
 
 pytestmark = pytest.mark.conformance
 
 SHARDS = 4
 EXAMPLES = {"cpu": 10, "sim": 3, "gpu": 8}  # in each shard of each input type
+CHANNEL_VALUES = st.sampled_from([None, None, "each", "one"])
 
 
 @st.composite
@@ -35,16 +36,34 @@ def geometries(draw, axes):
     return case.but(image=tuple(max(length, 1) + more for length, more in zip(least, extra, strict=True)))
 
 
+def input_settings(dtype):
+    if dtype in FP8:
+        settings = {"w_dtype": st.sampled_from(FP8), "math": st.sampled_from(["default", "fast_accumulate"])}
+    elif dtype in ("s8", "u8"):
+        settings = {
+            "w_dtype": st.sampled_from(["s8", "u8"]),
+            "x_zero_point": st.just(0) | st.sampled_from(range_of(dtype)),
+            "w_zero_points": CHANNEL_VALUES,
+        }
+    else:
+        settings = {"math": st.sampled_from(["default", "tf32"])}
+    return st.fixed_dictionaries(settings)
+
+
 @st.composite
 def with_epilogue(draw, case, dtype):
     beta = draw(st.sampled_from([0.0, 0.0, 0.5, -0.375]))
     return case.but(
         dtype=dtype,
         out=draw(st.sampled_from([dtype, *BITS])),
-        bias=draw(st.sampled_from([None, *FLOATS, *([] if dtype in FLOATS else ["s32"])])),
+        bias=draw(st.sampled_from([None, *FLOATS, *(["s32"] if dtype in INTEGERS else [])])),
         beta=beta,
         addend_layout=draw(st.sampled_from([None, "last"])),
         packed=draw(st.booleans()),
+        scales=draw(CHANNEL_VALUES),
+        out_scales=draw(CHANNEL_VALUES),
+        activation=draw(st.sampled_from(["identity"] * 4 + [*ACTIVATIONS])),
+        **draw(input_settings(dtype)),
     )
 
 
@@ -156,6 +175,16 @@ NAMED = {
     "channels in eights": Case(c=40, k=24),
     "channels in sixteens": Case(c=48, k=80),
     "first layer": Case(n=1, c=3, k=96, image=(43, 43), filter=11, stride=4),
+    "one channel": Case(c=1, k=1, pad=1),
+    "three channels to one": Case(c=3, k=1, image=(9, 70)),
+    "one channel to three": Case(c=1, k=3, stride=2, pad=2),
+    "depthwise with a multiplier": Case(c=10, k=30, groups=10, pad=1, stride=2),
+    "depthwise 3D": Case(image=(4, 5, 6), c=16, k=16, groups=16, pad=1, mirrored=True),
+    "groups of three": Case(c=15, k=15, groups=5, dilation=2, pad=2),
+    "the largest stride": Case(pad=1, stride=2**31 - 1),
+    "a huge stride into padding": Case(image=(3, 3), c=32, k=32, pad=(0, 2**31 - 1), stride=(1, 2**30)),
+    "a huge dilation": Case(image=(3, 5), c=32, k=32, dilation=(1, 2**31 - 1), pad=(0, 2**31 - 1)),
+    "a huge dilation, depthwise": Case(c=8, k=8, groups=8, dilation=(10**9, 1), pad=(10**9, 0)),
 }
 
 

@@ -1,6 +1,7 @@
 """Every refusal has its status, names its cause and leaves the outputs as they were."""
 
 import ctypes
+import math
 import operator
 import threading
 
@@ -8,11 +9,12 @@ import pytest
 
 from cases import Case
 from support.python import header
-from support.python.binding import ConvArgs, Dtype, PlanOptions, Status
+from support.python.binding import ConvArgs, Dtype, PlanOptions, Status, TensorCores
 from trials import Trial, refused
 
 INVALID, UNSUPPORTED = Status.ERR_INVALID, Status.ERR_UNSUPPORTED
 CASE = Case(bias="f32", beta=0.5, addend_layout="last")  # x is 2x64x7x9, w 64x64x3x3 and y 2x64x5x7
+QUANTISED = Case("u8", w_zero_points="each", scales="each", out_scales="each", bias="s32")
 UNWRITTEN = 0x5EED
 
 
@@ -78,7 +80,7 @@ BAD_GEOMETRY = [
 BAD_OPERANDS = [
     ({"y": None}, "y is NULL"),
     ({"w__dtype": Dtype.BF16}, "x is f16 and w is bf16"),
-    ({"x__dtype": Dtype.S32, "w__dtype": Dtype.S32}, "x is s32.*f32, f16, bf16, s8 or s4"),
+    ({"x__dtype": Dtype.S32, "w__dtype": Dtype.S32}, "x is s32.*any but s32"),
     ({"y__shape__3": 8}, "y has shape 2x64x5x8.*must be 2x64x5x7"),
     ({"y__rank": 3}, "y has shape 2x64x5;"),
     ({"y__strides__0": 0}, "y has stride 0 on axis 0.*overlap"),
@@ -92,6 +94,31 @@ BAD_OPERANDS = [
     ({"case": Case("s8", bias="s8")}, "bias is s8 and x is s8"),
     ({"epilogue__addend__dtype": Dtype.F32}, "addend is f32 but y is f16"),
     ({"epilogue__addend__shape__0": 1}, "addend has shape 1x64x5x7"),
+    ({"case": Case("u8", w_dtype="s4")}, "x is u8 and w is s4.*s8 mixes with u8"),
+    ({"case": Case("f8e4m3", w_dtype="s8")}, "x is f8e4m3 and w is s8"),
+    ({"case": Case("f8e4m3", bias="f8e4m3")}, "bias is f8e4m3.*f32, f16 or bf16"),
+    ({"math": 3}, "math is 3"),
+    ({"x_zero_point": 1}, "x_zero_point is set and x is f16; only s8 and u8"),
+    ({"case": Case("s4", x_zero_point=1)}, "x_zero_point is set and x is s4"),
+    ({"case": Case(w_zero_points="one")}, "w_zero_point is set and x is f16"),
+    ({"case": Case("s8", x_zero_point=128)}, "x_zero_point is 128.*-128 to 127 for s8"),
+    ({"case": Case("u8", x_zero_point=-1)}, "x_zero_point is -1.*0 to 255 for u8"),
+    ({"case": QUANTISED, "w_zero_point__dtype": Dtype.S8}, "w_zero_point is s8 but w is u8"),
+    ({"case": QUANTISED, "w_zero_point__shape__0": 2}, "w_zero_point has shape 2; it must be 64, or 1"),
+    ({"case": QUANTISED, "epilogue__scale__dtype": Dtype.F16}, "the scale is f16; it must be f32"),
+    ({"case": QUANTISED, "epilogue__scale__rank": 0}, r"the scale has shape \(\)"),
+    ({"case": QUANTISED, "epilogue__out_scale__shape__0": 0}, "out_scale has shape 0"),
+    ({"epilogue__out_zero_point": 2**24 + 1}, "out_zero_point is 16777217"),
+    ({"epilogue__out_zero_point": -(2**31)}, "out_zero_point is -2147483648"),
+    ({"epilogue__activation": 9}, "activation is 9"),
+    ({"epilogue__activation": -1}, "activation is -1"),
+    ({"case": Case(activation="clamp", parameter=(6, 0))}, "clamp is from 6 to 0"),
+    ({"case": Case(activation="clamp", parameter=(0, math.nan))}, "clamp is from 0 to nan"),
+    ({"case": Case(activation="leaky_relu", parameter=(math.inf,))}, "slope of the leaky ReLU is inf"),
+    ({"case": Case(activation="relu"), "epilogue__expression": b"v"}, "both an activation and an expression"),
+    ({"epilogue__expression": b" "}, "expression is empty"),
+    ({"epilogue__expression": b"v" * 512}, "512 characters; at most 511"),
+    ({"epilogue__expression": b"v +\n1"}, "control character 10 at offset 3"),
 ]
 
 
@@ -116,6 +143,15 @@ def test_bad_geometry_has_no_output_shape(cpu, changes, pattern):
         ({"effort": 4}, INVALID, "effort is 4"),
         ({"tune_candidates": 0}, INVALID, "tune_candidates is 0"),
         ({"workspace_limit": -1}, INVALID, "workspace_limit is -1"),
+        ({"tensor_cores": 4}, INVALID, "tensor_cores is 4"),
+        (
+            {"tensor_cores": TensorCores.REQUIRE},
+            UNSUPPORTED,
+            "conv_cpu: uses no Tensor Cores, which are required",
+        ),
+        ({"compute_capability": 70}, INVALID, "compute_capability is 70.* 75, 80"),
+        ({"compute_capability": -75}, INVALID, "compute_capability is -75"),
+        ({"compute_capability": 75}, UNSUPPORTED, "the CPU runs no GPU's kernels"),
         ({"pin": b"fast"}, INVALID, '"fast".*NAME=VALUE'),
         ({"pin": b"tile=64x64"}, INVALID, "tile=64x64;.*MxNxK"),
         ({"pin": b"tile=0x64x64"}, INVALID, "tile=0x64x64"),
@@ -163,10 +199,17 @@ def test_a_run_holds_pointers_to_the_promised_alignment(cpu):
         trial.assert_untouched()
 
 
-def test_a_bias_that_the_plan_lacks(cpu):
-    with Trial(cpu.device, CASE) as trial:
-        with refused(INVALID, "bias is given.*describes none"):
-            cpu.device.conv(CASE.but(bias=None).descriptor(), trial.args)
+@pytest.mark.parametrize(
+    ("field", "name"),
+    [("bias", "bias"), ("scales", "scale"), ("out_scales", "out_scale"), ("w_zero_points", "w_zero_point")],
+)
+def test_an_operand_that_only_the_plan_or_only_the_run_has(cpu, field, name):
+    with Trial(cpu.device, QUANTISED) as trial:
+        with refused(INVALID, f"the {name} is given.*describes none"):
+            cpu.device.conv(QUANTISED.but(**{field: None}).descriptor(), trial.args)
+        setattr(trial.args, name, None)
+        with refused(INVALID, f"^WK_ERR_INVALID: {name} is NULL"):
+            cpu.device.conv(QUANTISED.descriptor(), trial.args)
         trial.assert_untouched()
 
 

@@ -5,7 +5,7 @@ import contextlib
 import numpy as np
 import pytest
 
-from cases import TENSOR_CORE_TYPES, assert_right
+from cases import TENSOR_CORE_TYPES, Case, assert_right
 from support.python.binding import ConvArgs, Error, Status
 from tensors import Buffer
 
@@ -116,6 +116,33 @@ def conform(device, case, **options):
             device.conv(case.descriptor(), trial.args)
         trial.assert_untouched()
     return None
+
+
+def planned(device, case, **options):
+    """A plan that has been seen to work. Only its description is left."""
+    with device.plan_conv(case.descriptor(), **options) as plan:
+        check(device, case, plan)
+        return plan
+
+
+def outputs(device, case, **values):
+    """y as numbers, once the reference has agreed with it."""
+    return case.tensors()["y"].values(conform(device, case, **values))
+
+
+def epilogue_of(device, sums, **settings):
+    """y for each of `sums`, which an identity filter hands to the epilogue in every channel."""
+    values = {
+        name.removesuffix("_values"): settings.pop(name) for name in list(settings) if "_values" in name
+    }
+    case = Case(n=1, c=32, k=32, image=(1, len(sums)), filter=1, **settings)
+    x = np.zeros((1, 32, 1, len(sums)))
+    x[0, 0, 0] = sums
+    w = np.zeros((32, 32, 1, 1))
+    w[:, 0] = 1
+    y = outputs(device, case, x=x, w=w, **values)[0, :, 0]
+    np.testing.assert_array_equal(y, np.broadcast_to(y[0], y.shape))
+    return y[0]
 
 
 @contextlib.contextmanager
