@@ -1,4 +1,4 @@
-"""Measures warpknit beside cuDNN on the layers of shapes/cutlass09.csv. Needs a Hopper GPU and PyTorch.
+"""Measures warpknit beside cuDNN on the tables of bench/shapes. Needs a Hopper GPU and PyTorch.
 
 Both sides replay graphs over random operands that rotate through more memory than L2 holds. They take
 turns, times are medians, and the output of every graph is checked. The status is 1 if anything failed to
@@ -19,17 +19,19 @@ from pathlib import Path
 from support.python.binding import PlanOptions, build_folder
 
 from .report import Results, summary
-from .work import WORK, Layer, read_layers
+from .work import GROUPS, WORK
 
 SECTIONS = ["host", *WORK]
 
 
-def parse_arguments(layers: list[Layer]) -> argparse.Namespace:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python3 -m bench", description=__doc__)
     add = parser.add_argument
-    add("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)}; all by default")
+    groups = ", ".join(f"{name} (or any of {' '.join(group)})" for name, group in GROUPS.items())
+    add("sections", nargs="*", metavar="SECTION", help=f"host, {groups}; all by default")
     add("--json", type=Path, metavar="FILE", help="write every figure there, anew after each section")
-    add("--layers", metavar="A,B", help="only these layers of the table, such as conv_3,conv_17")
+    add("--layers", metavar="A,B", help="only these layers of the tables, such as conv_3,depthwise7")
+    add("--default-only", action="store_true", help="a quick look: default plans, one layout, fewer rounds")
     add(
         "--candidates",
         type=int,
@@ -39,8 +41,9 @@ def parse_arguments(layers: list[Layer]) -> argparse.Namespace:
     add("--cudnn-seconds", type=float, default=12, help="how long cuDNN may go on compiling int8 engines")
     arguments = parser.parse_args()
 
-    names = [layer.name for layer in layers]
-    arguments.sections = arguments.sections or SECTIONS
+    arguments.sections = [one for name in arguments.sections or SECTIONS for one in GROUPS.get(name, [name])]
+    chosen = [work for name, work in WORK.items() if name in arguments.sections] or WORK.values()
+    names = list(dict.fromkeys(layer.name for work in chosen for layer in work.layers()))
     arguments.layers = arguments.layers.split(",") if arguments.layers else names
     for kind, given, known in (("section", arguments.sections, SECTIONS), ("layer", arguments.layers, names)):
         for name in given:
@@ -64,11 +67,12 @@ def measure_host(scratch: Path, results: Results) -> None:
 
 
 def main(scratch: Path) -> int:
-    table = read_layers()
-    arguments = parse_arguments(table)
-    layers = [layer for layer in table if layer.name in arguments.layers]
+    arguments = parse_arguments()
     results, bench = Results(), None
     for name in dict.fromkeys(arguments.sections):
+        layers = [one for one in WORK[name].layers() if one.name in arguments.layers] if name in WORK else []
+        if name in WORK and not layers:
+            continue
         print(f"\n== {name}")
         os.environ["WARPKNIT_TUNING"] = str(scratch / f"{name}.txt")
         started = time.monotonic()
@@ -79,9 +83,9 @@ def main(scratch: Path) -> int:
                 from . import convolution  # late, since the rest needs no PyTorch
 
                 bench = bench or convolution.start(
-                    layers, arguments.candidates, arguments.cudnn_seconds, results
+                    arguments.candidates, arguments.cudnn_seconds, arguments.default_only, results
                 )
-                bench.run(name, WORK[name])
+                bench.run(name, WORK[name], layers)
         except Exception as error:
             traceback.print_exc()
             results.fail(name, f"{type(error).__name__}: {error}")
@@ -92,7 +96,7 @@ def main(scratch: Path) -> int:
                 json.dumps({"schema": 1, **dataclasses.asdict(results)}, indent=1) + "\n"
             )
 
-    print(f"\n== summary, after {sum(results.seconds.values()):.0f} s\n{summary(results, len(table))}")
+    print(f"\n== summary, after {sum(results.seconds.values()):.0f} s\n{summary(results)}")
     return 1 if results.failures else 0
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from ctypes import byref, c_float, c_int, c_size_t, c_void_p
 from dataclasses import dataclass
 
-from .work import Layer, logical
+from .layers import Layer, logical
 
 CUDNN_TENSOR_NHWC = 1
 CUDNN_DATA_FLOAT = 0

@@ -7,7 +7,7 @@ from ctypes import byref, c_bool, c_float, c_int, c_int64, c_void_p
 from typing import Any
 
 from . import cudnn
-from .work import Layer, Shape, logical
+from .layers import Layer, Shape, logical
 
 CUDNN_POINTWISE_MUL = 1
 CUDNN_HEUR_MODE_B = 1

@@ -1,4 +1,4 @@
-"""cuDNN at its best: channels-last, with its own search on."""
+"""cuDNN at its best: with its own search on."""
 
 import collections
 import concurrent.futures
@@ -9,12 +9,12 @@ from collections.abc import Iterator
 
 import torch
 
-from support.python.binding import Dtype
+from support.python.binding import Dtype, Math
 
 from . import cudnn, cudnn_graph
+from .layers import Layer
 from .operands import DEVICE, Operands, Pool, WrongOutputError, alpha_for, device_bytes
 from .timing import Replay, Side, race, rough_us
-from .work import Layer
 
 WORKSPACE_BYTES = 256 << 20
 # How many proposals are taken from each of the graph API's heuristics.
@@ -25,19 +25,49 @@ HEURISTICS = {
 }
 
 
+def as_torch_tensors(operands: Operands) -> list[list[torch.Tensor]]:
+    """Every copy of x, of w and of y."""
+    layer = operands.layer
+    return [
+        [operands.numbers(copy, shape).movedim(-1, 1) for copy in data]
+        for data, shape in ((operands.x, layer.x), (operands.w, layer.w), (operands.y, layer.y))
+    ]
+
+
+def tried(side: Side) -> Side:
+    try:
+        side.call(0)
+    except RuntimeError as error:
+        raise cudnn.CudnnError(f"{side.name}: {error}") from error
+    return side
+
+
 def float_peer(operands: Operands) -> Side:
     """What F.conv2d calls under cudnn.benchmark, but writing to the same outputs as our side."""
-    layer = operands.layer
-    xs, ws, ys = (
-        [operands.numbers(copy, shape).permute(0, 3, 1, 2) for copy in data]
-        for data, shape in ((operands.x, layer.x), (operands.w, layer.w), (operands.y, layer.y))
-    )
-    settings = {"groups": 1, "benchmark": True, "deterministic": False, "allow_tf32": True}
+    layer, (xs, ws, ys) = operands.layer, as_torch_tensors(operands)
+    settings = {"groups": layer.groups, "benchmark": True, "deterministic": False}
+    settings["allow_tf32"] = operands.dtype != Dtype.F32 or operands.pool.mode == Math.TF32
 
     def call(i: int) -> None:
         torch.cudnn_convolution(xs[i], ws[i], layer.pad, layer.stride, layer.dilation, **settings, out=ys[i])
 
-    return Side("cuDNN", call, operands, peer=True)
+    return tried(Side("cuDNN", call, operands, peer=True))
+
+
+def pytorch_peer(operands: Operands) -> Side:
+    """For channels-first depthwise layers, PyTorch has kernels of its own."""
+    layer, (xs, ws, ys) = operands.layer, as_torch_tensors(operands)
+    geometry = (layer.stride, layer.pad, layer.dilation, False, [0] * len(layer.pad), layer.groups)
+    outputs: dict[int, torch.Tensor] = {}
+
+    def call(i: int) -> None:
+        outputs[i] = torch.convolution(xs[i], ws[i], None, *geometry)
+
+    def collect() -> None:
+        for i, output in outputs.items():
+            ys[i].copy_(output)
+
+    return tried(Side("PyTorch", call, operands, peer=True, collect=collect))
 
 
 class Int8Peer:

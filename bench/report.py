@@ -1,9 +1,11 @@
 """The results of a run, and their summary beside the targets."""
 
+import math
 import statistics
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from .work import WORK
+from .work import WORK, Peer, Work
 
 # What is measured on the host: its description, the bar and the goal. Less is better.
 HOST = {
@@ -17,31 +19,48 @@ HOST = {
 }
 DEFAULT_BAR, DEFAULT_GOAL = 1.10, 1.03  # the default plan's time over the tuned one's
 
-ROW_HEADING = f"{'microseconds':28}  floor  cuDNN  tuned default no-PDL  ratio  choice"
+
+def row_heading(work: Work) -> str:
+    return (
+        f"The peer is {work.peer.value}. Best is the ratio to its better layout, where both are timed.\n"
+        f"{'microseconds':40}   floor    peer   tuned default  no-PDL  ratio   best  choice"
+    )
+
+
+def figure(value: float | None, width: int, places: int) -> str:
+    return "-".rjust(width) if value is None else f"{value:{width}.{places}f}"
 
 
 @dataclass
 class Row:
+    """What was not measured is None."""
+
     layer: str
     shape: str
     floor_us: float
     peer_us: float
-    tuned_us: float
+    tuned_us: float | None
     default_us: float
-    no_overlap_us: float  # tuned, without programmatic dependent launch
+    no_overlap_us: float | None  # the plan that counts, without programmatic dependent launch
     peer: str
     choice: str
     default_choice: str
     workspace_bytes: int
+    best_peer_us: float | None = None  # in either layout
+
+    @property
+    def ours_us(self) -> float:
+        return self.tuned_us or self.default_us
 
     @property
     def ratio(self) -> float:
-        return self.peer_us / self.tuned_us
+        return self.peer_us / self.ours_us
 
     def __str__(self) -> str:
-        times = f"{self.floor_us:6.1f} {self.peer_us:6.1f} {self.tuned_us:6.1f} {self.default_us:7.1f}"
-        times += f" {self.no_overlap_us:6.1f}"
-        return f"{self.layer:8}{self.shape:20} {times} {self.ratio:6.2f}  {self.choice}"
+        times = (self.floor_us, self.peer_us, self.tuned_us, self.default_us, self.no_overlap_us)
+        ratios = (self.ratio, self.best_peer_us and self.best_peer_us / self.ours_us)
+        figures = [*(figure(one, 7, 1) for one in times), *(figure(one, 6, 2) for one in ratios)]
+        return f"{self.layer:13}{self.shape:27} {' '.join(figures)}  {self.choice}"
 
 
 @dataclass
@@ -63,35 +82,61 @@ def verdict(meets_bar: bool, meets_goal: bool) -> str:
     return "MISSED" if not meets_bar else "goal" if meets_goal else "bar"
 
 
-def speed_line(name: str, rows: list[Row], complete: bool) -> str:
+def mean_of(ratios: Iterable[float | None]) -> float | None:
+    """Geometric, of those that were measured."""
+    known = [ratio for ratio in ratios if ratio]
+    return statistics.geometric_mean(known) if known else None
+
+
+def pair(bar: float | None, goal: float | None) -> str:
+    return "/".join(f"{target:.3g}" for target in (bar, goal) if target)
+
+
+def speed_line(name: str, rows: list[Row]) -> str:
+    """A section gets a verdict only if it has a row for each of its layers."""
     work, worst = WORK[name], min(rows, key=lambda row: row.ratio)
     mean = statistics.geometric_mean(row.ratio for row in rows)
-    no_overlap = statistics.geometric_mean(row.peer_us / row.no_overlap_us for row in rows)
-    default = statistics.geometric_mean(row.default_us / row.tuned_us for row in rows)
+    no_overlap = mean_of(row.no_overlap_us and row.peer_us / row.no_overlap_us for row in rows)
+    best = mean_of(row.best_peer_us and row.best_peer_us / row.ours_us for row in rows)
+    default = mean_of(row.tuned_us and row.default_us / row.tuned_us for row in rows)
 
-    targets = speed_verdict = ""
-    if work.bar and work.goal:
-        targets = f"{work.bar:g}/{work.goal:g}" + (f", worst {work.worst_bar:g}" if work.worst_bar else "")
-        speed_verdict = verdict(mean >= work.bar and worst.ratio >= (work.worst_bar or 0), mean >= work.goal)
-    default_verdict = verdict(default <= DEFAULT_BAR, default <= DEFAULT_GOAL)
-    if not complete:
+    targets = pair(work.bar, work.goal)
+    if work.worst_bar:
+        targets += f", worst {pair(work.worst_bar, work.worst_goal)}"
+    meets_bar = mean >= (work.bar or 0) and worst.ratio >= (work.worst_bar or 0)
+    meets_goal = mean >= (work.goal or math.inf) and worst.ratio >= (work.worst_goal or 0)
+    speed_verdict = verdict(meets_bar, meets_goal) if work.bar else ""
+    default_verdict = verdict(default <= DEFAULT_BAR, default <= DEFAULT_GOAL) if default else "-"
+    if len(rows) != len(work.layers()):
         speed_verdict = default_verdict = "-"
     return (
-        f"{name:12}{len(rows):6} {mean:6.2f} {worst.ratio:6.2f} {worst.layer:8}{no_overlap:6.2f}  "
-        f"{targets:21}{speed_verdict:7}{default:8.3f} {default_verdict}"
+        f"{name:14}{len(rows):4} {mean:6.2f} {worst.ratio:6.2f} {worst.layer:13}{figure(no_overlap, 6, 2)} "
+        f"{figure(best, 6, 2)}  {targets:23}{speed_verdict:7}{figure(default, 8, 3)} {default_verdict}"
     )
 
 
-def summary(results: Results, layer_count: int) -> str:
-    """A section gets a verdict only if it has a row for each of the table's `layer_count` layers."""
+def section_lines(name: str, rows: list[Row]) -> list[str]:
+    work, lines = WORK[name], [speed_line(name, rows)]
+    if work.peer != Peer.CUDNN:
+        lines.append(f"  against {work.peer.value}")
+    for row in rows:
+        if row.layer in work.row_targets:
+            bar, goal = work.row_targets[row.layer]
+            met = verdict(row.ratio >= bar, row.ratio >= goal)
+            lines.append(f"  {row.layer:16} {row.ratio:6.2f}{'':36}{pair(bar, goal):23}{met}")
+    return lines
+
+
+def summary(results: Results) -> str:
     lines = [", ".join(f"{name} {value}" for name, value in results.machine.items())]
     if any(results.rows.values()):
         lines += [
-            "cuDNN's time over ours, tuned: geometric mean, worst layer, and mean without dependent launch.",
+            "cuDNN's time over ours, tuned where the last figure is given: geometric mean, worst layer,",
+            "mean without dependent launch, and mean against the peer's better layout.",
             f"Last, the default plan's time over the tuned one's (bar/goal {DEFAULT_BAR}/{DEFAULT_GOAL}).",
-            f"{'':12}layers   mean  worst {'':8}no-PDL  {'bar/goal':28} default",
+            f"{'':12}layers   mean  worst {'':13}no-PDL   best  {'bar/goal':30} default",
         ]
-    lines += [speed_line(name, rows, len(rows) == layer_count) for name, rows in results.rows.items() if rows]
+    lines += [line for name, rows in results.rows.items() if rows for line in section_lines(name, rows)]
     for key, (what, bar, goal) in HOST.items():
         if (value := results.host.get(key)) is not None:
             lines.append(

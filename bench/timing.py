@@ -20,6 +20,7 @@ class Side:
     call: Call
     operands: Operands
     peer: bool = False
+    collect: Callable[[], None] = lambda: None  # brings the outputs to the operands, if calls do not
 
 
 class Replay:
@@ -28,9 +29,9 @@ class Replay:
     def __init__(self, side: Side) -> None:
         operands = side.operands
         self.side = side  # owns memory that the graph uses
-        floor_us = operands.layer.floor_us(operands.dtype, "")
-        self.launches = operands.copies * max(1, int(min(64, 2000 / floor_us)) // operands.copies)
         side.call(0)  # searches, loads and allocates, none of which can be captured
+        least_us = max(operands.layer.floor_us(operands.dtype, "", operands.pool.mode), rough_us(side) / 4)
+        self.launches = operands.copies * max(1, int(min(64, 2000 / least_us)) // operands.copies)
         self.graph = torch.cuda.CUDAGraph()
         gc.disable()  # destroying an old graph meanwhile would spoil the capture
         self.graph.capture_begin(capture_error_mode="thread_local")
@@ -43,6 +44,7 @@ class Replay:
 
         operands.poison()
         self.graph.replay()
+        side.collect()
         operands.check(side.name, peer=side.peer)
 
 

@@ -9,10 +9,11 @@ import sys
 import pytest
 
 from bench import cudnn, cudnn_graph
+from bench.layers import TABLES, read_layers
 from bench.report import Results, Row, summary
-from bench.work import read_layers
+from bench.work import WORK
 from compiler import TOOLKIT, values_of
-from support.python.binding import Dtype
+from support.python.binding import Dtype, Math
 from targets import ROOT
 
 
@@ -45,6 +46,14 @@ def test_floors(index, dtype, model, microseconds):
     assert round(read_layers()[index].floor_us(dtype, model), 1) == microseconds
 
 
+def test_floors_of_strides_groups_depth_and_f32():
+    layers = {layer.name: layer for layer in read_layers(TABLES / "mixed.csv")}
+    floors = {"1x1_s2": 12.9, "resnext": 8.6, "depthwise31": 30.9, "unet3d": 36.3, "audio1d": 75.4}
+    assert {name: round(layers[name].floor_us(Dtype.F16, "H100"), 1) for name in floors} == floors
+    f32 = [round(layers["3x3_7"].floor_us(Dtype.F32, "H100", mode)) for mode in (Math.TF32, Math.DEFAULT)]
+    assert f32 == [19, 145]
+
+
 @pytest.mark.parametrize(
     ("ratios", "default", "verdicts"),
     [
@@ -55,10 +64,32 @@ def test_floors(index, dtype, model, microseconds):
         ([3.0], 1.0, ["-", "-"]),  # one layer is lacking
     ],
 )
-def test_verdicts(ratios, default, verdicts):
+def test_verdicts(monkeypatch, ratios, default, verdicts):
     rows = [Row("layer", "", 1, 10 * ratio, 10, 10 * default, 11, "", "", "", 0) for ratio in ratios]
-    words = summary(Results(rows={"f16": rows}), layer_count=2).splitlines()[-1].split()
+    monkeypatch.setattr("bench.work.read_layers", lambda table: read_layers(table)[:2])
+    words = summary(Results(rows={"f16": rows})).splitlines()[-1].split()
     assert [words[-3], words[-1]] == verdicts
+
+
+def test_single_rows_have_targets_of_their_own():
+    ratios = {"depthwise7": 3.1, "depthwise31": 4.9, "stem7x7": 2}
+    rows = [Row(name, "", 1, 10 * ratio, None, 10, None, "", "", "", 0) for name, ratio in ratios.items()]
+    lines = summary(Results(rows={"mixed": rows})).splitlines()[-3:]
+    assert [line.split()[-1] for line in lines] == ["goal", "MISSED", "bar"]
+
+
+def test_every_section_has_the_layers_that_it_names():
+    for work in WORK.values():
+        names = [layer.name for layer in work.layers()]
+        assert len(set(names)) == len(names) > 0
+        assert set(work.row_targets) <= set(names)
+
+
+def test_peers_of_our_own_are_made_comparable():
+    (large,), (patches,), plain = WORK["past-2g"].layers(), WORK["patches"].layers(), read_layers()[0]
+    assert WORK["past-2g"].peer_us(large, 63, "H100") == 64
+    assert WORK["fused"].peer_us(plain, 10, "H100") == pytest.approx(10 + 2 * 32 * 56 * 56 * 256 / 3e6)
+    assert patches.as_product().floor_us(Dtype.BF16, "H100") == patches.floor_us(Dtype.BF16, "H100")
 
 
 def bench(*arguments):
