@@ -198,6 +198,24 @@ def numbers(rng):
     yield case("erf_f32", operands, np.array([*map(math.erf, x)], np.float32), ulps=3)
 
 
+def dot(rng):
+    words = random_words(rng, 32, 24)
+    words[:2, :8] = [[0x80808080], [0xFFFFFFFF]]
+    words[:2, 8:] = S32_MAX  # these wrap around
+    expected = []
+    for a_type, b_type in itertools.product([np.uint8, np.int8], repeat=2):
+        a, b = words.view(a_type)[:, :16].reshape(32, 4, 4), words.view(b_type)[:, 16:32].reshape(32, 4, 4)
+        sums = np.einsum("tik,tjk->tij", a, b, dtype=np.int64).reshape(32, 16) + words[:, 8:]
+        expected.append(np.column_stack([sums, sums[:, 0]]))
+    yield Case("bytes", Launch("bytes", words), np.array(expected).astype(np.uint32))
+
+    real = rng.standard_normal((32, 24)).astype(np.float32)
+    real[:, 8] = -real[:, 0] * real[:, 4]  # only a fused product leaves anything of these
+    real[:3, 1] = [np.nan, np.inf, 2**-140]
+    expected = [exact_fma(row[at // 4], row[4 + at % 4], row[8 + at]) for row in real for at in range(16)]
+    yield Case("floats", Launch("floats", real), np.array(expected))
+
+
 def random_tensor(rng, map_):
     """Indexed in the map's order, with the bytes of an element last; and as it lies in memory."""
     data = rng.integers(1, 256, (*map_.shape[::-1], map_.element_bytes), np.uint8)
@@ -354,7 +372,7 @@ def wgmma(rng):
 
 
 FILES = {
-    maker.__name__: maker for maker in (async_copy, base, cluster, mbarrier, memory, numbers, tma, wgmma)
+    maker.__name__: maker for maker in (async_copy, base, cluster, dot, mbarrier, memory, numbers, tma, wgmma)
 }
 
 

@@ -1,0 +1,74 @@
+/* From the simt tier's registers through the epilogue to y. The loaders define output_of_slot().
+ *
+ * Constants: QUADS_ALIGNED   in y, each four channels from a multiple of four are one aligned access */
+#pragma once
+
+#include "parts/simt_loop.cuh"
+
+INLINE void store_whole_quad(char *to, const element_pair pairs[2])
+{
+    u32 words[4] = {pairs[0].words[0], pairs[0].words[1], pairs[1].words[0], pairs[1].words[1]};
+    if (PAIR_BYTES == 4)
+        words[1] = words[2];
+    if (PAIR_BYTES < 4)
+        words[0] |= words[2] << 8 * PAIR_BYTES % 32;
+    store_global(to, words, 2 * PAIR_BYTES);
+}
+
+/* `channels_in_y` has the address of each of the quad's channels, in the pixel at offset 0. */
+INLINE void store_channels(char *const channels_in_y[4], output_pixel pixel, const channel_pair channels[2],
+                           const element_pair pairs[2])
+{
+    UNROLL
+    for (int at = 0; at < 4; at += QUADS_ALIGNED ? 4 : PAIRS_ALIGNED ? 2 : 1) {
+        char *to = channels_in_y[at] + byte_offset(OUT_TYPE, pixel.in_y);
+        const u32 element = element_at_top(OUT_TYPE, pairs[at / 2].words, at % 2) >> (32 - OUT_BITS);
+        if (!pixel.exists || !channels[at / 2].exists[at % 2])
+            continue;
+        if (QUADS_ALIGNED)
+            store_whole_quad(to, pairs);
+        else if (PAIRS_ALIGNED)
+            store_global(to, pairs[at / 2].words, PAIR_BYTES);
+        else
+            store_global(to, &element, (OUT_BITS + 7) / 8);
+    }
+}
+
+/* The addend may be y, so the compiler moves none of its loads above a store: all are made first. */
+INLINE void store_columns(const epilogue_args *args, thread_sums *sums, const output_pixel pixels[THREAD_M],
+                          int column, const channel_pair channels[2])
+{
+    char *channels_in_y[4];
+    float addend[THREAD_M][2][2];
+    UNROLL
+    for (int at = 0; at < 4; at++)
+        channels_in_y[at] =
+            args->y + byte_offset(OUT_TYPE, channels[at / 2].channel[at % 2] *
+                                                (PAIRS_ALIGNED ? 1 : args->y_strides.channel));
+    UNROLL
+    for (int at = 0; at < 2 * THREAD_M; at++)
+        load_addend(addend[at / 2][at % 2], args, pixels[at / 2], &channels[at % 2]);
+    UNROLL
+    for (int row = 0; row < THREAD_M; row++) {
+        const element_pair pairs[2] = {
+            finish_sums(args, &channels[0], sum_at(sums, row, column), addend[row][0]),
+            finish_sums(args, &channels[1], sum_at(sums, row, column + 2), addend[row][1])};
+        store_channels(channels_in_y, pixels[row], channels, pairs);
+    }
+}
+
+/* The tile's columns are the channels from `first`, as far as they are below `end`. */
+INLINE void store_sums(const epilogue_args *args, thread_sums *sums, int first, int end)
+{
+    output_pixel pixels[THREAD_M];
+    UNROLL
+    for (int row = 0; row < THREAD_M; row++)
+        pixels[row] = output_of_slot(first_slot_of_quad(row / 4) + row % 4);
+    UNROLL
+    for (int quad = 0; quad < COLUMN_QUADS; quad++) {
+        const int channel = first + first_column_of_thread() + columns_from_first(4 * quad);
+        const channel_pair channels[2] = {load_channel_pair(args, channel, end),
+                                          load_channel_pair(args, channel + 2, end)};
+        store_columns(args, sums, pixels, 4 * quad, channels);
+    }
+}

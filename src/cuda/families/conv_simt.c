@@ -1,0 +1,264 @@
+/* Forward convolution without Tensor Cores, of any type and layout: kernels/conv_simt.cu as a family. */
+#include "conv_simt.h"
+
+#include "core/arithmetic.h"
+#include "core/dtype.h"
+#include "core/status.h"
+#include "core/tensor.h"
+#include "cuda/conv_geometry.h"
+#include "cuda/divisor.h"
+#include "cuda/epilogue.h"
+#include "cuda/families/simt_tier.h"
+#include "cuda/gpu.h"
+#include "cuda/partial_sums.h"
+#include "cuda/repacking.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static const double copy_microseconds = 2, copied_bytes_per_microsecond = 1e6;
+
+/* The workspace holds the partial sums, and then the copy of the filter. */
+typedef struct {
+    conv_simt_args args; /* without addresses */
+    const wk_cuda_kernel *kernel;
+    wk_launch_shape launch;
+    wk_repack copy; /* these two have no kernel if they are not used */
+    wk_partial_sums adder;
+    int64_t copy_offset;
+} conv_state;
+
+/* ---- The problem as products of matrices ---- */
+
+static int64_t group_channels(const wk_problem *problem)
+{
+    return problem->conv.c / problem->conv.groups;
+}
+
+static wk_tensor filter_of(const wk_problem *problem, const int32_t *knob)
+{
+    return knob[WK_SIMT_FILTER] == WK_FILTER_COPIED ? wk_plain_filter(problem) : wk_filter_as_given(problem);
+}
+
+/* `row_stride` leads from one row of the matrix to the next. */
+static wk_simt_operand operand_of(const wk_problem *problem, const wk_tensor *tensor, int64_t row_stride,
+                                  bool has_zero_point)
+{
+    const int64_t term_stride = tensor->strides[WK_AXIS_CHANNEL];
+    const bool rows_adjoin = term_stride == 0 ? row_stride <= 1 : row_stride < term_stride;
+    return (wk_simt_operand){
+        .bits = wk_dtype_bits(tensor->dtype),
+        .access = wk_channels_per_access(tensor, group_channels(problem)),
+        .rows_adjoin = rows_adjoin,
+        .scattered = !rows_adjoin && term_stride > 1,
+        .has_zero_point = has_zero_point,
+    };
+}
+
+static int groups_together(const wk_problem *problem, const int32_t *knob)
+{
+    return knob[WK_SPLIT_K] == 1 && wk_needs_partial_sums(problem, 1) ? 2 : 1;
+}
+
+static bool pairs_are_aligned(const wk_problem *problem)
+{
+    return wk_pairs_are_aligned(problem) &&
+           (problem->conv.k / problem->conv.groups % 2 == 0 || problem->operand[WK_Y].dtype == WK_S4);
+}
+
+static double bytes_of(const wk_tensor *tensor)
+{
+    return tensor->dtype ? (double)wk_tensor_elements(tensor) * wk_dtype_bits(tensor->dtype) / 8 : 0;
+}
+
+static wk_simt_product product_of(const wk_problem *problem, const int32_t *knob)
+{
+    const wk_conv_geometry *conv = &problem->conv;
+    const wk_tensor *x = &problem->operand[WK_X], *y = &problem->operand[WK_Y], w = filter_of(problem, knob);
+    const int64_t filters = conv->k / conv->groups, terms = wk_problem_terms(problem);
+    const int64_t pixel_stride = x->strides[conv->width.in > 1 ? WK_AXIS_WIDTH : WK_AXIS_HEIGHT];
+    const int together = groups_together(problem, knob);
+    const bool is_integer = wk_dtype_is_integer(x->dtype);
+    return (wk_simt_product){
+        .rows = wk_tensor_elements(y) / conv->k,
+        .columns = filters * together,
+        .products = wk_divide_up(conv->groups, together),
+        .taps = terms / group_channels(problem),
+        .channels = group_channels(problem),
+        .passes = together,
+        .x = operand_of(problem, x, pixel_stride, problem->x_zero_point != 0),
+        .w = operand_of(problem, &w, conv->k > 1 ? w.strides[0] : INT64_MAX,
+                        wk_problem_has(problem, WK_W_ZERO_POINT)),
+        .is_integer = is_integer,
+        .has_long_sums = is_integer && terms > SIMT_EXACT_TERMS,
+        .stores_quads = pairs_are_aligned(problem) && wk_channels_per_access(y, filters) >= 4,
+        .has_addend = wk_problem_has(problem, WK_ADDEND),
+        .compute_capability = problem->compute_capability,
+        .bytes = bytes_of(x) + bytes_of(&w) + bytes_of(y) + bytes_of(&problem->operand[WK_ADDEND]),
+    };
+}
+
+/* ---- Configurations ---- */
+
+static wk_repack_job copy_job(const wk_problem *problem)
+{
+    return (wk_repack_job){.from = wk_filter_as_given(problem), .to = wk_plain_filter(problem)};
+}
+
+static int64_t partial_sums_bytes(const wk_problem *problem, const int32_t *knob)
+{
+    const int64_t bytes = knob[WK_SPLIT_K] > 1 ? wk_partial_sums_bytes(problem, knob[WK_SPLIT_K]) : 0;
+    return bytes < 0 ? bytes : wk_round_up(bytes, WK_USEFUL_ALIGNMENT);
+}
+
+static bool price(const wk_problem *problem, const wk_device *device, wk_config *config)
+{
+    const int32_t *knob = config->knob;
+    const wk_simt_product product = product_of(problem, knob);
+    wk_simt_layout layout;
+    if (!wk_simt_lay_out(&product, knob, &layout))
+        return false;
+    config->workspace_bytes = partial_sums_bytes(problem, knob);
+    if (config->workspace_bytes < 0)
+        return false;
+    config->microseconds = wk_simt_microseconds(&product, &device->info, knob, &layout);
+    if (knob[WK_SPLIT_K] > 1)
+        config->microseconds += wk_partial_sums_microseconds(problem, device, knob[WK_SPLIT_K]);
+    if (knob[WK_SIMT_FILTER] == WK_FILTER_AS_GIVEN)
+        return true;
+    const wk_repack_job job = copy_job(problem);
+    config->workspace_bytes += wk_tensor_bytes(&job.to);
+    config->microseconds += copy_microseconds + 2 * bytes_of(&job.to) / copied_bytes_per_microsecond;
+    return wk_repack_fits(&job);
+}
+
+static const char *supports(const wk_problem *problem, const wk_device *device)
+{
+    (void)device;
+    if (problem->compute_capability < 75)
+        return "needs compute capability 7.5 or later";
+    return wk_conv_geometry_limit(problem);
+}
+
+/* Each element of a channels-first filter costs a whole sector, so a channels-last copy may pay. */
+static void candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
+                       wk_config_list *list)
+{
+    wk_simt_search(problem, device, price, WK_FILTER_AS_GIVEN, pins, list);
+    if (wk_filter_as_given(problem).strides[WK_AXIS_CHANNEL] > 1)
+        wk_simt_search(problem, device, price, WK_FILTER_COPIED, pins, list);
+}
+
+/* ---- From a configuration to its launches ---- */
+
+static wk_simt_layout layout_of(const wk_simt_product *product, const int32_t *knob)
+{
+    wk_simt_layout layout;
+    (void)wk_simt_lay_out(product, knob, &layout); /* legal: the search made it */
+    return layout;
+}
+
+static int specialise(const wk_problem *problem, const wk_device *device, const wk_config *config,
+                      wk_kernel_spec specs[WK_MAX_KERNELS])
+{
+    (void)device;
+    const int32_t *knob = config->knob;
+    const wk_simt_product product = product_of(problem, knob);
+    const wk_simt_layout layout = layout_of(&product, knob);
+    const wk_repack_job job = copy_job(problem);
+    int count = 1;
+    specs[0] = wk_spec_with_epilogue("conv_simt", problem, pairs_are_aligned(problem));
+    wk_simt_add_defines(&product, knob, &layout, &specs[0]);
+    wk_add_defines(&specs[0], (wk_define[]){{"GROUPS_TOGETHER", product.passes}, {0}});
+    if (knob[WK_SPLIT_K] > 1)
+        specs[count++] = wk_partial_sums_spec(problem);
+    if (knob[WK_SIMT_FILTER] == WK_FILTER_COPIED)
+        specs[count++] = wk_repack_spec(&job);
+    return count;
+}
+
+static conv_state state_of(const wk_problem *problem, const int32_t *knob)
+{
+    const wk_simt_product product = product_of(problem, knob);
+    const wk_simt_layout layout = layout_of(&product, knob);
+    const wk_tensor w = filter_of(problem, knob);
+    return (conv_state){
+        .args =
+            {
+                .conv = wk_conv_geometry_args(problem, &w),
+                .padded_channels = wk_divisor(layout.padded_channels),
+                .taps = (int)product.taps,
+                .x_zero_point = problem->x_zero_point,
+                .w_zero_point.stride = problem->operand[WK_W_ZERO_POINT].strides[0],
+                .schedule = wk_simt_schedule(&product, knob, &layout),
+                .epilogue = wk_epilogue_args(problem),
+            },
+        .launch =
+            {
+                .blocks = (unsigned)layout.blocks,
+                .threads = (unsigned)layout.threads,
+                .shared_bytes = (unsigned)layout.shared_bytes,
+                .overlap = knob[WK_SIMT_OVERLAP] != 0,
+            },
+        .copy_offset = partial_sums_bytes(problem, knob),
+    };
+}
+
+static const char *instruction_of(wk_dtype dtype)
+{
+    if (wk_dtype_is_integer(dtype))
+        return dtype == WK_S4 ? "dp4a (s4 widened)" : "dp4a";
+    return dtype == WK_F32 ? "fma.f32" : "fma.f32 (inputs widened)";
+}
+
+static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_config *config,
+                         wk_prepared *prepared)
+{
+    const int32_t *knob = config->knob;
+    conv_state *state = prepared->state = malloc(sizeof *state);
+    if (!state)
+        return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
+    *state = state_of(problem, knob);
+    (void)snprintf(prepared->instruction, sizeof prepared->instruction, "%s",
+                   instruction_of(problem->operand[WK_X].dtype));
+
+    const wk_repack_job job = copy_job(problem);
+    if (knob[WK_SIMT_FILTER] == WK_FILTER_COPIED)
+        WK_TRY(wk_repack_prepare(device, &job, state->launch.overlap, &state->copy));
+    if (knob[WK_SPLIT_K] > 1)
+        WK_TRY(
+            wk_partial_sums_prepare(problem, device, knob[WK_SPLIT_K], state->launch.overlap, &state->adder));
+    wk_kernel_spec specs[WK_MAX_KERNELS];
+    (void)specialise(problem, device, config, specs);
+    return wk_cuda_kernel_get(device, &specs[0], &state->kernel);
+}
+
+static wk_status run(const void *prepared, const wk_buffers *buffers, wk_stream stream)
+{
+    const conv_state *state = prepared;
+    conv_simt_args args = state->args;
+    args.x = buffers->operand[WK_X];
+    args.w = buffers->operand[WK_W];
+    args.w_zero_point.data = buffers->operand[WK_W_ZERO_POINT];
+    args.partial_sums = buffers->workspace;
+    wk_epilogue_point(&args.epilogue, buffers);
+    if (state->copy.kernel) {
+        char *copy = (char *)buffers->workspace + state->copy_offset;
+        WK_TRY(wk_repack_run(&state->copy, args.w, copy, stream));
+        args.w = copy;
+    }
+    WK_TRY(wk_cuda_launch(state->kernel, &state->launch, &args, stream));
+    return state->adder.kernel ? wk_partial_sums_add(&state->adder, buffers, stream) : WK_OK;
+}
+
+const wk_family wk_conv_simt = {
+    .name = "conv_simt",
+    .op = WK_OP_CONV_FORWARD,
+    .device_kind = WK_CUDA,
+    .knobs = wk_simt_knobs,
+    .supports = supports,
+    .candidates = candidates,
+    .specialise = specialise,
+    .prepare = prepare,
+    .run = run,
+};

@@ -1,0 +1,97 @@
+/* How long a kernel of the simt tier should take. A scheduler issues one instruction a cycle, so the model
+ * counts instructions. The counts come from the disassembly; the rest are estimates. */
+#include "core/arithmetic.h"
+#include "cuda/families/simt_tier.h"
+
+#include <math.h>
+
+static const double launch_microseconds = 2, overlap_saves_microseconds = 0.5;
+static const double cycles_per_microsecond = 1750, issue_efficiency = 0.92;
+/* For each multiprocessor, in a microsecond. */
+static const double memory_bytes = 25e3, cache_bytes = 40e3;
+
+enum { SCHEDULERS = 4, SECTOR_BITS = 256 };
+
+/* Instructions. */
+enum { AT_START = 450, IN_STEP = 20, FOR_LOAD = 3, FOR_TAP = 90, FOR_TAP_AND_ROW = 12 };
+enum { FOR_SUM_IN_QUAD = 4, FOR_SUM_ALONE = 7 };
+
+/* Cycles in which a warp waits. */
+enum { LOAD_WAIT = 600, BARRIER_WAIT = 80, START_AND_END_WAIT = 2000 };
+
+typedef struct {
+    double issuing, waiting;
+} warp_cycles;
+
+/* Turing and the A100 have 16 lanes of FFMA in a scheduler, and all have 16 of dp4a. */
+static int cycles_per_product(const wk_simt_product *product)
+{
+    return product->is_integer || product->compute_capability <= 80 ? 2 : 1;
+}
+
+static double loader_instructions(const wk_simt_product *product, const int32_t *knob,
+                                  const wk_simt_layout *layout)
+{
+    const int rows = layout->x_rows + layout->w_rows,
+              words = rows * layout->piece / wk_simt_word_terms(product);
+    const int loads =
+        layout->x_rows * layout->piece / layout->x_access + layout->w_rows * layout->piece / layout->w_access;
+    const bool widens = product->x.bits != 32 && product->x.bits != 8;
+    const double new_taps = fmin((double)knob[WK_TILE_K] / (double)layout->padded_channels, 1);
+    return IN_STEP + FOR_LOAD * loads + words * (1 + widens) + new_taps * (FOR_TAP + FOR_TAP_AND_ROW * rows);
+}
+
+static warp_cycles cycles_of_warp(const wk_simt_product *product, const int32_t *knob,
+                                  const wk_simt_layout *layout)
+{
+    const int words = knob[WK_TILE_K] / wk_simt_word_terms(product), sums = knob[WK_SIMT_SUMS];
+    const int products = words * (sums + (product->w.has_zero_point ? layout->thread_m : 0) +
+                                  (product->x.has_zero_point ? layout->thread_n : 0));
+    const double reads = words * (layout->thread_m + layout->thread_n) / 4.0;
+    /* Shared memory serves all the schedulers, and takes two cycles for each read. */
+    const double step = fmax(fmax(products * cycles_per_product(product), 2 * SCHEDULERS * reads),
+                             products + reads + loader_instructions(product, knob, layout));
+    const double steps = (double)(wk_divide_up(layout->steps, knob[WK_SPLIT_K]) * product->passes);
+    return (warp_cycles){
+        AT_START + steps * step + sums * (product->stores_quads ? FOR_SUM_IN_QUAD : FOR_SUM_ALONE),
+        START_AND_END_WAIT + steps * (BARRIER_WAIT + fmax(LOAD_WAIT - step, 0)),
+    };
+}
+
+/* The warps of a scheduler hide one another's waits. */
+static double cycles_of_wave(warp_cycles warp, int64_t blocks, int threads)
+{
+    const double warps = (double)wk_divide_up(blocks * threads / 32, SCHEDULERS);
+    return blocks == 0 ? 0
+                       : fmax(warps * warp.issuing / issue_efficiency + warp.waiting / warps,
+                              warp.issuing + warp.waiting);
+}
+
+static double bytes_from_cache(const wk_simt_product *product, const int32_t *knob,
+                               const wk_simt_layout *layout)
+{
+    const int64_t bits =
+        wk_min(knob[WK_TILE_M], product->rows) * (product->x.scattered ? SECTOR_BITS : product->x.bits) +
+        wk_min(knob[WK_TILE_N], product->columns) * (product->w.scattered ? SECTOR_BITS : product->w.bits);
+    return (double)bits / 8 * (double)(product->taps * product->channels) * (double)layout->blocks /
+           knob[WK_SPLIT_K];
+}
+
+double wk_simt_microseconds(const wk_simt_product *product, const wk_device_info *device, const int32_t *knob,
+                            const wk_simt_layout *layout)
+{
+    const int64_t resident =
+        wk_min(layout->resident, device->shared_bytes_per_processor / layout->shared_bytes);
+    int64_t blocks = wk_divide_up(layout->blocks, device->processors); /* on the busiest multiprocessor */
+    /* Blocks that start early go wherever there is room, and so spread less evenly. */
+    blocks += knob[WK_SIMT_OVERLAP] && blocks < resident;
+
+    const warp_cycles warp = cycles_of_warp(product, knob, layout);
+    const int64_t full_waves = blocks / resident;
+    const double cycles = (double)full_waves * cycles_of_wave(warp, resident, layout->threads) +
+                          cycles_of_wave(warp, blocks % resident, layout->threads);
+    const double traffic =
+        fmax(product->bytes / memory_bytes, bytes_from_cache(product, knob, layout) / cache_bytes);
+    return launch_microseconds - knob[WK_SIMT_OVERLAP] * overlap_saves_microseconds +
+           fmax(cycles / cycles_per_microsecond, traffic / device->processors);
+}

@@ -1,0 +1,76 @@
+/* Which configurations of the simt tier are worth trying. */
+#include "core/arithmetic.h"
+#include "core/dtype.h"
+#include "cuda/families/simt_tier.h"
+
+#include <math.h>
+#include <string.h>
+
+typedef struct {
+    int m, n, sums;
+    int words; /* in a step */
+} tile;
+
+/* With 128 sums a longer step would outgrow the instruction cache. */
+static const tile tiles[] = {
+    {128, 128, 128, 8}, {256, 64, 128, 8}, {128, 64, 128, 8}, {64, 128, 128, 8}, {128, 64, 64, 16},
+    {64, 128, 64, 16},  {128, 64, 64, 8},  {64, 64, 64, 8},   {256, 32, 64, 8},  {64, 64, 32, 16},
+    {128, 32, 32, 8},   {64, 32, 16, 16},  {32, 32, 16, 16},  {128, 16, 16, 8},  {64, 32, 16, 8},
+};
+
+static const int splits[] = {2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 128};
+
+/* A split that is modelled to be this much slower than none is not proposed. */
+static const double split_slack = 1.05;
+
+typedef struct {
+    const wk_problem *problem;
+    const wk_device *device;
+    wk_simt_pricer *price;
+    const wk_config *pins;
+} search;
+
+/* Keeps the cheapest that the pins allow. */
+static void try_split(const search *with, wk_config config, int split, wk_config *best)
+{
+    for (int overlap = 0; overlap <= 1; overlap++) {
+        config.knob[WK_SPLIT_K] = split;
+        config.knob[WK_SIMT_OVERLAP] = overlap;
+        for (int index = 0; index < WK_MAX_KNOBS; index++)
+            if (with->pins->knob[index] != WK_UNPINNED)
+                config.knob[index] = with->pins->knob[index];
+        if (with->price(with->problem, with->device, &config) && config.microseconds < best->microseconds)
+            *best = config;
+    }
+}
+
+/* Pins can make two tiles the same. */
+static void add_once(wk_config_list *list, const wk_config *config, const wk_config *pins)
+{
+    for (const wk_config *each = list->items; each < list->items + list->count; each++)
+        if (each->family == pins->family && memcmp(each->knob, config->knob, sizeof each->knob) == 0)
+            return;
+    if (isfinite(config->microseconds))
+        wk_config_list_add(list, config, pins);
+}
+
+void wk_simt_search(const wk_problem *problem, const wk_device *device, wk_simt_pricer *price, int filter,
+                    const wk_config *pins, wk_config_list *list)
+{
+    const search with = {problem, device, price, pins};
+    const int word_terms = wk_dtype_is_integer(problem->operand[WK_X].dtype) ? 4 : 1;
+    for (const tile *each = tiles; each < tiles + WK_COUNT(tiles); each++) {
+        const wk_config config = {.knob = {[WK_TILE_M] = each->m,
+                                           [WK_TILE_N] = each->n,
+                                           [WK_TILE_K] = each->words * word_terms,
+                                           [WK_SIMT_SUMS] = each->sums,
+                                           [WK_SIMT_FILTER] = filter}};
+        wk_config whole = {.microseconds = INFINITY}, split = whole;
+        try_split(&with, config, 1, &whole);
+        add_once(list, &whole, pins);
+        for (int index = 0; index < WK_COUNT(splits) && pins->knob[WK_SPLIT_K] == WK_UNPINNED; index++)
+            try_split(&with, config, splits[index], &split);
+        if (split.microseconds < split_slack * whole.microseconds)
+            add_once(list, &split, pins);
+    }
+}
