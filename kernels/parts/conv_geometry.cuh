@@ -70,6 +70,7 @@ INLINE conv_window window_of_pixel(const conv_geometry *conv, conv_pixel pixel, 
 typedef struct {
     s64 in_x, in_w;
     int depth, height, width; /* from the window's start */
+    int plane, row, column;   /* of the tap, in the filter */
     int tap, channel;
     bool exists; /* where it does not, x and w must both count as zero */
 } conv_term;
@@ -86,6 +87,9 @@ INLINE conv_term find_tap_and_channel(const conv_geometry *conv, int tap, int ch
     term.in_x = offset_of_pixel(&conv->x_strides, 0, term.depth, term.height, term.width) +
                 channel * conv->x_strides.channel;
     term.in_w = offset_of_pixel(&conv->w_strides, 0, plane, row, column) + channel * conv->w_strides.channel;
+    term.plane = plane;
+    term.row = row;
+    term.column = column;
     term.tap = tap;
     term.channel = channel;
     term.exists = exists;

@@ -13,4 +13,5 @@ wk_status wk_cuda_open_context(void *context, wk_device **device);
 void wk_cuda_describe_system(wk_system_info *info);
 
 extern const wk_family wk_conv_wgmma;
+extern const wk_family wk_conv_mma;
 extern const wk_family wk_conv_simt;

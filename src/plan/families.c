@@ -10,6 +10,7 @@
 
 static const wk_family *const families[] = {
     &wk_conv_wgmma,
+    &wk_conv_mma,
     &wk_conv_simt,
     &wk_conv_cpu,
 };

@@ -69,7 +69,7 @@ def test_twins_agree_with_numpy(name, driver, sim_compiler):
 @each_file
 def test_kernels_build_for_the_gpu(name, driver, real_nvrtc_path):
     modules = load_modules(driver, Compiler(real_nvrtc_path), name)
-    for case in cases_of(name):
+    for case in (case for case in cases_of(name) if not case.target):
         registers = driver.registers(modules[case.defines], case.launch.kernel)
         # With fewer, the warpgroups that grow would wait for ever.
         assert registers == 168 if case.launch.kernel == "trade_registers" else registers > 0
@@ -80,6 +80,15 @@ def test_kernels_build_for_the_gpu(name, driver, real_nvrtc_path):
 def test_numbers_build_for_every_target(target, driver, real_nvrtc_path):
     (module,) = load_modules(driver, Compiler(real_nvrtc_path), "numbers", target).values()
     assert all(driver.registers(module, case.launch.kernel) > 0 for case in cases_of("numbers"))
+
+
+@pytest.mark.sim
+def test_each_mma_assembles_for_its_first_target_and_for_hopper(real_nvrtc_path):
+    """PTX alone would show a wrong form only on a GPU."""
+    compiler = Compiler(real_nvrtc_path)
+    for defines, ptx_target in {case.defines: case.target for case in cases_of("mma")}.items():
+        for target in (ptx_target.replace("compute", "sm"), "sm_90a"):
+            assert b"wk_multiply" in compiler.compile(source_of("mma"), defines, target)
 
 
 @pytest.mark.gpu

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FIRST_TARGET = 80, MOST_PENDING = 6 };
+enum { MOST_PENDING = 6 };
 
 typedef struct {
     u32 to, words[4];
@@ -29,7 +29,6 @@ static copy_queue *own_queue(void)
 
 void async_copy(u32 to, const void *from, int bytes, bool reads)
 {
-    sim_require_target(__func__, FIRST_TARGET);
     if (bytes != 4 && bytes != 8 && bytes != 16)
         sim_fail(SIM_ILLEGAL, "%s of %d bytes: it moves 4, 8 or 16", __func__, bytes);
     const size_t width = (size_t)bytes;

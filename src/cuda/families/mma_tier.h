@@ -1,0 +1,66 @@
+/* The host's side of the mma tier's main loop, which knows a problem only as a product of matrices. */
+#pragma once
+
+#include "core/family.h"
+
+enum { WK_WARP_M = WK_FIRST_OWN_KNOB, WK_WARP_N, WK_MMA_STAGES, WK_MMA_OVERLAP, WK_MMA_FIRST_FREE_KNOB };
+
+/* Their entries in a family's table. */
+#define WK_MMA_KNOBS                                            \
+    {.name = "warp_m"}, {.name = "warp_n"}, {.name = "stages"}, \
+    {                                                           \
+        .name = "overlap", .at_run_time = true                  \
+    }
+
+/* How a thread loads an operand, in elements; kernels/parts/gather_loaders.cuh explains the three sizes. */
+typedef struct {
+    int piece, run, access;
+    int row_registers; /* for each of its rows */
+    bool is_scattered; /* neighbouring lanes do not read neighbouring elements */
+} wk_mma_share;
+
+typedef struct {
+    int target;   /* a compute capability */
+    int64_t rows; /* of each of `count` products */
+    int columns, terms, count;
+    int bits, y_bits;  /* of an element in memory */
+    int widening;      /* 2 if the instruction's elements have twice the bits, or else 1 */
+    wk_mma_share a, b; /* the widest that the layouts allow */
+    bool y_by_columns, has_zero_points;
+    double memory_bytes; /* the least that must be read and written */
+} wk_mma_product;
+
+/* What follows from a product and the knobs. */
+typedef struct {
+    wk_mma_share a, b;
+    int threads, row_bytes, slice_bytes, steps;
+    int blocks_per_processor;
+    unsigned shared_bytes;
+    int64_t blocks;
+} wk_mma_layout;
+
+static inline bool wk_mma_has_async_copy(const wk_mma_product *product)
+{
+    return product->target >= 80;
+}
+
+static inline bool wk_mma_copies_directly(const wk_mma_product *product, wk_mma_share share)
+{
+    return wk_mma_has_async_copy(product) && share.access == share.piece;
+}
+
+/* More than one only for long sums with zero points. */
+int64_t wk_mma_least_splits(const wk_mma_product *product, int tile_k);
+
+/* False if the knobs are not legal. */
+bool wk_mma_lay_out(const wk_mma_product *product, const wk_device_info *device, const int32_t *knob,
+                    wk_mma_layout *layout);
+
+/* For the kernel with the main loop alone. */
+double wk_mma_microseconds(const wk_mma_product *product, const wk_device_info *device, const int32_t *knob,
+                           const wk_mma_layout *layout);
+
+/* Calls `visit` with each configuration worth trying: `base`, with the tier's knobs and its time added. */
+typedef void wk_mma_visitor(void *context, wk_config *config);
+void wk_mma_search(const wk_mma_product *product, const wk_device_info *device, const wk_config *base,
+                   const wk_config *pins, wk_mma_visitor *visit, void *context);
