@@ -106,8 +106,9 @@ static void close_files(conv_files *files)
                                 &files->output_scale,
                                 &files->input_zero_point,
                                 &files->filter_zero_point,
-                                &files->output_zero_point};
-    for (int i = 0; i < COUNT_OF(all); i++)
+                                &files->output_zero_point,
+                                NULL};
+    for (int i = 0; all[i]; i++)
         tensor_file_close(all[i]);
 }
 
