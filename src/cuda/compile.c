@@ -11,7 +11,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MAX_OPTIONS = WK_MAX_DEFINES + 4, OPTION_BYTES = 96, WGMMA_INPUTS = 6 };
+enum { MAX_OPTIONS = WK_MAX_DEFINES + 5, OPTION_BYTES = 96, WGMMA_INPUTS = 6 };
 
 /* Everything that the compiler is given, but for the headers. */
 typedef struct {
@@ -33,6 +33,7 @@ static void choose_options(int target, compilation *job)
     else
         add_option(job, "-arch=sm_%d%s", target, target == 90 ? "a" : "");
     add_option(job, "-std=c++20"); /* for C's designated initialisers */
+    add_option(job, "-w");         /* the log is read only after an error, which warnings would bury */
     if (wk_nvrtc.version >= 12040)
         add_option(job, "-minimal"); /* spares parsing the declarations of textures and of the runtime */
     if (wk_nvrtc.version >= 12090)
