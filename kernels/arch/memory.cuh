@@ -66,6 +66,20 @@ INLINE void load_shared_x4(u32 *words, u32 from)
                  : "memory");
 }
 
+/* `bytes` is a constant: 4, 8 or 16. */
+INLINE void load_shared(u32 *words, u32 from, int bytes)
+{
+    if (bytes == 4)
+        asm volatile("ld.shared.b32 %0, [%1];" : "=r"(words[0]) : "r"(from) : "memory");
+    else if (bytes == 8)
+        asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];"
+                     : "=r"(words[0]), "=r"(words[1])
+                     : "r"(from)
+                     : "memory");
+    else
+        load_shared_x4(words, from);
+}
+
 /* A warp moves two or four matrices of 8 rows by 16 bytes. Lane 8 * i + r names row r of matrix i, and
  * words[i] of lane l is word l % 4 of that matrix's row l / 4. */
 INLINE void load_matrices_x2(u32 *words, u32 row)

@@ -125,6 +125,14 @@ void load_shared_x4(u32 *words, u32 from)
     memcpy(words, sim_self->block->shared + sim_shared_offset(__func__, from, 16, 16), 16);
 }
 
+void load_shared(u32 *words, u32 from, int bytes)
+{
+    if (bytes < 4)
+        sim_fail(SIM_ILLEGAL, "%s of %d bytes: it moves whole words", __func__, bytes);
+    const size_t width = checked_width(__func__, bytes, 16);
+    memcpy(words, sim_self->block->shared + sim_shared_offset(__func__, from, (u32)width, (u32)width), width);
+}
+
 /* Exactly one of `to` and `from` is NULL. */
 static void move_matrices(const char *instruction, int count, u32 row, u32 *to, const u32 *from)
 {
