@@ -3,16 +3,15 @@
 #include "core/arithmetic.h"
 #include "core/status.h"
 #include "cpu/cpu.h"
+#include "cuda/families/direct_tier.h"
 #include "cuda/gpu.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 static const wk_family *const families[] = {
-    &wk_conv_wgmma,
-    &wk_conv_mma,
-    &wk_conv_simt,
-    &wk_conv_cpu,
+    &wk_conv_wgmma,         &wk_conv_mma, &wk_conv_simt, &wk_conv_depthwise.family,
+    &wk_conv_planar.family, &wk_conv_cpu,
 };
 
 /* Drops the configurations from `first` on that need too much workspace. */

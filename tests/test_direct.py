@@ -1,0 +1,89 @@
+"""The direct families, on the geometry and layouts that each take a path of their own through the kernels."""
+
+import numpy as np
+import pytest
+
+from cases import Case
+from covering import knobs_of, pick, traits_of
+from trials import check, try_plan
+
+pytestmark = pytest.mark.conformance
+
+FIRST = {"x_layout": "first", "w_layout": "first", "y_layout": "first"}
+UNALIGNED = {"x_layout": "unaligned", "w_layout": "unaligned", "y_layout": "unaligned"}
+
+
+def depthwise(dtype="f16", *, c=8, multiplier=1, **rest):
+    return Case(dtype, c=c, k=c * multiplier, groups=c, **rest)
+
+
+FOR_BOTH = {
+    "stride 2": depthwise(c=20, image=(11, 14), stride=2, pad=1, pad_after=0, bias="f16"),
+    "windows that do not touch": depthwise("f32", image=(13, 14), filter=2, stride=(3, 4), pad=1),
+    "dilation": depthwise("bf16", image=(13, 17), dilation=(3, 2), pad=(3, 1), beta=0.5),
+    "dilation and stride": depthwise(image=(25, 23), stride=(2, 6), dilation=(3, 4), pad=2, mirrored=True),
+    "dilation beyond the image": depthwise(image=(5, 6), dilation=12, pad=12),
+    "odd channels": depthwise(c=19, filter=5, pad=2, bias="f32", activation="relu", **UNALIGNED),
+    "one pixel": depthwise(c=40, n=5, image=(1, 1), pad=1),
+    "an even multiplier": depthwise(c=5, multiplier=4, pad=1, scales="each", out="s8", out_scales="each"),
+    "an odd multiplier": depthwise(c=6, multiplier=3, pad=1, out="f32"),
+    "one channel": depthwise("f32", c=1, image=(20, 24), filter=(7, 6), pad=3),
+    "1D": depthwise("bf16", c=12, image=(75,), filter=4, pad=3, pad_after=0, activation="silu"),
+    "3D": depthwise(image=(5, 6, 7), stride=(2, 1, 1), dilation=(2, 1, 1), pad=1, mirrored=True, packed=True),
+    "views": depthwise(
+        pad=1, x_layout="window", w_layout="window", y_layout="slice", beta=1, addend_layout="first"
+    ),
+    "zero points": depthwise("u8", w_dtype="s8", pad=2, x_zero_point=121, w_zero_points="each", bias="s32"),
+    "exact sums": depthwise("s8", c=7, pad=1, x_zero_point=-9, out="s32"),
+    "s4 results": depthwise("f8e4m3", c=10, pad=1, out="s4", beta=0.5),
+}
+FOR_PLANAR = {
+    **{
+        f"channels-first, padded by {pad}": depthwise(
+            c=5, image=(9, 24), filter=2 * pad + 1, pad=pad, beta=1, **FIRST
+        )
+        for pad in [1, 2, 3]
+    },
+    "channels-first, stride 2": depthwise(c=3, multiplier=2, image=(14, 14), stride=2, pad=1, **FIRST),
+    "channels-first, 1D": depthwise("bf16", c=3, image=(1000,), filter=4, **FIRST),
+    "channels-first, dilated far": depthwise(c=2, image=(300,), dilation=65, pad=130, pad_after=0, **FIRST),
+    "channels-first, 3D": depthwise("u8", c=3, image=(4, 5, 8), pad=1, x_zero_point=130, **FIRST),
+    "a column": depthwise(c=3, image=(40, 1), filter=(5, 1), pad=(2, 0), **FIRST),
+    "a large filter": depthwise(c=6, n=1, image=(14, 15), filter=13, pad=6),
+    "a filter row in pieces": depthwise("f32", c=1, image=(9, 130), filter=(3, 51), dilation=(1, 2)),
+}
+CASES = [
+    pytest.param(family, case, id=f"{family}-{name}")
+    for family, cases in [("conv_depthwise", FOR_BOTH), ("conv_planar", FOR_BOTH | FOR_PLANAR)]
+    for name, case in cases.items()
+]
+CHOICES = {"sim": 2, "gpu": 4}
+
+
+@pytest.fixture
+def device(target):
+    if target.name == "cpu":
+        pytest.skip("these families run on a GPU")
+    return target.device
+
+
+@pytest.mark.parametrize(("family", "case"), CASES)
+def test_named_problems(target, device, family, case):
+    with device.plan_conv(case.descriptor(), pin=f"family={family}") as plan:
+        offered = [choice for choice in plan.choices() if knobs_of(choice)[0] == family]
+    choices = [offered[index] for index in pick(traits_of(offered), 0)[: CHOICES[target.name]]]
+    results = []
+    for choice in choices:
+        with device.plan_conv(case.descriptor(), pin=choice) as plan:
+            results.append(check(device, case, plan))
+    assert all(np.array_equal(result, results[0]) for result in results), "no knob may reorder a sum"
+
+
+@pytest.mark.parametrize("family", ["conv_depthwise", "conv_planar"])
+def test_a_nan_reaches_only_its_windows_and_padding_is_multiplied(device, family):
+    case = depthwise(n=1, image=(12, 13), filter=(7, 6), pad=3)
+    x, w = np.ones((1, 8, 12, 13)), np.ones((8, 1, 7, 6))
+    x[0, 2, 0, 5] = x[0, 3, 11, 12] = np.nan
+    w[5, 0, 0, 0] = np.inf
+    with try_plan(device, case, pin=f"family={family}") as plan:
+        check(device, case, plan, x=x, w=w)
