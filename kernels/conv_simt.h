@@ -4,10 +4,16 @@
 #include "parts/conv_geometry.h"
 #include "parts/simt_args.h"
 
+/* With FAR, these stand in for the members of a conv_axis that would not fit. */
+typedef struct {
+    long long in, out, first;
+} far_axis;
+
 typedef struct {
     const char *x, *w;
     char *partial_sums;
     conv_geometry conv;
+    far_axis depth, height, width;
     divisor padded_channels; /* of a tap, in whole pieces */
     int taps;
     int x_zero_point;

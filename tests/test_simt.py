@@ -27,6 +27,18 @@ CASES = {
     "zero point of x": Case("s8", w_dtype="u8", c=32, k=8, pad=1, x_zero_point=-3, out="s32"),
     "s4, three channels": Case("s4", c=3, k=7, filter=5, pad=2),
     "s4 groups that share bytes": Case("s4", c=27, k=105, groups=3, pad=1, beta=0.5, bias="s32"),
+    "beyond 32 bits": Case(
+        "f32",
+        c=6,
+        k=4,
+        groups=2,
+        image=(3, 4, 5),
+        dilation=(1, 2**30, 2**31 - 1),
+        pad=(1, 2**30, 2**31 - 1),
+        mirrored=True,
+        beta=1,
+        addend_layout="first",
+    ),
     "s4 depthwise": Case("s4", c=5, k=5, groups=5, pad=1),
 }
 

@@ -1,4 +1,4 @@
-/* All that is particular to convolution in the simt tier: where a tile's rows and a step's terms are.
+/* The simt tier's loaders for convolution.
  *
  * A tap's channels are padded to whole pieces. While a thread's piece stays within one tap, only the channel
  * changes, so addresses and padding are worked out once for each tap.
@@ -7,64 +7,8 @@
  *   RAGGED   a tap's channels end within a piece */
 #pragma once
 
-#include "conv_simt.h"
-#include "parts/conv_geometry.cuh"
+#include "parts/simt_conv_rows.cuh"
 #include "parts/simt_pieces.cuh"
-
-/* ---- The rows of a tile: each is worked out by one thread, and kept after the stages ---- */
-
-enum { PLACE_IN_X, WINDOW, PLACE_IN_Y, ROW_TABLES };
-static_assert(16 * ROW_TABLES == SIMT_ROW_BYTES, "the host makes room for the tables");
-
-INLINE u32 row_entry(int table, int slot)
-{
-    return shared_base() + 2 * STAGE_BYTES + 16 * (u32)(table * TILE_M + slot);
-}
-
-INLINE s64 join_words(const u32 *words)
-{
-    return (s64)((u64)words[1] << 32 | words[0]);
-}
-
-INLINE void write_offsets(u32 entry, s64 first, s64 second)
-{
-    const u32 words[4] = {(u32)first, (u32)(first >> 32), (u32)second, (u32)(second >> 32)};
-    store_shared(entry, words, 16);
-}
-
-INLINE void write_row_tables(const conv_simt_args *args, s64 first_row)
-{
-    const row_origin origin = origin_of_row(&args->conv, first_row);
-    NO_UNROLL
-    for (int slot = thread_index(); slot < TILE_M; slot += THREADS) {
-        const conv_pixel pixel = pixel_of_row(&args->conv, origin, row_of_slot(slot));
-        const conv_window window = window_of_pixel(&args->conv, pixel, 0);
-        const output_pixel output = output_of_pixel(&args->epilogue, pixel);
-        const u32 corner[4] = {(u32)window.depth, (u32)window.height, (u32)window.width, 0};
-        write_offsets(row_entry(PLACE_IN_X, slot), window.in_x, 0);
-        store_shared(row_entry(WINDOW, slot), corner, 16);
-        write_offsets(row_entry(PLACE_IN_Y, slot), pixel.exists ? output.in_y : -1, output.in_addend);
-    }
-}
-
-INLINE conv_window window_of_slot(int slot)
-{
-    u32 place[4], corner[4];
-    load_shared_x4(place, row_entry(PLACE_IN_X, slot));
-    load_shared_x4(corner, row_entry(WINDOW, slot));
-    const conv_window window = {join_words(place), (int)corner[0], (int)corner[1], (int)corner[2]};
-    return window;
-}
-
-INLINE output_pixel output_of_slot(int slot)
-{
-    u32 places[4];
-    load_shared_x4(places, row_entry(PLACE_IN_Y, slot));
-    const output_pixel output = {join_words(places), join_words(places + 2), (s32)places[1] >= 0};
-    return output;
-}
-
-/* ---- The loaders ---- */
 
 typedef struct {
     int tap, channel;            /* of this thread's next piece */
@@ -124,13 +68,13 @@ INLINE void find_rows_of_x(operand_loader *x, const conv_simt_args *args, int gr
 {
     const conv_geometry *conv = &args->conv;
     const conv_term term = carry_into_tap(x, args);
-    const s64 along_row = group * conv->channels.value * conv->x_strides.channel + term.in_x;
-    x->nibble = IN_TYPE == TYPE_S4 && along_row & 1;
+    const s64 to_group = group * conv->channels.value * conv->x_strides.channel;
+    x->nibble = IN_TYPE == TYPE_S4 && to_group & 1;
     UNROLL
     for (int row = 0; row < rows_of_thread(form_of_x()); row++) {
-        const conv_window window = window_of_slot(slot_of_thread(form_of_x(), row) & (TILE_M - 1));
-        x->from[row] = args->x + byte_offset(IN_TYPE, window.in_x + along_row);
-        x->reads[row] = reads_input(conv, &window, &term);
+        const input_place place = input_of_slot(args, slot_of_thread(form_of_x(), row) & (TILE_M - 1), &term);
+        x->from[row] = args->x + byte_offset(IN_TYPE, to_group + place.offset);
+        x->reads[row] = place.exists;
         fill_piece(&x->pieces[row], form_of_x(), filler_of_x(args));
     }
 }

@@ -55,6 +55,11 @@ static wk_simt_operand operand_of(const wk_problem *problem, const wk_tensor *te
     };
 }
 
+static bool is_far(const wk_problem *problem)
+{
+    return wk_conv_geometry_limit(problem) != NULL;
+}
+
 static int groups_together(const wk_problem *problem, const int32_t *knob)
 {
     return knob[WK_SPLIT_K] == 1 && wk_needs_partial_sums(problem, 1) ? 2 : 1;
@@ -119,7 +124,7 @@ static bool price(const wk_problem *problem, const wk_device *device, wk_config 
     if (!wk_simt_lay_out(&product, knob, &layout))
         return false;
     config->workspace_bytes = partial_sums_bytes(problem, knob);
-    if (config->workspace_bytes < 0)
+    if (config->workspace_bytes < 0 || (knob[WK_SPLIT_K] > 1 && is_far(problem)))
         return false;
     config->microseconds = wk_simt_microseconds(&product, &device->info, knob, &layout);
     if (knob[WK_SPLIT_K] > 1)
@@ -137,7 +142,11 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
     (void)device;
     if (problem->compute_capability < 75)
         return "needs compute capability 7.5 or later";
-    return wk_conv_geometry_limit(problem);
+    const wk_simt_product product = product_of(problem, (const int32_t[WK_MAX_KNOBS]){0});
+    if (wk_max(problem->conv.c, problem->conv.k) > WK_SIMT_MAX_COUNT ||
+        wk_simt_padded_channels(&product) * product.taps > WK_SIMT_MAX_COUNT)
+        return "needs at most 2^31 - 2^17 channels, and as few terms in a sum";
+    return NULL;
 }
 
 /* Each element of a channels-first filter costs a whole sector, so a channels-last copy may pay. */
@@ -169,12 +178,19 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
     int count = 1;
     specs[0] = wk_spec_with_epilogue("conv_simt", problem, pairs_are_aligned(problem));
     wk_simt_add_defines(&product, knob, &layout, &specs[0]);
-    wk_add_defines(&specs[0], (wk_define[]){{"GROUPS_TOGETHER", product.passes}, {0}});
+    wk_add_defines(&specs[0],
+                   (wk_define[]){{"GROUPS_TOGETHER", product.passes}, {"FAR", is_far(problem)}, {0}});
     if (knob[WK_SPLIT_K] > 1)
         specs[count++] = wk_partial_sums_spec(problem);
     if (knob[WK_SIMT_FILTER] == WK_FILTER_COPIED)
         specs[count++] = wk_repack_spec(&job);
     return count;
+}
+
+static far_axis far_axis_of(const wk_conv_axis *axis, bool mirrored)
+{
+    return (far_axis){axis->in, axis->out,
+                      (mirrored ? (axis->filter - 1) * axis->dilation : 0) - axis->pad_before};
 }
 
 static conv_state state_of(const wk_problem *problem, const int32_t *knob)
@@ -186,6 +202,9 @@ static conv_state state_of(const wk_problem *problem, const int32_t *knob)
         .args =
             {
                 .conv = wk_conv_geometry_args(problem, &w),
+                .depth = far_axis_of(&problem->conv.depth, problem->conv.mirrored),
+                .height = far_axis_of(&problem->conv.height, problem->conv.mirrored),
+                .width = far_axis_of(&problem->conv.width, problem->conv.mirrored),
                 .padded_channels = wk_divisor(layout.padded_channels),
                 .taps = (int)product.taps,
                 .x_zero_point = problem->x_zero_point,

@@ -15,9 +15,6 @@ enum {
     OTHER_REGISTERS = 30, /* indices and temporaries */
 };
 
-/* Channels are counted in int, and pass the end of the sum by up to two steps for each slice. */
-static const int64_t max_padded_terms = INT32_MAX - 65536;
-
 static const char *const filter_words[] = {"given", "copied", NULL};
 
 const wk_knob wk_simt_knobs[] = {
@@ -40,6 +37,11 @@ static int piece_of(const wk_simt_product *product)
     while (3 * wk_round_up(product->channels, piece) > 4 * wk_round_up(product->channels, least))
         piece /= 2;
     return piece;
+}
+
+int64_t wk_simt_padded_channels(const wk_simt_product *product)
+{
+    return wk_round_up(product->channels, piece_of(product));
 }
 
 static bool share_out_tile(const int32_t *knob, wk_simt_layout *layout)
@@ -91,11 +93,11 @@ bool wk_simt_lay_out(const wk_simt_product *product, const int32_t *knob, wk_sim
         .piece = piece,
         .x_access = (int)wk_min(product->x.access, piece),
         .w_access = (int)wk_min(product->w.access, piece),
-        .padded_channels = wk_round_up(product->channels, piece),
+        .padded_channels = wk_simt_padded_channels(product),
     };
     if (!is_power_of_two(knob[WK_TILE_K], 8 * word, 16 * word) || knob[WK_TILE_K] > MAX_STEP_PIECES * piece ||
         knob[WK_SPLIT_K] > MAX_SPLITS || knob[WK_SIMT_OVERLAP] > (product->compute_capability >= 90) ||
-        layout->padded_channels * product->taps > max_padded_terms || !share_out_tile(knob, layout))
+        !share_out_tile(knob, layout))
         return false;
 
     const int slots_at_once = layout->threads / (knob[WK_TILE_K] / piece);

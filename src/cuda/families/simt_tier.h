@@ -41,6 +41,12 @@ static inline int wk_simt_word_terms(const wk_simt_product *product)
     return product->is_integer ? 4 : 1;
 }
 
+/* Channels and terms are counted in int, with room to pass the end. */
+enum { WK_SIMT_MAX_COUNT = INT32_MAX - (1 << 17) + 1 };
+
+/* A tap's, in whole pieces. */
+int64_t wk_simt_padded_channels(const wk_simt_product *product);
+
 /* False if the configuration is not legal for the product. */
 bool wk_simt_lay_out(const wk_simt_product *product, const int32_t *knob, wk_simt_layout *layout);
 
