@@ -9,7 +9,8 @@ import re
 import numpy as np
 
 from cases import Case
-from tensors import INTEGERS
+from support.python.binding import Effort
+from tensors import FP8, INTEGERS
 from trials import check, try_plan
 
 # Each draws other choices from a family. They are only planned; what runs has sizes taken from the tile.
@@ -28,15 +29,28 @@ SURVEY = [
 
 
 def epilogues(dtype):
-    """Changes to a case that between them have every type of output and bias, and each kind of addend."""
+    """Changes to a case that between them have each width of output, type of bias, kind of addend and scale,
+    and whatever else the input type allows."""
+    integer = dtype in INTEGERS
+    mixed, zero_points = {}, {}
+    if dtype in ("s8", "u8"):
+        mixed = {"w_dtype": "s8" if dtype == "u8" else "u8", "x_zero_point": 100}
+        zero_points = {"x_zero_point": 100, "w_zero_points": "each"}
+    elif dtype in FP8:
+        mixed = {"w_dtype": FP8[dtype == FP8[0]], "math": "fast_accumulate"}
     return [
         {},
-        {"packed": True, "bias": "f32"},
-        {"packed": True, "beta": -0.5},
-        {"out": "f32", "bias": "bf16", "beta": 0.25, "addend_layout": "last"},
-        {"out": "bf16" if dtype == "f16" else "f16", "bias": "f16"},
-        {"out": "s4" if dtype == "s8" else "s8", "bias": "s32" if dtype in INTEGERS else "f32", "beta": 0.5},
-        {"out": "s32", "bias": "s32"} if dtype in INTEGERS else {"out": "s4"},
+        {"packed": True, "bias": "f32", "activation": "relu", **zero_points},
+        {"packed": True, "beta": -0.5, **mixed},
+        {"out": "f32", "bias": "bf16", "beta": 0.25, "addend_layout": "last", "activation": "silu"},
+        {"out": "bf16" if dtype == "f16" else "f8e4m3", "bias": "f16", "scales": "each"},
+        {
+            "out": "s4" if dtype == "s8" else "u8",
+            "bias": "s32" if integer else "f32",
+            "beta": 0.5,
+            "out_scales": "each",
+        },
+        {"out": "s32", "bias": "s32"} if integer else {"out": "s4"},
     ]
 
 
@@ -69,7 +83,7 @@ def family_table(device):
 def survey(device, dtype):
     """Yields each case of the survey with each choice that is offered for it."""
     for case in SURVEY:
-        if plan := try_plan(device, case.but(dtype=dtype)):
+        if plan := try_plan(device, case.but(dtype=dtype), effort=Effort.REUSE):
             with plan:
                 yield from ((case.but(dtype=dtype), choice) for choice in plan.choices())
 
@@ -122,6 +136,15 @@ def cover(device, dtype, enough):
         family = traits[0][0]
         traits.extend([(family, case), (family, str(epilogue))])
     return [triples[index] for index in pick(candidates, enough)]
+
+
+def first_of_each_family(triples, count):
+    seen = collections.Counter()
+    for triple in triples:
+        family = settings_of(triple[-1])["family"]
+        seen[family] += 1
+        if seen[family] <= count:
+            yield triple
 
 
 def with_pixels(case, tile_m, tiles, excess):
