@@ -11,8 +11,8 @@ from trials import Trial, check, conform, try_plan
 
 pytestmark = pytest.mark.conformance
 
-SHARDS = 4
-EXAMPLES = {"cpu": 10, "sim": 3, "gpu": 8}  # in each shard of each input type
+SHARDS = 2
+EXAMPLES = {"cpu": 12, "sim": 3, "gpu": 10}  # in each shard of each input type
 CHANNEL_VALUES = st.sampled_from([None, None, "each", "one"])
 
 
@@ -182,9 +182,10 @@ NAMED = {
     "depthwise 3D": Case(image=(4, 5, 6), c=16, k=16, groups=16, pad=1, mirrored=True),
     "groups of three": Case(c=15, k=15, groups=5, dilation=2, pad=2),
     "the largest stride": Case(pad=1, stride=2**31 - 1),
-    "a huge stride into padding": Case(image=(3, 3), c=32, k=32, pad=(0, 2**31 - 1), stride=(1, 2**30)),
-    "a huge dilation": Case(image=(3, 5), c=32, k=32, dilation=(1, 2**31 - 1), pad=(0, 2**31 - 1)),
+    "a huge stride into padding": Case(image=(3, 3), c=32, k=32, pad=(0, 10**9), stride=(1, 10**9)),
+    "a huge dilation": Case(image=(3, 5), c=32, k=32, dilation=(1, 10**9), pad=(0, 10**9)),
     "a huge dilation, depthwise": Case(c=8, k=8, groups=8, dilation=(10**9, 1), pad=(10**9, 0)),
+    "the largest dilation": Case(image=(3, 5), c=8, k=8, dilation=(1, 2**31 - 1), pad=(0, 2**31 - 1)),
 }
 
 

@@ -214,8 +214,11 @@ def test_an_operand_that_only_the_plan_or_only_the_run_has(cpu, field, name):
 
 
 def test_a_missing_or_misaligned_workspace(cuda):
-    case = Case("s4")  # no GPU reads this filter as it is, so it is packed into the workspace
-    with Trial(cuda.device, case) as trial, cuda.device.plan_conv(case.descriptor()) as plan:
+    case = Case("s4")  # wgmma cannot read this filter as it is, so it is packed into the workspace
+    with (
+        Trial(cuda.device, case) as trial,
+        cuda.device.plan_conv(case.descriptor(), pin="family=conv_wgmma") as plan,
+    ):
         assert plan.workspace_bytes > 0
         with refused(INVALID, "workspace is NULL"):
             plan.run(trial.args)

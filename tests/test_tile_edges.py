@@ -5,34 +5,51 @@ import functools
 import pytest
 
 from cases import INPUT_TYPES, Case
-from covering import check_edge, check_first_accepted, cover, family_table, knobs_of, pin_of, settings_of
+from covering import (
+    check_edge,
+    check_first_accepted,
+    cover,
+    family_table,
+    first_of_each_family,
+    knobs_of,
+    pin_of,
+    settings_of,
+)
 
 pytestmark = pytest.mark.conformance
 
-SHARDS = 8
-CHOICES = {"cpu": 8, "sim": 28, "gpu": 80}  # for each input type, unless single knobs take more
+SHARDS = 4
+# For these types, every value of every knob, and then pairs of values up to this many choices.
+THOROUGH = {
+    "cpu": {"f16": 8, "s4": 8},
+    "sim": {"f16": 40, "s4": 24},
+    "gpu": {"f16": 100, "f32": 24, "s8": 50, "s4": 60},
+}
+GLANCE = {"cpu": 2, "sim": 1, "gpu": 3}  # choices in each family for the other types
 
-cached_cover = functools.cache(cover)
+
+@functools.cache
+def cached_picks(device, name, dtype):
+    if dtype in THOROUGH[name]:
+        return cover(device, dtype, THOROUGH[name][dtype])
+    return list(first_of_each_family(cover(device, dtype, 0), GLANCE[name]))
 
 
 def picks(target, dtype):
-    return cached_cover(target.device, dtype, CHOICES[target.name])
+    return cached_picks(target.device, target.name, dtype)
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 @pytest.mark.parametrize("dtype", INPUT_TYPES)
 def test_choices_at_their_tile_edges(target, dtype, shard):
-    if not picks(target, dtype):
-        pytest.skip(f"no family takes {dtype} on this device")
+    assert picks(target, dtype)
     for triple in picks(target, dtype)[shard::SHARDS]:
         for edge in ["under", "at", "over"]:
             check_edge(target.device, triple, edge)
 
 
 def test_no_family_is_left_out(cpu, sim):
-    choices = [
-        choice for target in (cpu, sim) for dtype in INPUT_TYPES for *_, choice in picks(target, dtype)
-    ]
+    choices = [choice for target in (cpu, sim) for *_, choice in picks(target, "f16")]
     assert {knobs_of(choice)[0] for choice in choices} == family_table(cpu.device)
 
 

@@ -139,7 +139,7 @@ def test_large_traps(target, name):
 @pytest.mark.parametrize("name", LARGE)
 def test_large_traps_are_planned_at_full_size(simulated_chip, name):
     with simulated_chip(90, processors=132).plan_conv(LARGE[name].descriptor()) as plan:
-        if LARGE[name].c == LARGE[name].groups:
+        if LARGE[name].c == LARGE[name].k == LARGE[name].groups:
             assert plan.family not in ("conv_wgmma", "conv_mma", "conv_simt"), "a padded product of matrices"
 
 

@@ -1,11 +1,12 @@
 """Runs a case on a device and checks everything that the run could have changed."""
 
 import contextlib
+import math
 
 import numpy as np
 import pytest
 
-from cases import TENSOR_CORE_TYPES, Case, assert_right
+from cases import Case, assert_right
 from support.python.binding import ConvArgs, Error, Status
 from tensors import Buffer
 
@@ -73,27 +74,11 @@ def check(device, case, plan, *, budget=2**30, **values):
 
 
 def must_run(device, case):
-    """What the library promises. A device may run more, and whatever it runs must be right."""
-    info = device.info()
-    layouts = {layout for _, _, layout in case.layouts().values()}
-    return not info.is_gpu or (
-        info.compute_capability == 90
-        and case.dtype in TENSOR_CORE_TYPES
-        and (len(case.image), case.groups, case.c % 32, case.k % 32, layouts) == (2, 1, 0, 0, {"last"})
-        and within_copy_engine_limits(case)
-    )
-
-
-def within_copy_engine_limits(case):
-    """Hopper's copy engine holds a stride in 3 bits, a corner in 8 signed ones and a tap's offset in 8."""
-    geometry = map(case.axes, ["filter", "dilation", "stride", "pad", "pad_after"])
-    return all(
-        stride <= 8
-        and before <= 128
-        and (taps - 1) * dilation <= 255
-        and -128 <= after - (taps - 1) * dilation <= 127
-        for taps, dilation, stride, before, after in zip(*geometry, strict=True)
-    )
+    """What the library promises: every legal convolution, but on a GPU only with coordinates of 32 bits. A
+    device may run more, and whatever it runs must be right."""
+    padded = map(sum, zip(case.image, case.axes("pad"), case.axes("pad_after"), strict=True))
+    counts = [*padded, math.prod(case.y_shape[2:]), case.c, case.k, case.terms]
+    return not device.info().is_gpu or max(counts) < 2**31 - 2**17
 
 
 def try_plan(device, case, **options):
