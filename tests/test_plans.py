@@ -1,5 +1,6 @@
 """How plans are chosen and what they promise: efforts, pins, limits, the one-call form and threads."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import trials
 from cases import Case
 from covering import check_first_accepted, family_table, settings_of
-from support.python.binding import Effort, PlanOptions, Status
+from support.python.binding import Effort, PlanOptions, Status, TensorCores
 from trials import Trial, check, refused
 
 CASE = Case(n=1, c=32, k=32, image=(5, 6), filter=(1, 2))  # small, since tuning runs it hundreds of times
@@ -59,7 +60,7 @@ def test_the_most_extreme_pins_are_right_or_refused(target):
 
 def test_a_refusal_gives_each_familys_reason(cuda):
     with refused(Status.ERR_UNSUPPORTED, r"cuda:0 has no kernel.*\(\w+: \w+"):
-        planned(cuda, Case("f32", image=(3, 3, 3), groups=2))
+        planned(cuda, Case("f32"), tensor_cores=TensorCores.REQUIRE)
 
 
 @pytest.mark.parametrize("dtype", ["f16", "s4"])
@@ -70,9 +71,23 @@ def test_the_workspace_limit_holds(target, dtype):
     assert planned(target, case, workspace_limit=needed).workspace_bytes == needed
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("s4"),
+        Case("s4", c=9, k=9, groups=3),
+        Case("u8", c=3, k=5, x_zero_point=3, w_zero_points="each"),
+        Case(n=1, c=512, k=8, image=(3, 3), x_layout="first", w_layout="first", y_layout="first"),
+    ],
+    ids=repr,
+)
+def test_every_problem_runs_without_a_workspace(target, case):
+    assert planned(target, case, workspace_limit=0).workspace_bytes == 0
+
+
 def test_a_workspace_limit_that_nothing_meets(cuda):
     with refused(Status.ERR_UNSUPPORTED, r"needs \d+ bytes of workspace.*limit is 16"):
-        planned(cuda, Case("s4"), workspace_limit=16)
+        planned(cuda, Case("s4"), pin="family=conv_wgmma", workspace_limit=16)
 
 
 def test_reuse_compiles_nothing_for_a_new_image_size(cuda, afresh, tmp_path):
@@ -98,6 +113,11 @@ def test_tuning_is_recorded_for_every_later_effort_and_process(target, afresh, c
             plan = planned(process, case, effort=effort)
             assert (plan.origin, plan.choice) == ("record", tuned.choice)
     assert planned(first, case.but(n=3)).origin == "model"
+
+
+def test_tuning_tries_the_best_of_another_family(cuda, afresh):
+    plan = planned(afresh(cuda), effort=Effort.TUNE, tune_candidates=4)
+    assert len(set(re.findall(r"^timed: .* family=(\w+)", plan.explanation, re.MULTILINE))) > 1
 
 
 def test_tuning_under_a_pin_is_not_recorded(cpu, afresh):

@@ -64,17 +64,51 @@ void wk_config_list_add(wk_config_list *list, const wk_config *config, const wk_
     list->items[list->count++].family = pins->family;
 }
 
-/* A selection, not a sort: planning needs a handful out of hundreds. */
-void wk_config_list_rank(wk_config_list *list, int count)
+static void swap(wk_config *a, wk_config *b)
 {
-    for (int place = 0; place < count && place < list->count; place++) {
+    const wk_config held = *a;
+    *a = *b;
+    *b = held;
+}
+
+/* A selection, not a sort: planning needs a handful out of hundreds. */
+void wk_config_list_rank_after(wk_config_list *list, int first, int count)
+{
+    for (int place = first; place - first < count && place < list->count; place++) {
         int best = place;
         for (int other = place + 1; other < list->count; other++)
             if (list->items[other].microseconds < list->items[best].microseconds)
                 best = other;
-        const wk_config winner = list->items[best];
-        list->items[best] = list->items[place];
-        list->items[place] = winner;
+        swap(&list->items[best], &list->items[place]);
+    }
+}
+
+void wk_config_list_rank(wk_config_list *list, int count)
+{
+    wk_config_list_rank_after(list, 0, count);
+}
+
+static bool is_among_first(const wk_config_list *list, int count, const wk_family *family)
+{
+    for (int index = 0; index < count; index++)
+        if (list->items[index].family == family)
+            return true;
+    return false;
+}
+
+int wk_config_list_rank_other_families(wk_config_list *list, int count)
+{
+    for (;; count++) {
+        wk_config *best = NULL;
+        for (int index = count; index < list->count; index++) {
+            wk_config *each = &list->items[index];
+            if ((!best || each->microseconds < best->microseconds) &&
+                !is_among_first(list, count, each->family))
+                best = each;
+        }
+        if (!best)
+            return count;
+        swap(best, &list->items[count]);
     }
 }
 

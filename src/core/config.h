@@ -45,6 +45,13 @@ void wk_config_list_add(wk_config_list *list, const wk_config *config, const wk_
 /* Moves the `count` cheapest to the front, in order. */
 void wk_config_list_rank(wk_config_list *list, int count);
 
+/* Likewise for all but the first `first`, which stay where they are. */
+void wk_config_list_rank_after(wk_config_list *list, int first, int count);
+
+/* Follows the first `count` with the best of each family that has none among them, cheapest first. Gives the
+ * number in both parts. */
+int wk_config_list_rank_other_families(wk_config_list *list, int count);
+
 /* Reads settings such as "tile=64x64x64 split_k=2" for one family; other knobs become WK_UNPINNED. Gives
  * WK_ERR_UNSUPPORTED for a setting that this family lacks, and WK_ERR_INVALID for malformed text. */
 wk_status wk_config_parse(const wk_family *family, const char *text, wk_config *pins);

@@ -65,9 +65,8 @@ static wk_status take_best(wk_device *device, const wk_problem *problem, wk_conf
                            wk_config *order)
 {
     for (int rank = 0; rank < list->count; rank++) {
-        wk_config_list rest = {.items = list->items + rank, .count = list->count - rank};
-        wk_config_list_rank(&rest, 1);
-        *order = wk_config_order(&rest.items[0]);
+        wk_config_list_rank_after(list, rank, 1);
+        *order = wk_config_order(&list->items[rank]);
         if (serves_one_sample(device, problem, order))
             return WK_OK;
     }

@@ -35,13 +35,26 @@ static bool choose_recorded(const wk_request *request, const char *problem_text,
     return usable;
 }
 
+/* Models err more between families than within one. So up to a quarter of the places go to the best of other
+ * families, unless they are modelled to be far slower. */
+static void pick_contestants(wk_config_list *list, int count)
+{
+    static const double slowdown_limit = 3;
+    int picked = count - count / 4;
+    wk_config_list_rank(list, picked);
+    const int64_t end = wk_min(wk_config_list_rank_other_families(list, picked), count);
+    while (picked < end && list->items[picked].microseconds < slowdown_limit * list->items[0].microseconds)
+        picked++;
+    wk_config_list_rank_after(list, picked, count - picked);
+}
+
 static wk_status choose_by_tuning(const wk_request *request, const char *problem_text, int count,
                                   wk_config_list *list, wk_config *config, FILE *notes)
 {
     double microseconds = 0;
-    wk_config_list_rank(list, count);
-    WK_TRY(wk_tune(request->device, request->problem, list->items, (int)wk_min(count, list->count), notes,
-                   config, &microseconds));
+    count = (int)wk_min(count, list->count);
+    pick_contestants(list, count);
+    WK_TRY(wk_tune(request->device, request->problem, list->items, count, notes, config, &microseconds));
     if (list->is_narrowed)
         return WK_OK;
     char choice[WK_CONFIG_TEXT_BYTES];
@@ -64,6 +77,22 @@ static wk_status list_invariant_candidates(wk_plan *plan, const wk_request *requ
                : status;
 }
 
+static void rank_and_explain(wk_config_list *list, FILE *notes)
+{
+    const int ranks = (int)wk_min(RANKS_EXPLAINED, list->count);
+    wk_config_list_rank(list, ranks);
+    const int count = wk_config_list_rank_other_families(list, ranks);
+    for (int index = 0; index < count; index++) {
+        char choice[WK_CONFIG_TEXT_BYTES];
+        wk_config_text(&list->items[index], choice);
+        (void)fprintf(notes, "modelled: %.2f us, ", list->items[index].microseconds);
+        if (index < ranks)
+            (void)fprintf(notes, "rank %d of %d: %s\n", index + 1, list->count, choice);
+        else
+            (void)fprintf(notes, "its family's best: %s\n", choice);
+    }
+}
+
 static wk_status choose(wk_plan *plan, const wk_plan_options *options, wk_config_list *list, FILE *notes)
 {
     const wk_request request = wk_plan_request(plan, options->pin, options->workspace_limit);
@@ -73,13 +102,7 @@ static wk_status choose(wk_plan *plan, const wk_plan_options *options, wk_config
 
     WK_TRY(request.order ? list_invariant_candidates(plan, &request, list, notes)
                          : wk_list_candidates(&request, list, notes));
-    wk_config_list_rank(list, RANKS_EXPLAINED);
-    for (int rank = 0; rank < wk_min(RANKS_EXPLAINED, list->count); rank++) {
-        char choice[WK_CONFIG_TEXT_BYTES];
-        wk_config_text(&list->items[rank], choice);
-        (void)fprintf(notes, "modelled: %.2f us, rank %d of %d: %s\n", list->items[rank].microseconds,
-                      rank + 1, list->count, choice);
-    }
+    rank_and_explain(list, notes);
 
     if (choose_recorded(&request, problem_text, &plan->config, notes))
         plan->origin = "record";
