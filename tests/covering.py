@@ -83,9 +83,8 @@ def family_table(device):
 def survey(device, dtype):
     """Yields each case of the survey with each choice that is offered for it."""
     for case in SURVEY:
-        if plan := try_plan(device, case.but(dtype=dtype), effort=Effort.REUSE):
-            with plan:
-                yield from ((case.but(dtype=dtype), choice) for choice in plan.choices())
+        with try_plan(device, case.but(dtype=dtype), effort=Effort.REUSE) as plan:
+            yield from ((case.but(dtype=dtype), choice) for choice in plan.choices())
 
 
 def traits_of(choices):

@@ -139,6 +139,17 @@ def test_a_samples_bits_do_not_depend_on_the_batch_or_the_choice(target, name):
     assert len(results) == 1
 
 
+@pytest.mark.parametrize("name", INVARIANT)
+def test_a_samples_bits_do_not_depend_on_the_alignment(target, name):
+    case, results = INVARIANT[name], set()
+    for alignment in (16, 4):
+        desc = case.descriptor()
+        desc.x.contents.alignment = desc.w.contents.alignment = desc.y.contents.alignment = alignment
+        with target.device.plan_conv(desc, batch_invariant=True) as plan:
+            results.add(check(target.device, case, plan).tobytes())
+    assert len(results) == 1
+
+
 def test_a_samples_bits_do_not_depend_on_tuning_records_or_reuse(target, afresh):
     device, case = afresh(target).device, CASE.but(c=128, out="f32")
     planned(device, case, pin="split_k=2")

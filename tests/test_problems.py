@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from cases import ACTIVATIONS, INPUT_TYPES, TENSOR_CORE_TYPES, Case
 from support.python.binding import ConvArgs
 from tensors import BITS, FLOATS, FP8, INTEGERS, range_of
-from trials import Trial, check, conform, try_plan
+from trials import Trial, check, conform, planned, try_plan
 
 pytestmark = pytest.mark.conformance
 
@@ -108,13 +108,9 @@ def for_examples(target, shard, *strategies):
 def test_random_dense_problems_by_default_and_by_a_random_choice(target, dtype, shard):
     @for_examples(target, f"{dtype}{shard}", dense_cases(dtype), st.randoms(use_true_random=True))
     def _(case, random):
-        conform(target.device, case)
-        if plan := try_plan(target.device, case):
-            with (
-                plan,
-                target.device.plan_conv(case.descriptor(), pin=random.choice([*plan.choices()])) as other,
-            ):
-                check(target.device, case, other)
+        with try_plan(target.device, case) as plan:
+            check(target.device, case, plan)
+            planned(target.device, case, pin=random.choice([*plan.choices()]))
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))

@@ -1,7 +1,6 @@
 """Runs a case on a device and checks everything that the run could have changed."""
 
 import contextlib
-import math
 
 import numpy as np
 import pytest
@@ -73,34 +72,20 @@ def check(device, case, plan, *, budget=2**30, **values):
     return result
 
 
-def must_run(device, case):
-    """What the library promises: every legal convolution, but on a GPU only with coordinates of 32 bits. A
-    device may run more, and whatever it runs must be right."""
-    padded = map(sum, zip(case.image, case.axes("pad"), case.axes("pad_after"), strict=True))
-    counts = [*padded, math.prod(case.y_shape[2:]), case.c, case.k, case.terms]
-    return not device.info().is_gpu or max(counts) < 2**31 - 2**17
-
-
 def try_plan(device, case, **options):
-    """A plan, or None if the device has no kernel for the case or none with the pinned settings."""
+    """A plan, or None if no kernel has the pinned settings. Without a pin, no device may refuse a case."""
     try:
         return device.plan_conv(case.descriptor(), **options)
     except Error as error:
-        if error.status == Status.ERR_UNSUPPORTED and ("pin" in options or not must_run(device, case)):
+        if error.status == Status.ERR_UNSUPPORTED and "pin" in options:
             return None
         raise AssertionError(f"{error}\n{case}\n{options}") from error
 
 
 def conform(device, case, **options):
-    """The default plan is right, or the device refuses the case cleanly. Gives the bytes of y, if it ran."""
-    if plan := try_plan(device, case):
-        with plan:
-            return check(device, case, plan, **options)
-    with Trial(device, case) as trial:
-        with refused(Status.ERR_UNSUPPORTED, "has no kernel"):
-            device.conv(case.descriptor(), trial.args)
-        trial.assert_untouched()
-    return None
+    """The default plan is right. Gives the bytes of y."""
+    with try_plan(device, case) as plan:
+        return check(device, case, plan, **options)
 
 
 def planned(device, case, **options):
