@@ -18,13 +18,13 @@ typedef struct {
 } block_job;
 
 /* Blocks that run together read the same pixels of x. */
-INLINE block_job job_of_block(const conv_mma_args *args)
+INLINE block_job job_of_block(const conv_mma_args *args, int block)
 {
-    const int line = quotient(block_index(), args->tiles_across), plane = quotient(line, args->groups);
+    const int line = quotient(block, args->tiles_across), plane = quotient(line, args->groups);
     const int tile_down = PARTIAL_SUMS ? quotient(plane, args->splits) : plane;
-    const block_job job = {
-        (s64)tile_down * TILE_M, (block_index() - line * args->tiles_across.value) * TILE_N,
-        line - plane * args->groups.value, PARTIAL_SUMS ? plane - tile_down * args->splits.value : 0};
+    const block_job job = {(s64)tile_down * TILE_M, (block - line * args->tiles_across.value) * TILE_N,
+                           line - plane * args->groups.value,
+                           PARTIAL_SUMS ? plane - tile_down * args->splits.value : 0};
     return job;
 }
 
@@ -49,29 +49,42 @@ INLINE void place_output_rows(const conv_mma_args *args, row_origin origin)
             row, output_of_pixel(&args->epilogue, pixel_of_row(&args->conv, origin, warp_first_row() + row)));
 }
 
-KERNEL(conv_mma, conv_mma_args, THREADS, BLOCKS)
+INLINE int steps_of(const conv_mma_args *args, block_job job)
 {
-    const block_job job = job_of_block(&args);
-    const row_origin origin = origin_of_row(&args.conv, job.row);
-    const int steps = args.split_steps + (job.split < args.longer_splits);
-    const int first_term = (job.split * args.split_steps + smaller(job.split, args.longer_splits)) * TILE_K;
+    return args->split_steps + (job.split < args->longer_splits);
+}
+
+INLINE void multiply(warp_sums *sums, const conv_mma_args *args, block_job job)
+{
+    const int first_term = (job.split * args->split_steps + smaller(job.split, args->longer_splits)) * TILE_K;
     operand_loaders loaders;
-    start_loaders(&loaders, &args, origin, job.group, job.filter, first_term,
-                  smaller(first_term + steps * TILE_K, args.conv.terms));
+    start_loaders(&loaders, args, origin_of_row(&args->conv, job.row), job.group, job.filter, first_term,
+                  smaller(first_term + steps_of(args, job) * TILE_K, args->conv.terms));
     wait_for_earlier_kernels();
     let_later_kernels_start();
+    multiply_tile(sums, &loaders, steps_of(args, job));
+}
 
-    warp_sums sums = {0};
-    multiply_tile(&sums, &loaders, steps);
-
-    const int first_channel = job.group * args.conv.filters + job.filter + warp_first_column();
-    const int end = (job.group + 1) * args.conv.filters;
+INLINE void store(warp_sums *sums, const conv_mma_args *args, block_job job)
+{
+    const int first_channel = job.group * args->conv.filters + job.filter + warp_first_column();
+    const int end = (job.group + 1) * args->conv.filters;
     if (SUMS_ROWS_OF_A || SUMS_ROWS_OF_B)
-        remove_zero_points(&sums, steps * TILE_K, args.x_zero_point, args.w_zero_points, first_channel, end);
+        remove_zero_points(sums, steps_of(args, job) * TILE_K, args->x_zero_point, args->w_zero_points,
+                           first_channel, end);
     if (PARTIAL_SUMS)
-        store_to_workspace(&args, &sums, job);
+        store_to_workspace(args, sums, job);
     else {
-        place_output_rows(&args, origin);
-        store_sums(&args.epilogue, &sums, first_channel, end);
+        place_output_rows(args, origin_of_row(&args->conv, job.row));
+        store_sums(&args->epilogue, sums, first_channel, end);
     }
+}
+
+KERNEL(conv_mma, conv_mma_args, THREADS, BLOCKS)
+{
+    warp_sums sums = {0};
+    multiply(&sums, &args, job_of_block(&args, block_index()));
+    /* The broadcast makes the compiler work the job out again, where it would hold it in registers all along.
+     */
+    store(&sums, &args, job_of_block(&args, warp_broadcast(block_index(), 0)));
 }

@@ -140,6 +140,8 @@ static wk_mma_share w_share(const wk_problem *problem, const wk_tensor *w)
     const int access =
         is_matrix(w) ? access_along_rows(w, adjacent, w->strides[0], 0) : wk_channels_per_access(w, adjacent);
     wk_mma_share share = share_of(wk_dtype_bits(w->dtype), access, access, adjacent);
+    share.row_registers =
+        access * wk_dtype_bits(w->dtype) < 128; /* many rows, whose tests the compiler keeps */
     share.is_scattered = !is_matrix(w) && w->strides[WK_AXIS_CHANNEL] > 1;
     return share;
 }

@@ -8,7 +8,7 @@ enum { MOST_STAGES = 8, MOST_SPLITS = 1024, MOST_THREADS = 512, MOST_REGISTERS =
 enum { PROCESSOR_REGISTERS = 65536, PROCESSOR_THREADS = 1024, SYSTEM_SHARED_BYTES = 1024 };
 
 /* Beside the arrays: counters and addresses in the main loop, and a few runs in the epilogue. */
-enum { LOOP_REGISTERS = 28, RUN_REGISTERS = 4, EPILOGUE_REGISTERS = 80 };
+enum { LOOP_REGISTERS = 24, RUN_REGISTERS = 6, EPILOGUE_REGISTERS = 80 };
 
 /* The sums before the zero points are taken out must not saturate: 255 * 255 times this is below 2^31. */
 enum { MOST_TERMS_WITH_ZERO_POINTS = 33025 };

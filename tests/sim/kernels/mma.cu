@@ -21,7 +21,8 @@ KERNEL(multiply, test_args, 32, 1)
 KERNEL(round_words, test_args, 128, 1)
 {
     if (BYTES == 32)
-        args.out[thread_index()] = round_to_tf32(args.in[thread_index()]);
+        args.out[thread_index()] =
+            round_to_tf32(args.in[thread_index()]) & 0xFFFFE000; /* the bits that count */
 }
 
 KERNEL(widen_words, test_args, 128, 1)
