@@ -108,3 +108,20 @@ def test_the_benchmark_layers_do_not_spill(pose_as, cubins, dtype):
                     spills.append(f"{name} has {stack} bytes of stack and {local} local: {plan.choice}")
     assert any(cubins.iterdir())
     assert spills == []
+
+
+def test_the_classic_int4_kernel_uses_the_8x8x32_instruction(pose_as, cubins):
+    pin = "family=conv_mma tile=128x128x128 warp_m=64 warp_n=64 stages=2"
+    with pose_as(75) as device:
+        _, (cubin,) = plan_and_dump(device, cubins, benchmark_layers("s4")["conv_7"], pin=pin)
+    assert cuobjdump("-sass", cubin).count("IMMA.8832.S4.S4") == 8 * 8 * 4  # one step of a warp
+    assert "STACK:0" in cuobjdump("-res-usage", cubin)
+
+
+@pytest.mark.parametrize("chip", [80, 90])
+def test_the_mma_tier_moves_aligned_channels_16_bytes_at_a_time(pose_as, cubins, chip):
+    pin = "family=conv_mma tile=128x128x64 warp_m=64 warp_n=64 stages=2"
+    with pose_as(chip) as device:
+        _, (cubin,) = plan_and_dump(device, cubins, benchmark_layers("f16")["conv_7"], pin=pin)
+    accesses = set(re.findall(r"\b(?:LDG|STG|LDGSTS|LDL|STL)\b[\w.]*", cuobjdump("-sass", cubin)))
+    assert accesses == {"LDGSTS.E.BYPASS.LTC128B.128", "STG.E.128"}

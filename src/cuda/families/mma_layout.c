@@ -41,7 +41,7 @@ static int fit_share(const wk_mma_product *product, int rows, int tile_k, int th
         return -1;
     const int held = wk_mma_copies_directly(product, *share)
                          ? 0
-                         : elements / share->access * (int)wk_divide_up(share->access * product->bits, 32);
+                         : elements / share->access * ((share->access * product->bits + 31) / 32);
     return held + elements / share->piece * share->row_registers + share->piece / share->run * RUN_REGISTERS;
 }
 
@@ -60,7 +60,8 @@ static unsigned shared_bytes_of(const wk_mma_product *product, const int32_t *kn
 {
     const int stages = knob[WK_MMA_STAGES] * (knob[WK_TILE_M] + knob[WK_TILE_N]) * layout->row_bytes;
     const int line = knob[product->y_by_columns ? WK_WARP_M : WK_WARP_N];
-    return (unsigned)wk_max(stages, layout->threads / 32 * STORE_SPACE_BYTES(line, knob[WK_WARP_M]));
+    const int stores = layout->threads / 32 * STORE_SPACE_BYTES(line, knob[WK_WARP_M]);
+    return (unsigned)wk_max(stages, stores);
 }
 
 int64_t wk_mma_least_splits(const wk_mma_product *product, int tile_k)

@@ -42,7 +42,7 @@ static int stages_wanted(const wk_mma_product *product, const int32_t *knob)
 {
     if (!wk_mma_copies_directly(product, product->a) || !wk_mma_copies_directly(product, product->b))
         return 2;
-    const int64_t ahead = wk_divide_up(8 * BYTES_IN_FLIGHT, (int64_t)knob[WK_TILE_K] * product->bits);
+    const int64_t ahead = wk_divide_up(BYTES_IN_FLIGHT, knob[WK_TILE_K] * product->bits / 8);
     return (int)wk_max(
         2, wk_min(1 + ahead, wk_divide_up(product->terms, (int64_t)knob[WK_TILE_K] * knob[WK_SPLIT_K])));
 }
