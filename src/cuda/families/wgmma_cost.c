@@ -1,101 +1,141 @@
-/* A model of the wgmma main loop's time. It works out how long each resource would take alone, for the
- * busiest multiprocessor and for the whole GPU, and blends those with a soft maximum. It knows nothing of any
- * particular layer. */
-#include "core/arithmetic.h"
+/* A model of the wgmma main loop's time. It works out how long each resource would take alone, on the busiest
+ * multiprocessor and on the whole GPU, and blends those with a soft maximum. It knows no particular layer. */
 #include "cuda/families/wgmma_tier.h"
 
 #include <math.h>
 
 #ifdef WK_FIT_MODEL
-#define FITTED WK_API /* bench/fit.py varies them */
+#define FITTED WK_API /* so that bench/model.py can vary them */
 #else
 #define FITTED static const
 #endif
 
-/* Times are in microseconds and rates in bytes a microsecond. */
+/* Fitted on an H200. Times are in microseconds, and rates are for one microsecond. */
 FITTED struct {
-    double start, pair_start, tile_end, split_end;
-    double cycle, powered_cycle, slab_read_cycles;
-    double step_issue, widening, load_latency;
-    double row_bytes, ingress_rate, l2_rate, memory_rate, shared_x, shared_w;
-    double store_rate, direct_store_factor, convert_rate, cluster_rate, cluster_fit;
+    double start, pair_start;          /* of a kernel, and what a pair of blocks adds */
+    double cycle, powered_cycle;       /* of the Tensor Cores: of one, and of all within the power limit */
+    double slab_read_cycles;           /* to read an instruction's x from shared memory */
+    double step, widening;             /* the least that a step takes a warpgroup, and what s4 adds */
+    double load_latency;               /* which the stages in flight share */
+    double l2_rate, row_bytes, shared; /* a box's row costs as much as so many bytes; a shared x, this part */
+    double memory_rate;
+    double tile_end, store_rate, direct_store_factor, byte_rate,
+        nibble_rate;    /* the last two convert outputs */
+    double buffer_wait; /* if a warp has to use a buffer twice in a tile: its stores queue behind loads */
+    double split_end, cluster_rate;
 } wk_wgmma_model = {
-    .start = 1.4,
-    .pair_start = 0.3,
-    .tile_end = 0.17,
-    .split_end = 0.2,
-    .cycle = 0.00048,
-    .powered_cycle = 0.0004,
-    .slab_read_cycles = 24,
-    .step_issue = 0.08,
-    .widening = 0.05,
-    .load_latency = 1.1,
-    .row_bytes = 64,
-    .ingress_rate = 2.2e5,
-    .l2_rate = 2e7,
-    .memory_rate = 4.4e6,
-    .shared_x = 0.3,
-    .shared_w = 1,
-    .store_rate = 8e4,
-    .direct_store_factor = 6,
-    .convert_rate = 1e5,
-    .cluster_rate = 3e4,
-    .cluster_fit = 0.85,
+    .start = 1.42,
+    .pair_start = 0.382,
+    .cycle = 0.000549,
+    .powered_cycle = 0.000493,
+    .slab_read_cycles = 23.9,
+    .step = 0.135,
+    .widening = 0.0877,
+    .load_latency = 1.21,
+    .l2_rate = 5.96e+07,
+    .row_bytes = 439,
+    .shared = 0.124,
+    .memory_rate = 4.8e+06,
+    .tile_end = 0.185,
+    .store_rate = 7.06e+04,
+    .direct_store_factor = 5.72,
+    .byte_rate = 6.04e+04,
+    .nibble_rate = 2.56e+04,
+    .buffer_wait = 0.223,
+    .split_end = 0.151,
+    .cluster_rate = 2.91e+04,
 };
+#define MODEL wk_wgmma_model
 
-static double soft_maximum(double a, double b)
+/* A cluster must lie within one group of multiprocessors, so clusters beyond pairs leave some unused. */
+static const double large_cluster_fit = 0.85;
+
+/* How the work falls on the busiest multiprocessor. */
+typedef struct {
+    double tiles, blocks; /* in all, and at one time */
+    double rounds, steps; /* a block's tiles, and a tile's steps */
+    double instructions;  /* in a step */
+} workload;
+
+static double soft_maximum(double a, double b, double c)
 {
-    return sqrt(a * a + b * b);
+    return sqrt(sqrt(a * a * a * a + b * b * b * b + c * c * c * c));
+}
+
+static double softer_maximum(double a, double b, double c, double d)
+{
+    return cbrt(a * a * a + b * b * b + c * c * c + d * d * d);
+}
+
+static workload workload_of(const wk_wgmma_product *product, const wk_device_info *device,
+                            const int32_t *knob, const wk_wgmma_layout *layout)
+{
+    const double processors = device->processors * (layout->cluster_blocks > 2 ? large_cluster_fit : 1);
+    const double rounds = ceil((double)layout->jobs / layout->clusters);
+    return (workload){
+        .tiles = fmax(ceil((double)layout->jobs * layout->cluster_blocks / processors), rounds),
+        .blocks = fmin(knob[WK_BLOCKS], ceil(layout->clusters * layout->cluster_blocks / processors)),
+        .rounds = rounds,
+        .steps = ceil((double)layout->loads / knob[WK_SPLIT_K]) * layout->steps_per_load,
+        .instructions = (double)knob[WK_TILE_M] / SLAB_ROWS * knob[WK_TILE_K] * product->w_bits / 256,
+    };
+}
+
+static double step_time(const wk_wgmma_product *product, const int32_t *knob, const wk_wgmma_layout *layout,
+                        const workload *work)
+{
+    const double n = knob[WK_TILE_N], x_ahead = (double)layout->pipeline.x.stages * layout->steps_per_load;
+    const double multiplying = work->instructions * fmax(n / 2, MODEL.slab_read_cycles + n / 4) * MODEL.cycle;
+    const double issuing =
+        MODEL.step + (product->x_bits < product->w_bits) * MODEL.widening / knob[WK_GROUPS];
+    const bool refills = work->steps * work->rounds > x_ahead;
+    const double waiting =
+        refills * MODEL.load_latency / (knob[WK_RESIDENT] ? x_ahead : layout->pipeline.w.stages);
+    return soft_maximum(multiplying, issuing / work->blocks, waiting / work->blocks);
+}
+
+static double store_time(const wk_wgmma_product *product, const int32_t *knob)
+{
+    const double sums = (double)knob[WK_TILE_M] * knob[WK_TILE_N], outputs = sums / knob[WK_SPLIT_K];
+    const double gathering =
+        knob[WK_SPLIT_K] > 1 ? MODEL.split_end + 4 * (sums - outputs) / MODEL.cluster_rate : 0;
+    const double converting =
+        (product->y_bits == 8) / MODEL.byte_rate + (product->y_bits == 4) / MODEL.nibble_rate;
+    const double writing = product->y_bits / 8.0 / MODEL.store_rate *
+                           (knob[WK_STORE] == WK_STORE_DIRECT ? MODEL.direct_store_factor : 1);
+    return MODEL.tile_end + gathering + outputs * (converting + writing);
+}
+
+/* What one step fetches from L2. Sharing the filter saves too little here to be fitted. */
+static double step_traffic(const wk_wgmma_product *product, const int32_t *knob,
+                           const wk_wgmma_layout *layout, const workload *work)
+{
+    const double x_row = knob[WK_TILE_K] * product->x_bits / 8.0,
+                 w_row = knob[WK_TILE_K] * product->w_bits / 8.0;
+    const double x = layout->pipeline.x.load_bytes * (1 + MODEL.row_bytes / x_row) / layout->steps_per_load;
+    const double w = layout->pipeline.w.load_bytes * (1 + MODEL.row_bytes / w_row);
+    return x * (knob[WK_SHARE] == SHARE_X ? MODEL.shared : 1) + w / (knob[WK_RESIDENT] ? work->rounds : 1);
 }
 
 double wk_wgmma_microseconds(const wk_wgmma_product *product, const wk_device_info *device,
                              const int32_t *knob, const wk_wgmma_layout *layout)
 {
-    const __typeof__(wk_wgmma_model) *model = &wk_wgmma_model;
-    const double m = knob[WK_TILE_M], n = knob[WK_TILE_N], splits = knob[WK_SPLIT_K];
-    const double processors = device->processors * (layout->cluster_blocks > 2 ? model->cluster_fit : 1);
-    const double all_tiles = (double)layout->jobs * layout->cluster_blocks,
-                 rounds = ceil((double)layout->jobs / layout->clusters);
-    const double tiles = fmax(ceil(all_tiles / processors), rounds);
-    const double blocks = fmin(knob[WK_BLOCKS], ceil(layout->clusters * layout->cluster_blocks / processors));
-    const double steps = ceil(layout->loads / splits) * layout->steps_per_load;
-    const double instructions = m / SLAB_ROWS * knob[WK_TILE_K] * product->w_bits / 256;
-    const double x_bytes = layout->pipeline.x.load_bytes *
-                           (1 + model->row_bytes * 8 / (knob[WK_TILE_K] * product->x_bits)) /
-                           layout->steps_per_load;
-    const double w_bytes = layout->pipeline.w.load_bytes *
-                           (1 + model->row_bytes * 8 / (knob[WK_TILE_K] * product->w_bits)) /
-                           (knob[WK_RESIDENT] ? rounds : 1);
-    const double tensor = instructions * fmax(n / 2, model->slab_read_cycles + n / 4) * model->cycle;
-    const double issue =
-        (model->step_issue + (product->x_bits < 8) * model->widening + tensor / knob[WK_GROUPS] / 2) / blocks;
-    const double x_ahead = (double)layout->pipeline.x.stages * layout->steps_per_load;
-    const double latency =
-        steps * rounds > x_ahead
-            ? model->load_latency / (knob[WK_RESIDENT] ? x_ahead : layout->pipeline.w.stages) / blocks
-            : 0;
-    const double loop =
-        steps * fmax(fmax(tensor, issue), fmax(latency, (x_bytes + w_bytes) / model->ingress_rate));
-    const double store = model->tile_end + (splits > 1) * model->split_end +
-                         m * n * 4 * (1 - 1 / splits) / model->cluster_rate +
-                         m * n / splits *
-                             (product->y_bits / 8.0 / model->store_rate *
-                                  (knob[WK_STORE] == WK_STORE_DIRECT ? model->direct_store_factor : 1) +
-                              (product->y_bits < 16) / model->convert_rate);
-    const double lanes = knob[WK_TEAMS] * blocks;
+    const workload work = workload_of(product, device, knob, layout);
+    const double loop = work.steps * step_time(product, knob, layout, &work),
+                 store = store_time(product, knob);
+    /* With a second team or block, one tile's store overlaps another's loop. The last store never does. */
+    const double lanes = knob[WK_TEAMS] * work.blocks;
+    const double whole = loop + store + (layout->store_boxes > layout->store_buffers) * MODEL.buffer_wait;
     const double busiest =
-        lanes > 1 ? tiles * soft_maximum(loop, (loop + store) / lanes) : tiles * (loop + store) - store;
-    const double l2 = all_tiles * steps *
-                      (x_bytes * (knob[WK_SHARE] == SHARE_X ? model->shared_x : 1) +
-                       w_bytes * (knob[WK_SHARE] == SHARE_W ? model->shared_w : 1)) /
-                      model->l2_rate;
-    const double memory =
-        (product->input_bytes + (double)product->columns *
-                                    (product->rows * (double)product->y_bits +
-                                     (double)product->taps * product->channels * product->w_bits) /
-                                    8) /
-        model->memory_rate;
-    const double power = all_tiles * steps * instructions * n / 2 / device->processors * model->powered_cycle;
-    return model->start + (knob[WK_SHARE] != SHARE_NONE) * model->pair_start + store +
-           soft_maximum(soft_maximum(busiest, l2), soft_maximum(memory, power));
+        lanes > 1 ? work.tiles * soft_maximum(loop, whole / lanes, store) : (work.tiles - 1) * whole + loop;
+
+    const double all_steps = (double)layout->jobs * layout->cluster_blocks * work.steps;
+    const double filter_bits = (double)product->taps * product->channels * product->w_bits;
+    const double bytes =
+        product->input_bytes + product->columns * (filter_bits + (double)product->rows * product->y_bits) / 8;
+    const double l2 = all_steps * step_traffic(product, knob, layout, &work) / MODEL.l2_rate;
+    const double power =
+        all_steps * work.instructions * knob[WK_TILE_N] / 2 / device->processors * MODEL.powered_cycle;
+    return MODEL.start + (knob[WK_SHARE] != SHARE_NONE) * MODEL.pair_start +
+           softer_maximum(busiest, l2, bytes / MODEL.memory_rate, power) + store;
 }

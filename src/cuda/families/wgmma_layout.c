@@ -55,7 +55,7 @@ static bool fit_registers(const wk_wgmma_product *product, const int32_t *knob, 
     const int groups = knob[WK_GROUPS] * knob[WK_TEAMS],
               slabs = knob[WK_TILE_M] / SLAB_ROWS / knob[WK_GROUPS];
     const int fragments = product->x_bits < product->w_bits ? 24 * slabs : 0;
-    const int epilogue = 8 + (product->has_bias ? 16 : 0) + (product->has_addend ? 16 : 0);
+    const int epilogue = 16 + (product->has_bias ? 16 : 0) + (product->has_addend ? 16 : 0);
     const int needed = slabs * knob[WK_TILE_N] / 2 + 24 + (fragments > epilogue ? fragments : epilogue);
 
     layout->threads = 32 * (4 * groups + 2);
@@ -119,8 +119,8 @@ static int64_t fit_output_staging(const wk_wgmma_product *product, const int32_t
     if (knob[WK_STORE] == WK_STORE_DIRECT)
         return 0;
     layout->store_bytes = (int)wk_min(row_bytes & -row_bytes, 128);
-    const int boxes = knob[WK_TILE_M] / SLAB_ROWS / knob[WK_GROUPS] * (row_bytes / layout->store_bytes);
-    layout->store_buffers = (int)wk_min(boxes, knob[WK_STORE] == WK_STORE_BOXES ? 2 : 8);
+    layout->store_boxes = knob[WK_TILE_M] / SLAB_ROWS / knob[WK_GROUPS] * (row_bytes / layout->store_bytes);
+    layout->store_buffers = (int)wk_min(layout->store_boxes, knob[WK_STORE] == WK_STORE_BOXES ? 2 : 8);
     return (int64_t)layout->store_buffers * 16 * layout->store_bytes * 4 * knob[WK_GROUPS] * knob[WK_TEAMS];
 }
 
