@@ -5,8 +5,8 @@
  * A block's warps have fixed roles. One feeds a ring of stages with x, another feeds a ring with the filter,
  * and the rest multiply and store. The loaders run ahead, also into the block's next tile.
  *
- * Constants: those of parts/wgmma_shape.cuh, and LOADER. All sizes are arguments, the filter's too, so one
- *            compiled kernel serves every layer of its types.
+ * Constants: those of parts/wgmma_shape.cuh and parts/epilogue.cuh, and LOADER, HAS_DEPTH and HAS_GROUPS. All
+ *            sizes are arguments, the filter's too, so one compiled kernel serves every layer of its types.
  * Assumes:   what supports() checks in src/cuda/families/conv_wgmma.c.
  * Numerics:  a configuration adds the terms in one fixed order, so it gives the same bits on every run. */
 #include "parts/conv_loaders.cuh"

@@ -8,9 +8,7 @@
 /* How x reaches shared memory. */
 #define LOADER_MATRIX 0 /* a 1x1 filter at stride 1: x is the matrix already */
 #define LOADER_IM2COL 1 /* a tile is a run of output pixels, and each filter tap has a load of its own */
-#define LOADER_PATCH                                                                      \
-    2 /* a slab is a square of output pixels, and one load of its inputs serves every tap \
-       */
+#define LOADER_PATCH 2  /* a slab is a square of output pixels; one load serves a plane of taps */
 
 enum { PATCH_SIDE = 8 };
 
@@ -21,8 +19,12 @@ typedef struct {
 } conv_axis_args;
 
 typedef struct {
-    conv_axis_args height, width;
-    int images, taps;
+    conv_axis_args depth, height, width;
+    int images, input_depth;
+    int plane_taps;        /* the filter's height times its width */
+    divisor group_filters; /* output channels in a group; no tile straddles two */
+    int group_bytes;       /* of a pixel of x */
+
     int first_tap, tap_step;                /* in the filter: 0 and 1, or the last tap and -1 to mirror it */
     unsigned patch_line_bytes, patch_bytes; /* in shared memory; the second includes a gap for alignment */
 } conv_geometry_args;

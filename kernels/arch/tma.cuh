@@ -63,6 +63,22 @@ INLINE void tma_load_im2col_4d(u32 to, const tensor_map *map, u32 barrier, int c
                      : "memory");
 }
 
+INLINE void tma_load_im2col_5d(u32 to, const tensor_map *map, u32 barrier, int c, int w, int h, int d, int n,
+                               u16 right, u16 down, u16 back, u16 blocks)
+{
+    if (blocks == 0)
+        asm volatile(
+            TMA_LOAD("5d", ".im2col") " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
+            "l"(map), "r"(barrier), "r"(c), "r"(w), "r"(h), "r"(d), "r"(n), "h"(right), "h"(down), "h"(back)
+            : "memory");
+    else
+        asm volatile(TMA_LOAD("5d", ".im2col") TMA_MULTICAST
+                     " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10}, %11;" ::"r"(to),
+                     "l"(map), "r"(barrier), "r"(c), "r"(w), "r"(h), "r"(d), "r"(n), "h"(right), "h"(down),
+                     "h"(back), "h"(blocks)
+                     : "memory");
+}
+
 /* Shows this thread's shared-memory stores to the copy engine and the Tensor Cores. */
 INLINE void async_fence(void)
 {

@@ -1,5 +1,6 @@
 /* Hopper's warpgroup matrix instruction: sums[64 x WGMMA_N] (+)= A[64 x k] * B[WGMMA_N x k]^T, where k is
- * 32 bytes of WGMMA_TYPE (f16, bf16 or s8). All 128 threads of a warpgroup take part in every call here.
+ * 32 bytes. A is of WGMMA_TYPE and B of WGMMA_B_TYPE: the same, or s8 with u8, or the two fp8 types. f32 is
+ * cut to tf32, and fp8 sums keep about 14 bits. All 128 threads of a warpgroup take part in every call here.
  *
  * Thread l of warp w holds sums[4 * j + 2 * h + e] for row 16 * w + 8 * h + l / 4 and column
  * 8 * j + 2 * (l % 4) + e. The host generates the operand lists, which depend on WGMMA_N:
@@ -14,22 +15,43 @@
 #define WGMMA_TEXT_(value) #value
 #define WGMMA_TEXT(value) WGMMA_TEXT_(value)
 
-#if WGMMA_TYPE == TYPE_S8
+/* PTX's names, by TYPE_*. */
+#define WGMMA_NAME_1 ".tf32"
+#define WGMMA_NAME_2 ".f16"
+#define WGMMA_NAME_3 ".bf16"
+#define WGMMA_NAME_5 ".s8"
+#define WGMMA_NAME_7 ".u8"
+#define WGMMA_NAME_8 ".e4m3"
+#define WGMMA_NAME_9 ".e5m2"
+#define WGMMA_NAME_(type) WGMMA_NAME_##type
+#define WGMMA_NAME(type) WGMMA_NAME_(type)
+#define WGMMA_TYPES WGMMA_NAME(WGMMA_TYPE) WGMMA_NAME(WGMMA_B_TYPE)
+
+#if TYPE_IS_INTEGER(WGMMA_TYPE)
 typedef s32 wgmma_sum;
 #define WGMMA_SUM_CONSTRAINT "+r"
-#define WGMMA_KIND "k32.s32.s8.s8.satfinite"
-#define WGMMA_SHARED_FLAGS ""
-#define WGMMA_REGISTER_FLAGS ""
 #else
 typedef float wgmma_sum;
 #define WGMMA_SUM_CONSTRAINT "+f"
-#if WGMMA_TYPE == TYPE_F16
-#define WGMMA_KIND "k16.f32.f16.f16"
-#else
-#define WGMMA_KIND "k16.f32.bf16.bf16"
 #endif
-#define WGMMA_SHARED_FLAGS ", 1, 1, 0, 0" /* neither negated nor transposed */
+
+/* The flags say that neither operand is negated or transposed, where the type could be. */
+#if TYPE_IS_INTEGER(WGMMA_TYPE)
+#define WGMMA_KIND "k32.s32" WGMMA_TYPES ".satfinite"
+#define WGMMA_SHARED_FLAGS ""
+#define WGMMA_REGISTER_FLAGS ""
+#elif TYPE_BITS(WGMMA_TYPE) == 16
+#define WGMMA_KIND "k16.f32" WGMMA_TYPES
+#define WGMMA_SHARED_FLAGS ", 1, 1, 0, 0"
 #define WGMMA_REGISTER_FLAGS ", 1, 1, 0"
+#else
+#if WGMMA_TYPE == TYPE_F32
+#define WGMMA_KIND "k8.f32" WGMMA_TYPES
+#else
+#define WGMMA_KIND "k32.f32" WGMMA_TYPES
+#endif
+#define WGMMA_SHARED_FLAGS ", 1, 1"
+#define WGMMA_REGISTER_FLAGS ", 1, 1"
 #endif
 
 #define WGMMA_HEAD                                                                                           \

@@ -19,7 +19,7 @@ enum { BOTH_BLOCKS = 3 };
 /* ---- Rows ---- */
 
 typedef struct {
-    int image, down, across;
+    int image, deep, down, across;
 } conv_position;
 
 /* The pixel that a row of the matrix stands for; with LOADER_PATCH, the corner of that row's square. */
@@ -27,8 +27,10 @@ INLINE conv_position pixel_of(const conv_geometry_args *conv, int row)
 {
     const int side = LOADER == LOADER_PATCH ? PATCH_SIDE : 1, position = (int)((u32)row / (side * side));
     const int line = quotient(position, conv->width.positions);
+    const int plane = quotient(line, conv->height.positions);
     conv_position pixel;
-    pixel.image = quotient(line, conv->height.positions);
+    pixel.image = HAS_DEPTH ? quotient(plane, conv->depth.positions) : plane;
+    pixel.deep = HAS_DEPTH ? modulo(plane, conv->depth.positions) : 0;
     pixel.down = modulo(line, conv->height.positions) * side;
     pixel.across = modulo(position, conv->width.positions) * side;
     return pixel;
@@ -43,16 +45,19 @@ INLINE output_rows place_rows(const kernel_args *args, int first_row)
     output_rows rows;
     rows.of_box[0] = LOADER == LOADER_PATCH ? corner.across : first_row;
     rows.of_box[1] = LOADER == LOADER_PATCH ? line : 0;
-    rows.of_box[2] = LOADER == LOADER_PATCH ? corner.image : 0;
+    rows.of_box[2] = LOADER != LOADER_PATCH ? 0
+                     : HAS_DEPTH            ? corner.image * conv->depth.out + corner.deep
+                                            : corner.image;
     UNROLL
     for (int half = 0; half < 2; half++) {
-        const conv_position in_square = {corner.image, line + half, corner.across + quad_row()};
+        const conv_position in_square = {corner.image, corner.deep, line + half, corner.across + quad_row()};
         const conv_position at =
             LOADER == LOADER_PATCH ? in_square : pixel_of(conv, first_row + 8 * half + quad_row());
         const bool exists =
             at.image < conv->images &&
             (LOADER != LOADER_PATCH || (at.down < conv->height.out && at.across < conv->width.out));
-        rows.of_quad[half] = find_output_pixel(&args->epilogue, exists, at.image, 0, at.down, at.across);
+        rows.of_quad[half] =
+            find_output_pixel(&args->epilogue, exists, at.image, at.deep, at.down, at.across);
     }
     return rows;
 }
@@ -60,12 +65,12 @@ INLINE output_rows place_rows(const kernel_args *args, int first_row)
 /* ---- Steps ---- */
 
 typedef struct {
-    int channel_block, down, across;
+    int channel_block, deep, down, across;
 } conv_step;
 
 INLINE int steps_per_load(const kernel_args *args)
 {
-    return LOADER == LOADER_PATCH ? args->conv.taps : 1;
+    return LOADER == LOADER_PATCH ? args->conv.plane_taps : 1;
 }
 
 INLINE int step_count(const kernel_args *args)
@@ -75,26 +80,37 @@ INLINE int step_count(const kernel_args *args)
 
 INLINE conv_step first_step(const kernel_args *args)
 {
-    const int index = first_load(&args->schedule), lines = quotient(index, args->conv.width.filter);
-    conv_step step = {index, 0, 0};
+    const conv_geometry_args *conv = &args->conv;
+    const int index = first_load(&args->schedule), lines = quotient(index, conv->width.filter),
+              planes = quotient(lines, conv->height.filter);
+    conv_step step = {index, 0, 0, 0};
     if (LOADER == LOADER_IM2COL && SPLIT_K > 1) {
-        step.channel_block = quotient(lines, args->conv.height.filter);
-        step.down = modulo(lines, args->conv.height.filter);
-        step.across = modulo(index, args->conv.width.filter);
+        step.channel_block = HAS_DEPTH ? quotient(planes, conv->depth.filter) : planes;
+        step.deep = HAS_DEPTH ? modulo(planes, conv->depth.filter) : 0;
+        step.down = modulo(lines, conv->height.filter);
+        step.across = modulo(index, conv->width.filter);
     }
     return step;
+}
+
+/* From the end of one plane of the filter to the next plane, or to the next block of channels. */
+INLINE void advance_plane(conv_step *step, const conv_geometry_args *conv, bool ends_plane)
+{
+    const bool ends_filter = ends_plane && (!HAS_DEPTH || step->deep + 1 == conv->depth.filter.value);
+    step->deep = !HAS_DEPTH || ends_filter ? 0 : step->deep + ends_plane;
+    step->channel_block += ends_filter;
 }
 
 /* Returns whether the next step needs another load of x. */
 INLINE bool advance_step(conv_step *step, const kernel_args *args)
 {
     const bool ends_line = LOADER == LOADER_MATRIX || step->across + 1 == args->conv.width.filter.value;
-    const bool ends_filter =
+    const bool ends_plane =
         LOADER == LOADER_MATRIX || (ends_line && step->down + 1 == args->conv.height.filter.value);
     step->across = ends_line ? 0 : step->across + 1;
-    step->down = ends_filter ? 0 : step->down + ends_line;
-    step->channel_block += ends_filter;
-    return LOADER != LOADER_PATCH || ends_filter;
+    step->down = ends_plane ? 0 : step->down + ends_line;
+    advance_plane(step, &args->conv, ends_plane);
+    return LOADER != LOADER_PATCH || ends_plane;
 }
 
 /* ---- A stage of x, as the main loop sees it: slabs, each of eight groups of eight adjacent rows ---- */
@@ -128,47 +144,71 @@ INLINE void wait_before_first_load(bool *waited)
     *waited = true;
 }
 
-INLINE void load_patches(const kernel_args *args, const ring *x, int first_row, int byte)
+INLINE int first_input(const conv_axis_args *axis, int output)
+{
+    return output * axis->stride - axis->pad;
+}
+
+/* The map has one axis for the planes of all the images, so a plane of padding is asked for as plane -1. */
+INLINE void load_patches(const kernel_args *args, const ring *x, int first_row, int byte, int deep)
 {
     const conv_geometry_args *conv = &args->conv;
     NO_UNROLL
     for (int slab = 0; slab < TILE_M / SLAB_ROWS; slab++) {
         const conv_position corner = pixel_of(conv, first_row + slab * SLAB_ROWS);
+        const int front = first_input(&conv->depth, corner.deep) + deep * conv->depth.dilation;
+        const int plane = !HAS_DEPTH                            ? corner.image
+                          : (u32)front < (u32)conv->input_depth ? corner.image * conv->input_depth + front
+                                                                : -1;
         tma_load_4d(x->data + (u32)slab * conv->patch_bytes, &args->x, x->full_barrier, byte,
-                    corner.across - conv->width.pad, corner.down - conv->height.pad, corner.image);
+                    corner.across - conv->width.pad, corner.down - conv->height.pad, plane);
     }
+}
+
+INLINE void load_im2col(const kernel_args *args, u32 to, u32 barrier, conv_position pixel, int byte,
+                        conv_step step, u16 blocks)
+{
+    const conv_geometry_args *conv = &args->conv;
+    const int left = first_input(&conv->width, pixel.across), top = first_input(&conv->height, pixel.down);
+    const u16 right = (u16)(step.across * conv->width.dilation),
+              down = (u16)(step.down * conv->height.dilation);
+    if (HAS_DEPTH)
+        tma_load_im2col_5d(to, &args->x, barrier, byte, left, top, first_input(&conv->depth, pixel.deep),
+                           pixel.image, right, down, (u16)(step.deep * conv->depth.dilation), blocks);
+    else
+        tma_load_im2col_4d(to, &args->x, barrier, byte, left, top, pixel.image, right, down, blocks);
 }
 
 INLINE void load_inputs(const kernel_args *args)
 {
-    const conv_axis_args *height = &args->conv.height, *width = &args->conv.width;
     const int part = SHARE == SHARE_X ? cluster_rank() * (TILE_M / 2) : 0;
     const u16 blocks = SHARE == SHARE_X ? BOTH_BLOCKS : 0;
     ring x = ring_start(&args->pipeline.x, SHARE == SHARE_X);
     bool waited = false;
 
     for (int job = first_job(); job < args->schedule.jobs; job += args->schedule.clusters) {
-        const int row = tile_of(&args->schedule, job).row + part;
-        const conv_position pixel = pixel_of(&args->conv, row);
-        const int left = pixel.across * width->stride - width->pad,
-                  top = pixel.down * height->stride - height->pad;
+        const tile_origin tile = tile_of(&args->schedule, job);
+        const conv_position pixel = pixel_of(&args->conv, tile.row + part);
+        const int first_byte =
+            HAS_GROUPS ? quotient(tile.column, args->conv.group_filters) * args->conv.group_bytes : 0;
         conv_step step = first_step(args);
         NO_UNROLL
-        for (int load = 0; load < load_count(&args->schedule); load++) {
+        for (int left = load_count(&args->schedule); left > 0; left--) {
             const u32 to = x.data + (u32)part * X_ROW_BYTES;
-            const int byte = step.channel_block * X_ROW_BYTES;
+            const int byte = first_byte + step.channel_block * X_ROW_BYTES;
             ring_claim(&x);
             wait_before_first_load(&waited);
             if (LOADER == LOADER_MATRIX)
-                tma_load_2d(to, &args->x, x.full_barrier, byte, row, blocks);
+                tma_load_2d(to, &args->x, x.full_barrier, byte, tile.row + part, blocks);
             else if (LOADER == LOADER_IM2COL)
-                tma_load_im2col_4d(to, &args->x, x.full_barrier, byte, left, top, pixel.image,
-                                   (u16)(step.across * width->dilation), (u16)(step.down * height->dilation),
-                                   blocks);
+                load_im2col(args, to, x.full_barrier, pixel, byte, step, blocks);
             else
-                load_patches(args, &x, row, load * X_ROW_BYTES);
+                load_patches(args, &x, tile.row, byte, step.deep);
             ring_advance(&x);
-            advance_step(&step, args);
+            if (LOADER == LOADER_PATCH)
+                advance_plane(&step, &args->conv, true);
+            else
+                advance_step(&step, args);
         }
     }
     ring_finish(&x);
@@ -187,8 +227,9 @@ INLINE void load_filters(const kernel_args *args)
         conv_step step = first_step(args);
         NO_UNROLL
         for (int left = step_count(args); left > 0; left--) {
-            const int tap =
-                conv->first_tap + (step.down * conv->width.filter.value + step.across) * conv->tap_step;
+            const int tap = conv->first_tap + (step.deep * conv->plane_taps +
+                                               step.down * conv->width.filter.value + step.across) *
+                                                  conv->tap_step;
             ring_claim(&w);
             wait_before_first_load(&waited);
             tma_load_3d(w.data + (u32)part * W_ROW_BYTES, &args->w, w.full_barrier,

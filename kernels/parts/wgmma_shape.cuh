@@ -1,6 +1,5 @@
 /* What follows from the wgmma tier's compile-time constants, which the host defines:
  *
- *   IN_TYPE, OUT_TYPE, BIAS_TYPE, HAS_ADDEND, EXACT_SUMS   the problem's types and epilogue
  *   TILE_M, WGMMA_N, TILE_K   a tile's rows and columns, and the terms that one step adds
  *   GROUPS                    warpgroups that share a tile's rows; together they are a team
  *   TEAMS                     1, or 2 that take tiles in turn, so that one stores while the other multiplies
@@ -16,8 +15,10 @@
 /* Hopper has no 4-bit instruction: x is widened in registers, and the filter ahead of the kernel. */
 #if IN_TYPE == TYPE_S4
 #define WGMMA_TYPE TYPE_S8
+#define WGMMA_B_TYPE TYPE_S8
 #else
 #define WGMMA_TYPE IN_TYPE
+#define WGMMA_B_TYPE W_TYPE
 #endif
 
 #include "arch/wgmma.cuh"

@@ -250,18 +250,18 @@ def tiled_positions(map_, at):
 
 
 def im2col_positions(map_, at):
-    (left, top), (right, bottom) = map_.corners
-    columns = range(left, map_.shape[1] + right, map_.steps[1])
-    lines = range(top, map_.shape[2] + bottom, map_.steps[2])
-    walk = [(w, h, n) for n in range(map_.shape[3] + map_.box[1]) for h in lines for w in columns]
-    return [(w + at[4], h + at[5], n) for w, h, n in walk[walk.index(at[1:4]) :][: map_.box[1]]]
+    rank = len(map_.shape)
+    spatial = zip(*map_.corners, map_.shape[1:], map_.steps[1:], strict=False)
+    axes = [range(lower, size + upper, step) for lower, upper, size, step in spatial]
+    walk = [place[::-1] for place in itertools.product(range(map_.shape[-1] + map_.box[1]), *axes[::-1])]
+    return [np.add(place, (*at[rank:], 0)) for place in walk[walk.index(at[1:rank]) :][: map_.box[1]]]
 
 
 def tma_load(rng, name, map_, at, start=0, blocks=1):
     tensor, data = random_tensor(rng, map_)
     positions = (im2col_positions if map_.corners else tiled_positions)(map_, at)
     rows = np.array([row_at(tensor, at[0], map_.box[0], position) for position in positions])
-    form = "im2col" if map_.corners else f"{len(map_.shape)}d"
+    form = f"{'im2col_' if map_.corners else ''}{len(map_.shape)}d"
     kernel = f"{'multicast' if blocks > 1 else 'load'}_{form}"
     launch = Launch(kernel, data, values=(rows.size, start, *at), blocks=blocks, cluster=blocks, map=map_)
     launch.shared_bytes = start + rows.size + 8
@@ -302,10 +302,15 @@ def tma(rng):
     yield load("two blocks", Map(2, (64, 20), (64, 16)), (0, 7), blocks=2)
     for blocks in (1, 2):
         yield load("edges", Map(2, (48, 5, 7), (32, 4, 4)), (32, -1, 5), blocks=blocks)
+        volume = Map(1, (48, 5, 4, 5, 2), (32, 56), steps=(1, 1, 2, 2, 1), corners=((-1, 0, -2), (0, -1, 1)))
+        yield load("a volume", volume, (32, 3, 2, 0, 0, 1, 0, 2), blocks=blocks)
         uneven = Map(2, (48, 9, 7, 3), (32, 40), steps=(1, 2, 3, 1), corners=((-2, -1), (0, -3)))
         yield load(
             "uneven corners and strides, past the channels", uneven, (32, 4, 2, 0, 1, 3), blocks=blocks
         )
+
+
+FP8_OF_0_TO_4 = {"f8e4m3": (0, 0x38, 0x40, 0x44, 0x48), "f8e5m2": (0, 0x3C, 0x40, 0x42, 0x44)}
 
 
 def wgmma_operand(rng, kind, rows, depth, is_a):
@@ -314,6 +319,21 @@ def wgmma_operand(rng, kind, rows, depth, is_a):
         values = rng.integers(-128, 128, (rows, depth))
         values[0], values[1] = 127, -128
         return values.astype(np.float64), values.astype(np.int8).view(np.uint8)
+    if kind == "u8":
+        values = rng.integers(0, 256, (rows, depth))
+        values[0] = 255
+        return values.astype(np.float64), values.astype(np.uint8)
+    if kind in FP8_OF_0_TO_4:
+        values = rng.integers(-4, 5, (rows, depth))
+        return values.astype(np.float64), np.uint8(
+            np.take(FP8_OF_0_TO_4[kind], abs(values)) + 128 * (values < 0)
+        )
+    if kind == "f32":  # with noise in the 13 bits that tf32 drops
+        values = np.float32(rng.integers(1, 2048, (rows, depth)) * (2**-10 if is_a else 1) % 4 + 1)
+        values = (values.view(np.uint32) & 0xFFFFE000).view(np.float32)
+        return values.astype(np.float64), (
+            values.view(np.uint32) | random_words(rng, rows, depth) >> 19
+        ).view(np.uint8)
     unit = 2**-10 if kind == "f16" else 2**-7
     values = rng.integers(-2 / unit, 2 / unit, (rows, depth)) * unit
     if is_a:
@@ -347,26 +367,32 @@ def wgmma_layout(a, b, span, skip, pitch):
 
 def wgmma_case(rng, kernel, kind, n, span, add, skip=0, pitch=8):
     steps = max(span // 32, 1)
-    depth = steps * (32 if kind == "s8" else 16)
+    kind, b_kind = kind.split()[0], kind.split()[-1]
+    depth = steps * {"f32": 8, "f16": 16, "bf16": 16}.get(kind, 32)
+    integer = kind in ("s8", "u8")
     (a, a_bytes), (b, b_bytes) = (
         wgmma_operand(rng, kind, 64, depth, True),
-        wgmma_operand(rng, kind, n, depth, False),
+        wgmma_operand(rng, b_kind, n, depth, False),
     )
     first = rng.integers(-50, 50, (64, n)).astype(np.float64)
     first[5] = 0
     if kind == "s8":
         first[:2, :2] = [[S32_MAX - 9, S32_MIN + 9], [S32_MIN + 9, S32_MAX - 9]]
     sums = first * add + (a[:, None] * b).sum(-1) + 0.0
-    sum_type = np.int32 if kind == "s8" else np.float32
-    sums = np.clip(sums, S32_MIN, S32_MAX) if kind == "s8" else sums
+    sum_type = np.int32 if integer else np.float32
+    sums = np.clip(sums, S32_MIN, S32_MAX) if integer else sums
 
     memory, descriptors = wgmma_layout(a_bytes, b_bytes, span, skip, pitch)
     a_words = a_bytes.view(np.uint32).reshape(4, 2, 8, steps, 2, 4).transpose(3, 0, 2, 5, 4, 1)
     parts = [memory, by_thread(first).astype(sum_type), a_words]
     launch = Launch(kernel, np.concatenate([part.ravel().view(np.uint8) for part in parts]), threads=128)
     launch.values, launch.shared_bytes = (memory.size, steps, add, *descriptors), memory.size
-    defines = (("WGMMA_TYPE", f"TYPE_{kind.upper()}"), ("WGMMA_N", n))
-    name = f"{kernel}, {kind}, N {n}, swizzle {span}, from row {skip}, pitch {pitch}, add {add}"
+    defines = (
+        ("WGMMA_TYPE", f"TYPE_{kind.upper()}"),
+        ("WGMMA_B_TYPE", f"TYPE_{b_kind.upper()}"),
+        ("WGMMA_N", n),
+    )
+    name = f"{kernel}, {kind} by {b_kind}, N {n}, swizzle {span}, from row {skip}, pitch {pitch}, add {add}"
     return Case(name, launch, by_thread(sums).astype(sum_type), defines)
 
 
@@ -379,6 +405,10 @@ def wgmma(rng):
             yield wgmma_case(rng, kernel, kind, n, span, add=0, skip=3)
             if n < 256:
                 yield wgmma_case(rng, kernel, kind, n, span, add=0, skip=1, pitch=11)
+
+    for kind in ("f32", "u8 s8", "f8e4m3 f8e5m2"):
+        for kernel in ("from_shared", "from_registers"):
+            yield wgmma_case(rng, kernel, kind, 16, 64, add=1)
 
     data = random_words(rng, 384)
     expected = np.concatenate([~data[:128], data[128:]])

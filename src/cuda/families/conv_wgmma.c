@@ -1,4 +1,4 @@
-/* Forward convolution on Hopper: what kernels/conv_wgmma.cu can take, and its tensor maps and arguments. */
+/* Forward convolution on Hopper: what kernels/conv_wgmma.cu can take, its arguments and its launch. */
 #include "core/arithmetic.h"
 #include "core/dtype.h"
 #include "core/status.h"
@@ -6,21 +6,13 @@
 #include "cuda/context.h"
 #include "cuda/divisor.h"
 #include "cuda/epilogue.h"
-#include "cuda/families/wgmma_tier.h"
+#include "cuda/families/conv_wgmma_maps.h"
+#include "cuda/families/conv_wgmma_operands.h"
 #include "cuda/gpu.h"
-#include "cuda/kernel.h"
-#include "cuda/packed_filter.h"
-#include "cuda/repacking.h"
 #include "cuda/tensor_map.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-
-/* The copy engine's limits in 2D. */
-enum { MAP_ALIGNMENT = 16, MAX_TRAVERSAL_STRIDE = 8, MAX_CORNER = 127, MAX_TAP_OFFSET = 255, MAX_BOX = 256 };
-static const int64_t max_map_stride = INT64_C(1) << 40;
 
 /* Indices are 32-bit, with room for the tiles that hang over an edge. */
 static const int64_t max_index = INT32_MAX - 4096;
@@ -28,302 +20,186 @@ static const int64_t max_index = INT32_MAX - 4096;
 /* Widened s4 sums are 16 times too large, and up to here they cannot saturate. */
 static const int64_t max_s4_terms = (INT64_C(1) << 21) - 1;
 
-static const double widen_microseconds = 2;
+/* x or w: where the kernel finds it. */
+typedef struct {
+    wk_repack repack; /* without a kernel if the caller's memory will do */
+    int64_t offset;
+} operand_state;
 
 typedef struct {
     conv_wgmma_args args; /* without addresses */
     wk_device *device;
     const wk_cuda_kernel *kernel;
-    wk_repack widen;
-    int64_t filter_offset;
     wk_launch_shape launch;
-    int64_t packed_bytes;
-    bool widens_each_run, stores_by_map;
+    operand_state x, w;
+    bool stores_by_map;
 } conv_state;
 
 /* ---- The problem as a matrix product ---- */
 
-static int64_t stride_bytes(const wk_tensor *tensor, int axis)
+static int64_t pixel_count(const wk_conv_geometry *conv)
 {
-    return tensor->strides[axis] * wk_dtype_bits(tensor->dtype) / 8;
+    return conv->n * conv->depth.out * conv->height.out * conv->width.out;
 }
 
-static int64_t channel_bytes(const wk_tensor *tensor)
+static const char *check_kind(const wk_problem *problem, const wk_device *device)
 {
-    return wk_divide_up(tensor->shape[WK_AXIS_CHANNEL] * wk_dtype_bits(tensor->dtype), 8);
-}
-
-/* The bytes from each pixel to the next, over the whole batch, or -1 if they are not evenly spaced. */
-static int64_t pixel_bytes(const wk_tensor *tensor)
-{
-    static const int axes[] = {WK_AXIS_WIDTH, WK_AXIS_HEIGHT, WK_AXIS_BATCH};
-    int64_t spacing = -1, pixels = 1;
-    for (int index = 0; index < WK_COUNT(axes); index++) {
-        const int axis = axes[index];
-        if (tensor->shape[axis] == 1)
-            continue;
-        if (pixels == 1)
-            spacing = stride_bytes(tensor, axis);
-        if (stride_bytes(tensor, axis) != spacing * pixels)
-            return -1;
-        pixels *= tensor->shape[axis];
-    }
-    return pixels == 1 ? wk_round_up(channel_bytes(tensor), MAP_ALIGNMENT) : spacing;
-}
-
-static bool fits_copy_engine(const wk_tensor *tensor)
-{
-    for (int axis = 0; axis < tensor->rank; axis++) {
-        const int64_t bytes = stride_bytes(tensor, axis);
-        if (axis != WK_AXIS_CHANNEL && tensor->shape[axis] > 1 &&
-            (bytes == 0 || bytes % MAP_ALIGNMENT != 0 || bytes >= max_map_stride))
-            return false;
-    }
-    return tensor->strides[WK_AXIS_CHANNEL] == 1 && tensor->alignment >= MAP_ALIGNMENT &&
-           tensor->shape[WK_AXIS_CHANNEL] * wk_dtype_bits(tensor->dtype) % 128 == 0;
-}
-
-/* How far the filter's last position lies from the input's last pixel. */
-static int64_t upper_corner(const wk_conv_axis *axis)
-{
-    return (axis->out - 1) * axis->stride - axis->pad_before - (axis->in - 1);
-}
-
-/* From the filter's first tap to its last, in input pixels. */
-static int64_t reach(const wk_conv_axis *axis)
-{
-    return (axis->filter - 1) * axis->dilation;
-}
-
-static bool fits_patch(const wk_conv_axis *axis)
-{
-    return axis->stride == 1 && PATCH_SIDE + reach(axis) <= MAX_BOX;
-}
-
-static bool fits_im2col(const wk_conv_axis *axis)
-{
-    return axis->stride <= MAX_TRAVERSAL_STRIDE && axis->pad_before <= MAX_CORNER + 1 &&
-           upper_corner(axis) <= MAX_CORNER && upper_corner(axis) >= -MAX_CORNER - 1 &&
-           reach(axis) <= MAX_TAP_OFFSET;
-}
-
-static bool is_pointwise(const wk_conv_axis *axis)
-{
-    return axis->filter == 1 && axis->stride == 1 && axis->pad_before == 0 && axis->out == axis->in;
-}
-
-static const char *check_tensors(const wk_problem *problem)
-{
-    const wk_tensor *x = &problem->operand[WK_X], *w = &problem->operand[WK_W];
-    const wk_tensor dense_w = wk_tensor_channels_last(w->dtype, w->rank, w->shape);
-    if (problem->conv.c * wk_dtype_bits(x->dtype) % 128 != 0)
-        return "needs C to be a multiple of 8 for f16 and bf16, 16 for s8 and 32 for s4";
-
-    if (!fits_copy_engine(x))
-        return "needs x to be channels-last, with its address and strides multiples of 16 bytes";
-    if (!wk_tensor_same_layout(w, &dense_w) || w->alignment < MAP_ALIGNMENT)
-        return "needs w to be channels-last without gaps, and aligned to 16 bytes";
-    if (problem->x_zero_point || wk_problem_has(problem, WK_W_ZERO_POINT))
+    const wk_conv_geometry *conv = &problem->conv;
+    const wk_dtype dtype = problem->operand[WK_X].dtype;
+    if (problem->compute_capability != 90 || device->info.compute_capability != 90)
+        return "needs compute capability 9.0";
+    if (dtype == WK_F32 && problem->math != WK_MATH_TF32)
+        return "takes f32 only as tf32";
+    if (wk_dtype_is_fp8(dtype) && problem->math != WK_MATH_FAST_ACCUMULATE)
+        return "takes fp8 only with fast_accumulate";
+    if (wk_problem_has_zero_points(problem))
         return "takes no zero points";
+    if (conv->groups > 1 && (conv->k / conv->groups % 32 != 0 ||
+                             conv->c / conv->groups * wk_max(wk_dtype_bits(dtype), 8) % 256 != 0))
+        return "needs each of several groups to have a multiple of 32 output channels, and of 32 bytes of "
+               "filter";
+    if (dtype == WK_S4 && wk_problem_terms(problem) > max_s4_terms)
+        return "needs fewer than 2^21 terms in a sum of s4";
+    /* Before anything is padded, which makes at most 32 of an element. */
+    if (wk_max(pixel_count(conv), conv->n * conv->depth.in) > max_index ||
+        wk_max(conv->height.in, conv->width.in) > max_index / 2 ||
+        wk_max(wk_max(conv->k, conv->c), wk_problem_terms(problem)) > max_index / 32 ||
+        wk_tensor_elements(&problem->operand[WK_X]) >> 48 ||
+        wk_max(conv->width.stride * conv->width.out, conv->width.pad_before) > max_index / 2)
+        return "needs fewer than 2^31 output pixels, 2^30 pixels along an axis, and 2^26 channels and terms";
     return NULL;
+}
+
+static bool can_run(const wk_wgmma_operands *operands)
+{
+    return wk_conv_loaders(&operands->problem) != 0 &&
+           (!operands->x.repacked || wk_repack_fits(&operands->x.job)) &&
+           (!operands->w.repacked || wk_repack_fits(&operands->w.job));
 }
 
 static const char *supports(const wk_problem *problem, const wk_device *device)
 {
-    (void)device;
-    const wk_conv_geometry *conv = &problem->conv;
-    const wk_dtype dtype = problem->operand[WK_X].dtype;
-    if (problem->compute_capability != 90)
-        return "needs compute capability 9.0";
-    if (dtype == WK_F32 || dtype > WK_S4 || problem->operand[WK_W].dtype != dtype)
-        return "needs f16, bf16, s8 or s4 inputs";
-    if (conv->groups != 1)
-        return "needs a single group";
-    if (conv->depth.in != 1 || !is_pointwise(&conv->depth))
-        return "needs one or two spatial axes";
-    if (!fits_im2col(&conv->height) || !fits_im2col(&conv->width))
-        return "needs strides of at most 8, and the padding and the dilated filter to reach at most 128 "
-               "pixels";
-    if (conv->n * conv->height.out * conv->width.out > max_index ||
-        wk_max(conv->height.in, conv->width.in) > max_index ||
-        wk_max(conv->k * 4, wk_problem_terms(problem) * 2) > max_index)
-        return "needs fewer than 2^31 output pixels, 2^30 terms in a sum and 2^29 output channels";
-    if (dtype == WK_S4 && wk_problem_terms(problem) > max_s4_terms)
-        return "needs fewer than 2^21 terms in a sum of s4";
-    return check_tensors(problem);
+    const char *reason = check_kind(problem, device);
+    if (reason)
+        return reason;
+    wk_wgmma_operands operands;
+    for (int fold = 0; fold <= wk_wgmma_can_fold(problem); fold++) {
+        wk_wgmma_arrange_operands(problem, fold, &operands);
+        if (can_run(&operands))
+            return NULL;
+    }
+    return "needs strides of at most 8, and the padding and the dilated filter to reach at most 128 pixels "
+           "(16 in 3D)";
+}
+
+/* The part of an axis that the filter touches. */
+static double inputs_read(const wk_conv_axis *axis)
+{
+    return (double)wk_min(axis->in, axis->out * axis->filter);
 }
 
 static wk_wgmma_product product_of(const wk_problem *problem)
 {
-    const wk_conv_axis *height = &problem->conv.height, *width = &problem->conv.width;
+    const wk_conv_geometry *conv = &problem->conv;
     const wk_tensor *x = &problem->operand[WK_X], *y = &problem->operand[WK_Y];
     const int bits = wk_dtype_bits(x->dtype);
-    const bool is_matrix = is_pointwise(height) && is_pointwise(width) && pixel_bytes(x) > 0;
-    const int64_t patches =
-        problem->conv.n * wk_divide_up(height->out, PATCH_SIDE) * wk_divide_up(width->out, PATCH_SIDE);
-    const bool has_patches = height->filter * width->filter > 1 && fits_patch(height) && fits_patch(width) &&
-                             patches * SLAB_ROWS <= max_index;
-    const double pixels_read = (double)problem->conv.n *
-                               (double)wk_min(height->in, height->out * height->filter) *
-                               (double)wk_min(width->in, width->out * width->filter);
+    const int64_t patches = conv->n * conv->depth.out * wk_divide_up(conv->height.out, PATCH_SIDE) *
+                            wk_divide_up(conv->width.out, PATCH_SIDE);
+    /* Folded pixels overlap. */
+    const int64_t new_channels = conv->width.in > 1 ? wk_min(conv->c, x->strides[WK_AXIS_WIDTH]) : conv->c;
     return (wk_wgmma_product){
-        .rows = (int)(problem->conv.n * height->out * width->out),
-        .columns = (int)problem->conv.k,
-        .channels = (int)problem->conv.c,
-        .taps = (int)(height->filter * width->filter),
+        .rows = (int)pixel_count(conv),
+        .columns = (int)conv->k,
+        .channels = (int)(conv->c / conv->groups),
+        .taps = (int)(conv->depth.filter * conv->height.filter * conv->width.filter),
+        .groups = (int)conv->groups,
         .x_bits = bits,
         .w_bits = (int)wk_max(bits, 8),
         .y_bits = wk_dtype_bits(y->dtype),
-        .loaders = (unsigned)is_matrix << LOADER_MATRIX | 1U << LOADER_IM2COL |
-                   (unsigned)has_patches << LOADER_PATCH,
+        .loaders = wk_conv_loaders(problem) & ~((unsigned)(patches * SLAB_ROWS > max_index) << LOADER_PATCH),
+        .patch_taps = (int)(conv->height.filter * conv->width.filter),
         .patches = (int)patches,
-        .patch_width = (int)(PATCH_SIDE + reach(width)),
-        .patch_height = (int)(PATCH_SIDE + reach(height)),
-        .y_fits_copy_engine = fits_copy_engine(y) && pixel_bytes(y) > 0,
-        .has_bias = wk_problem_has(problem, WK_BIAS),
+        .patch_width = (int)wk_patch_side(&conv->width),
+        .patch_height = (int)wk_patch_side(&conv->height),
+        .y_fits_copy_engine = wk_is_matrix(y),
         .has_addend = wk_problem_has(problem, WK_ADDEND),
-        .input_bytes = pixels_read * (double)channel_bytes(x),
+        .channel_vectors = wk_problem_has(problem, WK_BIAS) + wk_problem_has(problem, WK_SCALE) +
+                           wk_problem_has(problem, WK_OUT_SCALE),
+        .input_bytes = (double)(conv->n * new_channels) * inputs_read(&conv->depth) *
+                       inputs_read(&conv->height) * inputs_read(&conv->width) * bits / 8,
     };
-}
-
-/* The filter as the Tensor Cores read it: dense KRSC, and widened if it is s4. */
-static int64_t packed_bytes(const wk_problem *problem)
-{
-    return problem->conv.k * wk_problem_terms(problem) *
-           wk_divide_up(wk_dtype_bits(problem->operand[WK_W].dtype), 8);
-}
-
-static bool widens_each_run(const wk_problem *problem)
-{
-    return problem->operand[WK_W].dtype == WK_S4 && !problem->filter_is_packed;
 }
 
 static void candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
                        wk_config_list *list)
 {
-    const wk_wgmma_product product = product_of(problem);
-    wk_config base = {0};
-    if (widens_each_run(problem)) {
-        base.workspace_bytes = packed_bytes(problem);
-        base.microseconds = widen_microseconds;
+    for (int fold = 0; fold <= wk_wgmma_can_fold(problem); fold++) {
+        wk_wgmma_operands operands;
+        wk_wgmma_arrange_operands(problem, fold, &operands);
+        if (!can_run(&operands))
+            continue;
+        const wk_wgmma_product product = product_of(&operands.problem);
+        const wk_config base = {.knob[WK_FOLD] = fold,
+                                .workspace_bytes = operands.workspace_bytes,
+                                .microseconds = operands.microseconds};
+        wk_wgmma_search(&product, &device->info, &base, pins, list);
     }
-    wk_wgmma_search(&product, &device->info, &base, pins, list);
 }
 
 /* ---- From a configuration to a launch ---- */
 
-static wk_wgmma_layout layout_of(const wk_problem *problem, const wk_device *device, const wk_config *config)
+static wk_wgmma_layout lay_out(const wk_problem *problem, const wk_device *device, const int32_t *knob,
+                               wk_wgmma_operands *operands)
 {
-    const wk_wgmma_product product = product_of(problem);
+    wk_wgmma_arrange_operands(problem, knob[WK_FOLD], operands);
+    const wk_wgmma_product product = product_of(&operands->problem);
     wk_wgmma_layout layout;
-    (void)wk_wgmma_lay_out(&product, &device->info, config->knob, &layout); /* legal: the search made it */
+    (void)wk_wgmma_lay_out(&product, &device->info, knob, &layout); /* legal: the search made it */
     return layout;
 }
 
-static wk_repack_job filter_job(const wk_problem *problem)
+static wk_kernel_spec main_spec(const wk_problem *problem, const int32_t *knob, const wk_wgmma_layout *layout)
 {
-    return (wk_repack_job){.from = problem->operand[WK_W], .to = wk_wgmma_filter(problem)};
+    const wk_define defines[] = {
+        {"LOADER", knob[WK_LOADER]},
+        {"HAS_DEPTH", wk_conv_has_depth(&problem->conv)},
+        {"HAS_GROUPS", problem->conv.groups > 1},
+        {"TILE_M", knob[WK_TILE_M]},
+        {"WGMMA_N", knob[WK_TILE_N]},
+        {"TILE_K", knob[WK_TILE_K]},
+        {"GROUPS", knob[WK_GROUPS]},
+        {"TEAMS", knob[WK_TEAMS]},
+        {"BLOCKS", knob[WK_BLOCKS]},
+        {"SHARE", knob[WK_SHARE]},
+        {"SPLIT_K", knob[WK_SPLIT_K]},
+        {"STORE_BYTES", layout->store_bytes},
+        {"STORE_BUFFERS", layout->store_buffers},
+        {"MATH_REGISTERS", layout->math_registers},
+        {NULL, 0},
+    };
+    wk_kernel_spec spec = wk_spec_with_epilogue("conv_wgmma", problem, wk_pairs_are_aligned(problem));
+    wk_add_defines(&spec, defines);
+    return spec;
 }
 
 static int specialise(const wk_problem *problem, const wk_device *device, const wk_config *config,
                       wk_kernel_spec specs[WK_MAX_KERNELS])
 {
-    const int32_t *knob = config->knob;
-    const wk_wgmma_layout layout = layout_of(problem, device, config);
-    specs[0] = wk_spec_with_epilogue("conv_wgmma", problem, wk_pairs_are_aligned(problem));
-    wk_add_defines(&specs[0], (wk_define[]){
-                                  {"LOADER", knob[WK_LOADER]},
-                                  {"TILE_M", knob[WK_TILE_M]},
-                                  {"WGMMA_N", knob[WK_TILE_N]},
-                                  {"TILE_K", knob[WK_TILE_K]},
-                                  {"GROUPS", knob[WK_GROUPS]},
-                                  {"TEAMS", knob[WK_TEAMS]},
-                                  {"BLOCKS", knob[WK_BLOCKS]},
-                                  {"SHARE", knob[WK_SHARE]},
-                                  {"SPLIT_K", knob[WK_SPLIT_K]},
-                                  {"STORE_BYTES", layout.store_bytes},
-                                  {"STORE_BUFFERS", layout.store_buffers},
-                                  {"MATH_REGISTERS", layout.math_registers},
-                                  {NULL, 0},
-                              });
-    if (!widens_each_run(problem))
-        return 1;
-    const wk_repack_job job = filter_job(problem);
-    specs[1] = wk_repack_spec(&job);
-    return 2;
+    wk_wgmma_operands operands;
+    const wk_wgmma_layout layout = lay_out(problem, device, config->knob, &operands);
+    int count = 0;
+    specs[count++] = main_spec(problem, config->knob, &layout);
+    if (operands.x.repacked)
+        specs[count++] = wk_repack_spec(&operands.x.job);
+    if (operands.w.repacked)
+        specs[count++] = wk_repack_spec(&operands.w.job);
+    return count;
 }
 
-/* All the maps count channels in bytes, so that one description serves every type. Axes beyond the second
- * have length 1. */
-static wk_map_tensor as_matrix(const wk_tensor *tensor, int rank)
-{
-    const int64_t rows = wk_tensor_elements(tensor) / tensor->shape[WK_AXIS_CHANNEL],
-                  row_bytes = pixel_bytes(tensor);
-    return (wk_map_tensor){
-        1, rank, {channel_bytes(tensor), rows, 1, 1}, {1, row_bytes, row_bytes, row_bytes}};
-}
-
-static wk_map_tensor as_images(const wk_tensor *tensor)
-{
-    static const int axes[] = {WK_AXIS_CHANNEL, WK_AXIS_WIDTH, WK_AXIS_HEIGHT, WK_AXIS_BATCH};
-    wk_map_tensor images = {1, WK_COUNT(axes), {channel_bytes(tensor)}, {1}};
-    for (int index = 1; index < images.rank; index++) {
-        images.shape[index] = tensor->shape[axes[index]];
-        images.stride_bytes[index] =
-            images.shape[index] > 1 ? stride_bytes(tensor, axes[index]) : images.shape[0];
-    }
-    return images;
-}
-
-static wk_status map_input(const wk_problem *problem, const int32_t *knob, conv_state *state)
-{
-    const wk_tensor *x = &problem->operand[WK_X];
-    const wk_conv_axis *height = &problem->conv.height, *width = &problem->conv.width;
-    const int row_bytes = knob[WK_TILE_K] * wk_dtype_bits(x->dtype) / 8;
-    const int rows = knob[WK_TILE_M] / (knob[WK_SHARE] == SHARE_X ? 2 : 1);
-    const wk_map_tensor tensor = knob[WK_LOADER] == LOADER_MATRIX ? as_matrix(x, 2) : as_images(x);
-    if (knob[WK_LOADER] == LOADER_MATRIX)
-        return wk_tensor_map_tiled(state->device, &tensor, (int[]){row_bytes, rows}, &state->args.x);
-    if (knob[WK_LOADER] == LOADER_PATCH) {
-        const int patch[] = {row_bytes, (int)(PATCH_SIDE + reach(width)), (int)(PATCH_SIDE + reach(height)),
-                             1};
-        return wk_tensor_map_tiled(state->device, &tensor, patch, &state->args.x);
-    }
-    const wk_im2col_walk walk = {
-        .channels = row_bytes,
-        .pixels = rows,
-        .lower = {(int)-width->pad_before, (int)-height->pad_before},
-        .upper = {(int)upper_corner(width), (int)upper_corner(height)},
-        .step = {(int)width->stride, (int)height->stride},
-    };
-    return wk_tensor_map_im2col(state->device, &tensor, &walk, &state->args.x);
-}
-
-/* A box is a warp's 16 rows: a run of pixels, or two lines of a square. */
-static wk_status map_output(const wk_problem *problem, const int32_t *knob, int box_bytes, conv_state *state)
-{
-    const bool squares = knob[WK_LOADER] == LOADER_PATCH;
-    const wk_map_tensor tensor =
-        squares ? as_images(&problem->operand[WK_Y]) : as_matrix(&problem->operand[WK_Y], 4);
-    const int box[] = {box_bytes, squares ? PATCH_SIDE : 16, squares ? 16 / PATCH_SIDE : 1, 1};
-    return wk_tensor_map_tiled(state->device, &tensor, box, &state->args.y);
-}
-
-/* Taps have an axis of their own, so that a step beyond C reads zeros and not the next tap. */
-static wk_status map_filter(const wk_problem *problem, const int32_t *knob, conv_state *state)
-{
-    const int64_t taps = problem->conv.height.filter * problem->conv.width.filter;
-    const int64_t tap_bytes = state->packed_bytes / problem->conv.k / taps;
-    const wk_map_tensor filter = {1, 3, {tap_bytes, taps, problem->conv.k}, {0, tap_bytes, tap_bytes * taps}};
-    const int box[] = {knob[WK_TILE_K] * (int)(tap_bytes / problem->conv.c), 1,
-                       knob[WK_TILE_N] / (knob[WK_SHARE] == SHARE_W ? 2 : 1)};
-    return wk_tensor_map_tiled(state->device, &filter, box, &state->args.w);
-}
-
-static conv_axis_args axis_args(const wk_conv_axis *axis, int loader)
+static conv_axis_args axis_args(const wk_conv_axis *axis, bool in_squares)
 {
     return (conv_axis_args){
-        .positions = wk_divisor(loader == LOADER_PATCH ? wk_divide_up(axis->out, PATCH_SIDE) : axis->out),
+        .positions = wk_divisor(in_squares ? wk_divide_up(axis->out, PATCH_SIDE) : axis->out),
         .filter = wk_divisor(axis->filter),
         .out = (int)axis->out,
         .stride = (int)axis->stride,
@@ -336,8 +212,10 @@ static void fill_arguments(const wk_problem *problem, const int32_t *knob, const
                            conv_wgmma_args *args)
 {
     const wk_conv_geometry *conv = &problem->conv;
+    const int bits = wk_dtype_bits(problem->operand[WK_X].dtype),
+              plane_taps = (int)(conv->height.filter * conv->width.filter);
     args->schedule = (schedule_args){
-        .rows = (int)(conv->n * conv->height.out * conv->width.out),
+        .rows = (int)pixel_count(conv),
         .columns = (int)conv->k,
         .jobs = layout->jobs,
         .clusters = layout->clusters,
@@ -346,87 +224,92 @@ static void fill_arguments(const wk_problem *problem, const int32_t *knob, const
         .longer_slices = layout->loads % knob[WK_SPLIT_K],
     };
     args->pipeline = layout->pipeline;
-    const int taps = (int)(conv->height.filter * conv->width.filter);
     args->conv = (conv_geometry_args){
-        .height = axis_args(&conv->height, knob[WK_LOADER]),
-        .width = axis_args(&conv->width, knob[WK_LOADER]),
+        .depth = axis_args(&conv->depth, false),
+        .height = axis_args(&conv->height, knob[WK_LOADER] == LOADER_PATCH),
+        .width = axis_args(&conv->width, knob[WK_LOADER] == LOADER_PATCH),
         .images = (int)conv->n,
-        .taps = taps,
-        .first_tap = conv->mirrored ? taps - 1 : 0,
+        .input_depth = (int)conv->depth.in,
+        .plane_taps = plane_taps,
+        .group_filters = wk_divisor(conv->k / conv->groups),
+        .group_bytes = (int)(conv->c / conv->groups * bits / 8),
+        .first_tap = conv->mirrored ? (int)conv->depth.filter * plane_taps - 1 : 0,
         .tap_step = conv->mirrored ? -1 : 1,
-        .patch_line_bytes = (unsigned)((PATCH_SIDE + reach(&conv->width)) * knob[WK_TILE_K] *
-                                       wk_dtype_bits(problem->operand[WK_X].dtype) / 8),
+        .patch_line_bytes = (unsigned)(wk_patch_side(&conv->width) * knob[WK_TILE_K] * bits / 8),
         .patch_bytes = (unsigned)layout->x_slab_bytes,
     };
     args->epilogue = wk_epilogue_args(problem);
 }
 
-static wk_status load_kernels(const wk_problem *problem, const wk_config *config,
-                              const wk_wgmma_layout *layout, conv_state *state)
+static wk_status load_kernels(const wk_problem *problem, const int32_t *knob, const wk_wgmma_layout *layout,
+                              const wk_wgmma_operands *operands, conv_state *state)
 {
-    wk_kernel_spec specs[WK_MAX_KERNELS];
-    const int count = specialise(problem, state->device, config, specs);
-    WK_TRY(wk_cuda_kernel_get(state->device, &specs[0], &state->kernel));
+    const wk_kernel_spec spec = main_spec(problem, knob, layout);
+    WK_TRY(wk_cuda_kernel_get(state->device, &spec, &state->kernel));
     /* Warps that wait for registers which the block never had would wait for ever. */
     if (wk_cuda_kernel_registers(state->kernel) < layout->launch_registers)
         return wk_fail(WK_ERR_COMPILE, "NVRTC gave conv_wgmma %d registers, but its warps share out %d",
                        wk_cuda_kernel_registers(state->kernel), layout->launch_registers);
-    const wk_repack_job job = filter_job(problem);
-    return count > 1 ? wk_repack_prepare(state->device, &job, state->launch.overlap, &state->widen) : WK_OK;
+    if (operands->x.repacked)
+        WK_TRY(wk_repack_prepare(state->device, &operands->x.job, state->launch.overlap, &state->x.repack));
+    if (operands->w.repacked)
+        WK_TRY(wk_repack_prepare(state->device, &operands->w.job, state->launch.overlap, &state->w.repack));
+    return WK_OK;
+}
+
+static void name_instruction(wk_dtype dtype, int n, wk_prepared *prepared)
+{
+    const char *type = dtype == WK_S4 ? "s8 (s4 widened)" : dtype == WK_F32 ? "tf32" : wk_dtype_name(dtype);
+    (void)snprintf(prepared->instruction, sizeof prepared->instruction, "wgmma.m64n%dk%d.%s", n,
+                   256 / (int)wk_max(wk_dtype_bits(dtype), 8), type);
 }
 
 static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_config *config,
                          wk_prepared *prepared)
 {
     const int32_t *knob = config->knob;
-    const wk_wgmma_layout layout = layout_of(problem, device, config);
+    wk_wgmma_operands operands;
+    const wk_wgmma_layout layout = lay_out(problem, device, knob, &operands);
     conv_state *state = prepared->state = aligned_alloc(_Alignof(conv_state), sizeof *state);
     if (!state)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
     *state = (conv_state){
         .device = device,
-        .launch =
-            {
-                .blocks = (unsigned)(layout.clusters * layout.cluster_blocks),
-                .threads = (unsigned)layout.threads,
-                .shared_bytes = layout.shared_bytes,
-                .cluster_blocks = (unsigned)layout.cluster_blocks,
-                .overlap = knob[WK_OVERLAP] != 0,
-            },
-        .packed_bytes = packed_bytes(problem),
-        .filter_offset = problem->filter_is_packed ? wk_wgmma_filter_offset(problem) : 0,
-        .widens_each_run = widens_each_run(problem),
-        .stores_by_map = layout.store_buffers > 0,
+        .launch.blocks = (unsigned)(layout.clusters * layout.cluster_blocks),
+        .launch.threads = (unsigned)layout.threads,
+        .launch.shared_bytes = layout.shared_bytes,
+        .launch.cluster_blocks = (unsigned)layout.cluster_blocks,
+        .launch.overlap = knob[WK_OVERLAP] != 0,
+        .x.offset = operands.x.offset,
+        .w.offset = operands.w.offset,
+        .stores_by_map = layout.store_bytes > 0,
     };
-    fill_arguments(problem, knob, &layout, &state->args);
-    WK_TRY(map_input(problem, knob, state));
-    WK_TRY(map_filter(problem, knob, state));
-    if (state->stores_by_map)
-        WK_TRY(map_output(problem, knob, layout.store_bytes, state));
-
-    const wk_dtype dtype = problem->operand[WK_X].dtype;
-    const bool integer = wk_dtype_is_integer(dtype);
-
-    (void)snprintf(prepared->instruction, sizeof prepared->instruction, "wgmma.m64n%dk%d.%s%s",
-                   knob[WK_TILE_N], integer ? 32 : 16, integer ? "s8" : wk_dtype_name(dtype),
-                   dtype == WK_S4 ? " (s4 widened)" : "");
-    return load_kernels(problem, config, &layout, state);
+    fill_arguments(&operands.problem, knob, &layout, &state->args);
+    WK_TRY(wk_conv_make_maps(device, &operands.problem, knob, layout.store_bytes, &state->args));
+    name_instruction(problem->operand[WK_X].dtype, knob[WK_TILE_N], prepared);
+    return load_kernels(problem, knob, &layout, &operands, state);
 }
 
 /* ---- Runs ---- */
+
+/* Repacks the operand if need be, and points its map at it. */
+static wk_status supply(const conv_state *state, const operand_state *operand, char *given, char *workspace,
+                        tensor_map *map, wk_stream stream)
+{
+    char *address = (operand->repack.kernel ? workspace : given) + operand->offset;
+    if (operand->repack.kernel)
+        WK_TRY(wk_repack_run(&operand->repack, given, address, stream));
+    return wk_tensor_map_point(state->device, map, address);
+}
 
 static wk_status launch(const conv_state *state, const wk_buffers *buffers, wk_stream stream)
 {
     conv_wgmma_args args = state->args;
     wk_epilogue_point(&args.epilogue, buffers);
-    WK_TRY(wk_tensor_map_point(state->device, &args.x, buffers->operand[WK_X]));
-    WK_TRY(wk_tensor_map_point(
-        state->device, &args.w,
-        state->widens_each_run ? buffers->workspace : (char *)buffers->operand[WK_W] + state->filter_offset));
+    WK_TRY(supply(state, &state->w, buffers->operand[WK_W], buffers->workspace, &args.w, stream));
+    WK_TRY(supply(state, &state->x, buffers->operand[WK_X], buffers->workspace, &args.x, stream));
     if (state->stores_by_map)
         WK_TRY(wk_tensor_map_point(state->device, &args.y, buffers->operand[WK_Y]));
-    if (state->widens_each_run)
-        WK_TRY(wk_repack_run(&state->widen, buffers->operand[WK_W], buffers->workspace, stream));
     return wk_cuda_launch(state->kernel, &state->launch, &args, stream);
 }
 
@@ -450,5 +333,4 @@ const wk_family wk_conv_wgmma = {
     .specialise = specialise,
     .prepare = prepare,
     .run = run,
-
 };

@@ -38,6 +38,11 @@ static bool knobs_are_legal(const wk_wgmma_product *product, const int32_t *knob
         return false;
     if (knob[WK_LOADER] == LOADER_PATCH && (splits > 1 || knob[WK_SHARE] == SHARE_X))
         return false;
+    /* Neither a step nor the tiles that share x may reach into the next group. */
+    const int width = knob[WK_TILE_N] * (knob[WK_SHARE] == SHARE_X ? 2 : 1);
+    if (product->groups > 1 &&
+        (product->columns / product->groups % width != 0 || product->channels % knob[WK_TILE_K] != 0))
+        return false;
     if (knob[WK_RESIDENT] && knob[WK_SHARE] == SHARE_W)
         return false;
     return knob[WK_STORE] == WK_STORE_DIRECT || product->y_fits_copy_engine;
@@ -55,7 +60,7 @@ static bool fit_registers(const wk_wgmma_product *product, const int32_t *knob, 
     const int groups = knob[WK_GROUPS] * knob[WK_TEAMS],
               slabs = knob[WK_TILE_M] / SLAB_ROWS / knob[WK_GROUPS];
     const int fragments = product->x_bits < product->w_bits ? 24 * slabs : 0;
-    const int epilogue = 16 + (product->has_bias ? 16 : 0) + (product->has_addend ? 16 : 0);
+    const int epilogue = 16 + (product->channel_vectors ? 16 : 0) + (product->has_addend ? 16 : 0);
     const int needed = slabs * knob[WK_TILE_N] / 2 + 24 + (fragments > epilogue ? fragments : epilogue);
 
     layout->threads = 32 * (4 * groups + 2);
@@ -76,8 +81,9 @@ static bool fit_loads(const wk_wgmma_product *product, const int32_t *knob, wk_w
     const int slabs = knob[WK_TILE_M] / SLAB_ROWS,
               slab_rows = patches ? product->patch_width * product->patch_height : SLAB_ROWS;
     const int slab_bytes = slab_rows * (knob[WK_TILE_K] * product->x_bits / 8);
-    layout->steps_per_load = patches ? product->taps : 1;
-    layout->loads = (patches ? 1 : product->taps) * (int)wk_divide_up(product->channels, knob[WK_TILE_K]);
+    layout->steps_per_load = patches ? product->patch_taps : 1;
+    layout->loads =
+        product->taps / layout->steps_per_load * (int)wk_divide_up(product->channels, knob[WK_TILE_K]);
     layout->x_slab_bytes = (int)wk_round_up(slab_bytes, COPY_ALIGNMENT);
 
     ring_args *x = &layout->pipeline.x, *w = &layout->pipeline.w;

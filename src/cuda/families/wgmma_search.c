@@ -19,6 +19,7 @@ const wk_knob wk_wgmma_knobs[] = {
     {.name = "store", .words = store_words},
     {.name = "stages", .at_run_time = true},
     {.name = "overlap", .at_run_time = true},
+    {.name = "fold", .at_run_time = true, .orders_sums = true},
     {.name = NULL},
 };
 _Static_assert(WK_COUNT(wk_wgmma_knobs) == WK_WGMMA_KNOBS - WK_FIRST_OWN_KNOB + 1, "a name for each knob");
@@ -91,7 +92,7 @@ static void tile_heights(const search *at, proposals *out)
 
 static void tile_widths(const search *at, proposals *out)
 {
-    const int64_t columns = wk_round_up(at->product->columns, 32);
+    const int64_t columns = wk_round_up(at->product->columns / at->product->groups, 32);
     for (int width = 32; width <= 256; width += 32) {
         const bool power_of_two = (width & (width - 1)) == 0;
         propose(out, width, power_of_two ? width < 2 * columns : width % 96 == 0 && columns % width == 0);

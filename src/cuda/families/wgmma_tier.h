@@ -16,6 +16,7 @@ enum {
     WK_STAGES,   /* of x; the filter's follow from them */
     WK_OVERLAP,  /* 1 for programmatic dependent launch */
 
+    WK_FOLD, /* the family's own: see conv_wgmma_operands.h */
     WK_WGMMA_KNOBS
 };
 
@@ -28,11 +29,14 @@ extern const wk_knob wk_wgmma_knobs[];
  * terms. */
 typedef struct {
     int rows, columns, channels, taps;
+    int groups;                             /* of columns, each with `channels` channels of its own */
     int x_bits, w_bits, y_bits;             /* w's as the Tensor Cores read it */
     unsigned loaders;                       /* a bit for each LOADER_* that can fetch x */
+    int patch_taps;                         /* that one load serves */
     int patches, patch_width, patch_height; /* for LOADER_PATCH: how many, and the input pixels of one */
-    bool y_fits_copy_engine, has_bias, has_addend;
-    double input_bytes; /* of x, that must come from memory */
+    bool y_fits_copy_engine, has_addend;
+    int channel_vectors; /* the bias and the scales */
+    double input_bytes;  /* of x, that must come from memory */
 } wk_wgmma_product;
 
 typedef struct {

@@ -5,7 +5,7 @@
 #include "parts/dtype.h"
 
 /* A comes from `a_words`, or from the descriptor `a` if that is NULL. */
-ENGINE void wgmma_issue(int type, int n, void *sums, const u32 *a_words, u64 a, u64 b, bool add);
+ENGINE void wgmma_issue(int type, int b_type, int n, void *sums, const u32 *a_words, u64 a, u64 b, bool add);
 ENGINE void wgmma_fence(void);
 ENGINE void wgmma_commit(void);
 ENGINE void wgmma_wait(int pending);
@@ -16,7 +16,7 @@ ENGINE void warpgroup_grow_registers(int count);
 
 #ifdef WGMMA_N /* the engine includes this file without it */
 
-#if WGMMA_TYPE == TYPE_S8
+#if TYPE_IS_INTEGER(WGMMA_TYPE)
 typedef s32 wgmma_sum;
 #else
 typedef float wgmma_sum;
@@ -24,12 +24,12 @@ typedef float wgmma_sum;
 
 INLINE void wgmma_from_shared(wgmma_sum *sums, u64 a, u64 b, bool add)
 {
-    wgmma_issue(WGMMA_TYPE, WGMMA_N, sums, 0, a, b, add);
+    wgmma_issue(WGMMA_TYPE, WGMMA_B_TYPE, WGMMA_N, sums, 0, a, b, add);
 }
 
 INLINE void wgmma_from_registers(wgmma_sum *sums, const u32 *a, u64 b, bool add)
 {
-    wgmma_issue(WGMMA_TYPE, WGMMA_N, sums, a, 0, b, add);
+    wgmma_issue(WGMMA_TYPE, WGMMA_B_TYPE, WGMMA_N, sums, a, 0, b, add);
 }
 
 #endif

@@ -176,6 +176,16 @@ void tma_load_im2col_4d(u32 to, const tensor_map *map, u32 barrier, int c, int w
     load(&copy, barrier, blocks);
 }
 
+void tma_load_im2col_5d(u32 to, const tensor_map *map, u32 barrier, int c, int w, int h, int d, int n,
+                        u16 right, u16 down, u16 back, u16 blocks)
+{
+    if (right > 31 || down > 31 || back > 31)
+        sim_fail(SIM_ILLEGAL, "%s with offsets %d, %d and %d: each has 5 bits", __func__, right, down, back);
+    sim_copy copy = {.instruction = __func__, .at = {c, w, h, d, n}, .shift = {0, right, down, back}};
+    prepare(&copy, map, 5, true, to);
+    load(&copy, barrier, blocks);
+}
+
 void tma_store_4d(const tensor_map *map, u32 from, int i0, int i1, int i2, int i3)
 {
     if (i0 < 0 || i1 < 0 || i2 < 0 || i3 < 0)

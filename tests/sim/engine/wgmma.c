@@ -2,6 +2,7 @@
  * and writes the sums, so whatever the kernel does to either in between shows in the result. */
 #include "engine/engine.h"
 
+#include "arch/numbers.cuh"
 #include "arch/wgmma.cuh"
 #include "engine/bits.h"
 
@@ -18,7 +19,7 @@ enum { ROWS = 64, MAX_N = 256, K_BYTES = 32, STRIP = 8 };
 /* What all 128 threads must agree on. */
 typedef struct {
     u64 a, b;
-    int type, n, group;
+    int type, b_type, n, group;
     bool add, a_in_registers;
 } wgmma_form;
 
@@ -82,13 +83,22 @@ static void read_registers(operand_row *to, const sim_wgmma *op)
     }
 }
 
-/* Integers go through f32 too: one instruction's 32 products sum to at most 2^19, which is exact. */
+/* Integers go through f32 too: one instruction's 32 products sum to at most 2^21, which is exact. */
 VECTORISED static void widen(float *restrict to, const u8 *restrict from, int count, int type)
 {
     const u16 *halves = (const u16 *)from;
     if (type == TYPE_S8)
         for (int i = 0; i < count; i++)
             to[i] = (int8_t)from[i];
+    else if (type == TYPE_U8)
+        for (int i = 0; i < count; i++)
+            to[i] = from[i];
+    else if (TYPE_IS_FP8(type))
+        for (int i = 0; i < count; i++)
+            to[i] = type == TYPE_F8E4M3 ? f32_from_f8e4m3(from[i]) : sim_widen_f16((u16)(from[i] << 8));
+    else if (type == TYPE_F32)
+        for (int i = 0; i < count; i++)
+            to[i] = sim_float(((const u32 *)from)[i] & 0xFFFFE000);
     else if (type == TYPE_F16)
         for (int i = 0; i < count; i++)
             to[i] = sim_widen_f16(halves[i]);
@@ -127,7 +137,7 @@ static void accumulate(void *sums, const float *upper, const float *lower, const
         memset(sums, 0, (size_t)form->n / 2 * sizeof(float));
     for (int j = 0, column = 0; column < form->n; j++, column += 8) {
         const floats four = {upper[column], upper[column + 1], lower[column], lower[column + 1]};
-        if (form->type != TYPE_S8) {
+        if (!TYPE_IS_INTEGER(form->type)) {
             ((floats *)sums)[j] += four;
             continue;
         }
@@ -143,14 +153,15 @@ static void execute(const sim_wgmma *op)
     static _Alignas(64) operand_row bits[ROWS + MAX_N]; /* A's rows, then B's */
     static _Alignas(64) float values[(ROWS + MAX_N) * K_BYTES], products[ROWS][MAX_N];
     const wgmma_form *form = &op->form;
-    const int depth = form->type == TYPE_S8 ? K_BYTES : K_BYTES / 2;
+    const int depth = K_BYTES * 8 / TYPE_BITS(form->type);
 
     if (form->a_in_registers)
         read_registers(bits, op);
     else
         read_shared(bits, form->a, ROWS);
     read_shared(bits + ROWS, form->b, form->n);
-    widen(values, (const u8 *)bits, (ROWS + form->n) * depth, form->type);
+    widen(values, (const u8 *)bits, ROWS * depth, form->type);
+    widen(&values[(ptrdiff_t)ROWS * depth], bits[ROWS], form->n * depth, form->b_type);
     multiply(products, values, &values[(ptrdiff_t)ROWS * depth], form->n, depth);
     for (int thread = 0; thread < WARPGROUP; thread++) {
         const int row = first_row(thread), column = thread % 4 * 2;
@@ -161,7 +172,7 @@ static void execute(const sim_wgmma *op)
 static sim_wgmma *record(sim_warpgroup *group, const wgmma_form *form)
 {
     const int n = form->n;
-    if (n < 8 || n > MAX_N || n % (form->type == TYPE_S8 && n > 24 ? 16 : 8) != 0)
+    if (n < 8 || n > MAX_N || n % (TYPE_IS_INTEGER(form->type) && n > 24 ? 16 : 8) != 0)
         sim_fail(SIM_ILLEGAL, "wgmma has no form with N = %d for this type", n);
     if (group->wgmma_count == group->wgmma_capacity) {
         group->wgmma_capacity = 2 * group->wgmma_capacity + 8;
@@ -179,11 +190,11 @@ static bool same_form(const wgmma_form *x, const wgmma_form *y)
            x->a_in_registers == y->a_in_registers;
 }
 
-void wgmma_issue(int type, int n, void *sums, const u32 *a_words, u64 a, u64 b, bool add)
+void wgmma_issue(int type, int b_type, int n, void *sums, const u32 *a_words, u64 a, u64 b, bool add)
 {
     if (!sim_self->wgmma_fenced)
         sim_fail(SIM_RACE, "wgmma without a wgmma_fence since its registers were in ordinary use");
-    const wgmma_form form = {a, b, type, n, sim_self->wgmma_commits, add, a_words != NULL};
+    const wgmma_form form = {a, b, type, b_type, n, sim_self->wgmma_commits, add, a_words != NULL};
     sim_warpgroup *group = sim_own_warpgroup();
     const int index = sim_self->wgmmas_in_flight++, thread = sim_self->index % WARPGROUP;
     sim_wgmma *op = index < group->wgmma_count ? &group->wgmmas[index] : record(group, &form);

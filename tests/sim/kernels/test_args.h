@@ -8,7 +8,7 @@ typedef struct {
     tensor_map map;
     const u32 *in;
     u32 *out;
-    int values[8];
+    int values[12];
 } test_args;
 
 /* The whole block copies `bytes`, a multiple of 16, to or from the start of its shared memory. */
