@@ -124,7 +124,10 @@ static void count_work(const wk_direct_view *view, const int32_t *knob, const st
     layout->l2_bytes = layout->block_tiles *
                        (x_pixels * pixel_bytes(&view->x, ceil((double)knob[WK_TILE_N] / view->multiplier)) +
                         rows * knob[COLUMNS] * outputs * pixel_bytes(&view->y, knob[WK_TILE_N]));
-    layout->round_trips = 0.5 + steps / knob[AHEAD];
+    /* The compiler tracks all the loads of a round together, so a round waits for the last one's last step.
+     */
+    layout->round_trips = 1 + steps / knob[AHEAD];
+    layout->instructions_under_trip = step->additions;
 }
 
 /* The kernel has the bytes from one column to the next in an int. */

@@ -39,10 +39,11 @@ typedef struct {
     int tile_height, tile_width, block_tiles; /* a block takes `block_tiles` tiles of pixels */
 
     /* For the cost model. */
-    double instructions; /* of a warp */
-    double l1_cycles;    /* for a warp's accesses to shared and global memory */
-    double l2_bytes;     /* of a block */
-    double round_trips;  /* to memory, one after another, in a block's life */
+    double instructions;            /* of a warp */
+    double l1_cycles;               /* for a warp's accesses to shared and global memory */
+    double l2_bytes;                /* of a block */
+    double round_trips;             /* to memory, one after another, in a block's life */
+    double instructions_under_trip; /* that a warp issues while it waits for one */
 } wk_direct_layout;
 
 enum { WK_MOST_PROPOSALS = 16 };
