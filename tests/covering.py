@@ -24,6 +24,7 @@ SURVEY = [
     Case(n=8, image=(28, 28), c=32, k=32, filter=(2, 3), dilation=2, pad=1, pad_after=0, mirrored=True),
     Case(n=8, image=(28, 28), c=80, k=128, filter=(1, 2)),
     Case(n=8, image=(28, 28), c=64, k=64, groups=64, pad=1),
+    Case(n=8, image=(28, 28), c=64, k=64, groups=8, pad=1),
     Case(n=8, image=(28, 28), c=3, k=24, filter=5, stride=2, pad=2),
 ]
 
@@ -179,10 +180,13 @@ def edge_cases(case, choice, edge, processors):
     ]
     depths = dict.fromkeys([tiles_k, max(tiles_k // 2, 1), 1, math.ceil(case.c / tile_k)])
     excesses = dict.fromkeys(sign * granule for granule in [1, 2, 4, 8, 16, 32, 0])
+    group = case.c // case.groups
     for batch, depth, c_excess, k_excess in itertools.product(batches, depths, excesses, excesses):
         c, k = depth * tile_k + c_excess, tiles_n * tile_n + k_excess
-        if c > 0 and k > 0:
-            yield batch.but(c=c, k=k) if case.groups == 1 else batch.but(c=k, k=k, groups=k)
+        if c > 0 and k > 0 and case.groups == 1:
+            yield batch.but(c=c, k=k)
+        elif c > 0 and k > 0 and k % group == 0:
+            yield batch.but(c=k, k=k, groups=k // group)
 
 
 def check_first_accepted(device, cases, pin):

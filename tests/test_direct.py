@@ -52,9 +52,21 @@ FOR_PLANAR = {
     "a large filter": depthwise(c=6, n=1, image=(14, 15), filter=13, pad=6),
     "a filter row in pieces": depthwise("f32", c=1, image=(9, 130), filter=(3, 51), dilation=(1, 2)),
 }
+FOR_GROUPED = {
+    "groups of 8": Case(c=72, k=72, groups=9, image=(11, 19), pad=1, bias="f16", beta=0.5),
+    "groups of 4": Case("bf16", c=24, k=24, groups=6, stride=2, pad=1, mirrored=True, w_layout="first"),
+    "groups of 2": Case(c=16, k=16, groups=8, image=(13, 17), filter=(2, 4), dilation=(3, 2), out="s4"),
+    "groups of 16": Case(c=48, k=48, groups=3, pad=1, x_layout="slice", y_layout="first", scales="each"),
+    "1D": Case(c=16, k=16, groups=2, image=(150,), filter=7, pad=3, packed=True),
+    "3D, one tap deep": Case(c=8, k=8, groups=2, image=(3, 5, 6), filter=(1, 3, 3), pad=1),
+}
 CASES = [
     pytest.param(family, case, id=f"{family}-{name}")
-    for family, cases in [("conv_depthwise", FOR_BOTH), ("conv_planar", FOR_BOTH | FOR_PLANAR)]
+    for family, cases in [
+        ("conv_depthwise", FOR_BOTH),
+        ("conv_planar", FOR_BOTH | FOR_PLANAR),
+        ("conv_grouped", FOR_GROUPED),
+    ]
     for name, case in cases.items()
 ]
 CHOICES = {"sim": 2, "gpu": 4}
@@ -79,11 +91,13 @@ def test_named_problems(target, device, family, case):
     assert all(np.array_equal(result, results[0]) for result in results), "no knob may reorder a sum"
 
 
-@pytest.mark.parametrize("family", ["conv_depthwise", "conv_planar"])
-def test_a_nan_reaches_only_its_windows_and_padding_is_multiplied(device, family):
-    case = depthwise(n=1, image=(12, 13), filter=(7, 6), pad=3)
-    x, w = np.ones((1, 8, 12, 13)), np.ones((8, 1, 7, 6))
-    x[0, 2, 0, 5] = x[0, 3, 11, 12] = np.nan
+@pytest.mark.parametrize(
+    ("family", "group"), [("conv_depthwise", 1), ("conv_planar", 1), ("conv_grouped", 2)]
+)
+def test_a_nan_reaches_only_its_windows_and_padding_is_multiplied(device, family, group):
+    case = Case(n=1, c=8, k=8, groups=8 // group, image=(12, 13), filter=(7, 6), pad=3)
+    x, w = np.ones((1, 8, 12, 13)), np.ones((8, group, 7, 6))
+    x[0, 2, 0, 5] = x[0, 7, 11, 12] = np.nan
     w[5, 0, 0, 0] = np.inf
     with try_plan(device, case, pin=f"family={family}") as plan:
         check(device, case, plan, x=x, w=w)

@@ -1,5 +1,5 @@
-/* The arguments of the direct convolutions, conv_depthwise.cu and conv_planar.cu. The host includes this file
- * too, and src/cuda/families/direct_plan.c fills it. */
+/* The arguments of the direct convolutions: conv_depthwise.cu, conv_planar.cu and conv_grouped.cu. The host
+ * includes this file too, and src/cuda/families/direct_plan.c fills it. */
 #pragma once
 
 #include "parts/divisor.h"

@@ -39,7 +39,7 @@ typedef struct {
 
 static const char *supports(const wk_problem *problem, const wk_device *device)
 {
-    const char *reason = wk_direct_supports(problem, device);
+    const char *reason = wk_direct_supports_depthwise(problem, device);
     if (reason)
         return reason;
     if (problem->operand[WK_X].strides[WK_AXIS_CHANNEL] > 1)
@@ -199,7 +199,7 @@ static void define(const wk_direct_view *view, const int32_t *knob, wk_kernel_sp
 }
 
 const wk_direct_family wk_conv_depthwise = {
-    .family = WK_DIRECT_FAMILY("conv_depthwise", knobs, supports),
+    .family = {.name = "conv_depthwise", .knobs = knobs, .supports = supports, WK_DIRECT_FUNCTIONS},
     .long_axis = WK_AXIS_HEIGHT,
     .phases_width = true,
     .propose = propose,

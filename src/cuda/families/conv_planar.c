@@ -225,7 +225,10 @@ static void define(const wk_direct_view *view, const int32_t *knob, wk_kernel_sp
 }
 
 const wk_direct_family wk_conv_planar = {
-    .family = WK_DIRECT_FAMILY("conv_planar", knobs, wk_direct_supports),
+    .family = {.name = "conv_planar",
+               .knobs = knobs,
+               .supports = wk_direct_supports_depthwise,
+               WK_DIRECT_FUNCTIONS},
     .long_axis = WK_AXIS_WIDTH,
     .phases_width = false,
     .propose = propose,

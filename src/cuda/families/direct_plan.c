@@ -30,17 +30,10 @@ static bool axis_fits(const wk_conv_axis *axis)
            axis->dilation <= MOST_DILATION;
 }
 
-const char *wk_direct_supports(const wk_problem *problem, const wk_device *device)
+const char *wk_direct_limit(const wk_problem *problem)
 {
-    (void)device;
     const wk_conv_geometry *conv = &problem->conv;
-    const wk_tensor w = wk_filter_as_given(problem), *y = &problem->operand[WK_Y];
-    if (conv->c != conv->groups)
-        return "needs one input channel in each group";
-    if (w.dtype == WK_S4)
-        return "needs inputs of at least 8 bits";
-    if (y->dtype == WK_S4 && conv->k % 2 != 0)
-        return "needs K to be even for an output of s4";
+    const wk_tensor w = wk_filter_as_given(problem);
     if (!axis_fits(&conv->depth) || !axis_fits(&conv->height) || !axis_fits(&conv->width))
         return "needs strides of at most 64, dilations of at most 4096 and padded axes of at most 2^30";
     if (wk_problem_terms(problem) > MOST_TAPS) /* which also keeps integer sums from overflowing */
@@ -50,24 +43,31 @@ const char *wk_direct_supports(const wk_problem *problem, const wk_device *devic
     return NULL;
 }
 
-/* ---- The view ---- */
-
-static int64_t common_factor(int64_t a, int64_t b)
+const char *wk_direct_supports_depthwise(const wk_problem *problem, const wk_device *device)
 {
-    while (b != 0) {
-        const int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
+    (void)device;
+    if (problem->conv.c != problem->conv.groups)
+        return "needs one input channel in each group";
+    if (problem->operand[WK_X].dtype == WK_S4)
+        return "needs inputs of at least 8 bits";
+    if (problem->operand[WK_Y].dtype == WK_S4 && problem->conv.k % 2 != 0)
+        return "needs K to be even for an output of s4";
+    return wk_direct_limit(problem);
 }
+
+/* ---- The view ---- */
 
 static wk_direct_axis split_axis(const wk_conv_axis *axis, bool in_phases)
 {
-    const int64_t dilation = in_phases ? axis->dilation : 1, factor = common_factor(axis->stride, dilation);
-    const int64_t spacing = dilation / factor;
-    return (wk_direct_axis){*axis, (int)spacing, (int)wk_min(spacing, axis->out),
-                            (int)(axis->stride / factor), (int)wk_divide_up(axis->out, spacing)};
+    const int64_t dilation = in_phases ? axis->dilation : 1;
+    int64_t stride = 1, spacing = 1; /* the least for which spacing * axis->stride is stride * dilation */
+    while (spacing * axis->stride != stride * dilation)
+        if (spacing * axis->stride < stride * dilation)
+            spacing++;
+        else
+            stride++;
+    return (wk_direct_axis){*axis, (int)spacing, (int)wk_min(spacing, axis->out), (int)stride,
+                            (int)wk_divide_up(axis->out, spacing)};
 }
 
 static wk_tensor turned(const wk_tensor *tensor, bool turns)
@@ -138,8 +138,9 @@ int wk_direct_specialise(const wk_problem *problem, const wk_device *device, con
     const wk_direct_view view = wk_direct_view_of(family, problem);
     wk_direct_layout layout;
     (void)family->lay_out(&view, config->knob, &layout); /* legal: the search made it */
-    /* The kernels make their own wide accesses, and some hold one channel in both halves of a pair. */
-    specs[0] = wk_spec_with_epilogue(config->family->name, problem, false);
+    /* Without Tensor Cores a kernel makes its own wide accesses, and may hold one channel twice in a pair. */
+    specs[0] = wk_spec_with_epilogue(config->family->name, problem,
+                                     config->family->tensor_cores && wk_pairs_are_aligned(problem));
     const int blocks = wk_direct_blocks_by_registers(&layout, PORTABLE_WARPS);
     wk_add_defines(specs, (wk_define[]){
                               {"THREADS", layout.threads},
@@ -223,7 +224,12 @@ wk_status wk_direct_prepare(const wk_problem *problem, wk_device *device, const 
                    .overlap = config->knob[WK_DIRECT_OVERLAP] != 0},
     };
     place_filter(&view, state);
-    (void)snprintf(prepared->instruction, sizeof prepared->instruction, view.is_integer ? "IMAD" : "FFMA");
+    if (config->family->tensor_cores)
+        (void)snprintf(prepared->instruction, sizeof prepared->instruction, "mma.m16n8k16.%s",
+                       wk_dtype_name(view.x.dtype));
+    else
+        (void)snprintf(prepared->instruction, sizeof prepared->instruction,
+                       view.is_integer ? "IMAD" : "fma.f32");
 
     wk_kernel_spec specs[WK_MAX_KERNELS];
     (void)wk_direct_specialise(problem, device, config, specs);

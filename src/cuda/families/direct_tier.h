@@ -1,11 +1,11 @@
-/* What the direct convolutions share on the host. Each output channel of theirs reads one input channel, so
- * there is no product of matrices, and Tensor Cores have nothing to reuse. A family describes its kernel in a
+/* What the direct convolutions share on the host. Each output channel of theirs reads one input channel or a
+ * few, so they work on patches of x and not on a matrix made of it. A family describes its kernel in a
  * wk_direct_family; direct_search.c finds configurations for it, and direct_plan.c runs them. */
 #pragma once
 
 #include "core/family.h"
 
-/* The first own knobs of both families. Tile N is output channels, tile K is 1, and tile M follows from the
+/* The first own knobs of every family. Tile N is output channels, tile K is 1, and tile M follows from the
  * other knobs. */
 enum { WK_DIRECT_OVERLAP = WK_FIRST_OWN_KNOB, WK_DIRECT_ROWS, WK_DIRECT_FIRST_OWN_KNOB, WK_DIRECT_KNOBS = 9 };
 
@@ -25,7 +25,7 @@ typedef struct {
     const wk_problem *problem;
     wk_direct_axis depth, height, width;
     wk_tensor x, w, y, addend; /* without an addend, that is y */
-    int multiplier, taps;
+    int multiplier, taps;      /* with one input channel in a group */
     int x_bits, y_bits;
     int epilogue_registers; /* for each channel */
     bool has_addend, is_integer;
@@ -65,14 +65,12 @@ typedef struct {
     void (*define)(const wk_direct_view *view, const int32_t *knob, wk_kernel_spec *spec);
 } wk_direct_family;
 
-extern const wk_direct_family wk_conv_depthwise, wk_conv_planar;
+extern const wk_direct_family wk_conv_depthwise, wk_conv_planar, wk_conv_grouped;
 
-#define WK_DIRECT_FAMILY(own_name, own_knobs, own_supports)                                             \
-    {                                                                                                   \
-        .name = (own_name), .op = WK_OP_CONV_FORWARD, .device_kind = WK_CUDA, .knobs = (own_knobs),     \
-        .supports = (own_supports), .candidates = wk_direct_search, .specialise = wk_direct_specialise, \
-        .prepare = wk_direct_prepare, .run = wk_direct_run                                              \
-    }
+/* The members of a wk_family that are the same for all. */
+#define WK_DIRECT_FUNCTIONS                                                           \
+    .op = WK_OP_CONV_FORWARD, .device_kind = WK_CUDA, .candidates = wk_direct_search, \
+    .specialise = wk_direct_specialise, .prepare = wk_direct_prepare, .run = wk_direct_run
 
 static inline const wk_direct_family *wk_direct_family_of(const wk_config *config)
 {
@@ -81,7 +79,10 @@ static inline const wk_direct_family *wk_direct_family_of(const wk_config *confi
 
 /* ---- direct_plan.c ---- */
 
-const char *wk_direct_supports(const wk_problem *problem, const wk_device *device);
+/* NULL, or the reason why a problem is beyond them all, or beyond those with one input channel in a group. */
+const char *wk_direct_limit(const wk_problem *problem);
+const char *wk_direct_supports_depthwise(const wk_problem *problem, const wk_device *device);
+
 wk_direct_view wk_direct_view_of(const wk_direct_family *family, const wk_problem *problem);
 
 /* Of pixels over the whole batch, and of blocks. */
