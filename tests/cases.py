@@ -17,6 +17,7 @@ INPUT_TYPES = ("f32", "f16", "bf16", "s8", "s4", "u8", *FP8)
 TENSOR_CORE_TYPES = ("f16", "bf16", "s8", "s4")
 ACTIVATIONS = tuple(activation.name.lower() for activation in Activation)
 PARAMETERS = {"clamp": (-0.75, 2.5), "leaky_relu": (0.125,)}
+CHANNELS_FIRST = {"x_layout": "first", "w_layout": "first", "y_layout": "first"}
 DEVIATIONS = dict.fromkeys(FLOATS, 1) | dict.fromkeys(FP8, 2)  # of x and w; integers fill their range
 ZERO_POINT_DEVIATION = 10  # about the middle of the type's range
 

@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 
-from cases import Case
+from cases import CHANNELS_FIRST, Case
 from support.python.binding import Effort
 from tensors import FP8, INTEGERS
 from trials import check, try_plan
@@ -26,6 +26,7 @@ SURVEY = [
     Case(n=8, image=(28, 28), c=64, k=64, groups=64, pad=1),
     Case(n=8, image=(28, 28), c=64, k=64, groups=8, pad=1),
     Case(n=8, image=(28, 28), c=3, k=24, filter=5, stride=2, pad=2),
+    Case(n=8, image=(28, 28), c=64, k=64, pad=1, **CHANNELS_FIRST),
 ]
 
 
@@ -33,7 +34,7 @@ def epilogues(dtype):
     """Changes to a case that between them have each width of output, type of bias, kind of addend and scale,
     and whatever else the input type allows."""
     integer = dtype in INTEGERS
-    mixed, zero_points = {}, {}
+    mixed, zero_points, s4 = {}, {}, {"out": "s4", "y_layout": "last"}
     if dtype in ("s8", "u8"):
         mixed = {"w_dtype": "s8" if dtype == "u8" else "u8", "x_zero_point": 100}
         zero_points = {"x_zero_point": 100, "w_zero_points": "each"}
@@ -46,12 +47,12 @@ def epilogues(dtype):
         {"out": "f32", "bias": "bf16", "beta": 0.25, "addend_layout": "last", "activation": "silu"},
         {"out": "bf16" if dtype == "f16" else "f8e4m3", "bias": "f16", "scales": "each"},
         {
-            "out": "s4" if dtype == "s8" else "u8",
+            **(s4 if dtype == "s8" else {"out": "u8"}),
             "bias": "s32" if integer else "f32",
             "beta": 0.5,
             "out_scales": "each",
         },
-        {"out": "s32", "bias": "s32"} if integer else {"out": "s4"},
+        {"out": "s32", "bias": "s32"} if integer else s4,
     ]
 
 
@@ -84,6 +85,8 @@ def family_table(device):
 def survey(device, dtype):
     """Yields each case of the survey with each choice that is offered for it."""
     for case in SURVEY:
+        if dtype == "s4" and case.x_layout == "first":
+            continue
         with try_plan(device, case.but(dtype=dtype), effort=Effort.REUSE) as plan:
             yield from ((case.but(dtype=dtype), choice) for choice in plan.choices())
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cases import INPUT_TYPES, Case
+from cases import CHANNELS_FIRST, INPUT_TYPES, Case
 from covering import settings_of, variety
 from support.python.binding import Effort, PlanOptions, Status, TensorCores
 from trials import Trial, check, planned, refused
@@ -122,10 +122,9 @@ def last_sample(device, case, n, **options):
         return plan, batch.operands()["y"].values(check(device, batch, plan, x=x))[-1].tobytes()
 
 
-CHANNELS_FIRST = {"x_layout": "first", "w_layout": "first", "y_layout": "first"}
 INVARIANT = {
     "f32 1x1": Case("f32", c=64, k=128, image=(16, 16), filter=1, **CHANNELS_FIRST),
-    "long sum": Case(c=256, k=32, image=(3, 3), pad=1, out="f32"),
+    "long sum": Case(c=256, k=32, image=(6, 6), pad=1, out="f32"),
     "depthwise": Case("bf16", c=32, k=32, groups=32, filter=5, pad=2, out="f32"),
 }
 
@@ -135,7 +134,7 @@ def test_a_samples_bits_do_not_depend_on_the_batch_or_the_choice(target, name):
     device, case = target.device, INVARIANT[name]
     results = {last_sample(device, case, n)[1] for n in (1, 8)}
     with device.plan_conv(case.descriptor(), batch_invariant=True) as plan:
-        results |= {last_sample(device, case, case.n, pin=choice)[1] for choice in variety(plan, 2)}
+        results |= {last_sample(device, case, case.n, pin=choice)[1] for choice in variety(plan, 3)}
     assert len(results) == 1
 
 

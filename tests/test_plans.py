@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import trials
-from cases import Case
+from cases import CHANNELS_FIRST, Case
 from covering import check_first_accepted, family_table, settings_of
 from support.python.binding import Effort, PlanOptions, Status, TensorCores
 from trials import Trial, check, refused
@@ -77,7 +77,7 @@ def test_the_workspace_limit_holds(target, dtype):
         Case("s4"),
         Case("s4", c=9, k=9, groups=3),
         Case("u8", c=3, k=5, x_zero_point=3, w_zero_points="each"),
-        Case(n=1, c=512, k=8, image=(3, 3), x_layout="first", w_layout="first", y_layout="first"),
+        Case(n=1, c=512, k=8, image=(3, 3), **CHANNELS_FIRST),
     ],
     ids=repr,
 )

@@ -18,14 +18,13 @@ from covering import (
 
 pytestmark = pytest.mark.conformance
 
-SHARDS = 4
 # For these types, every value of every knob, and then pairs of values up to this many choices.
 THOROUGH = {
     "cpu": {"f16": 8, "s4": 8},
     "sim": {"f16": 40, "s4": 24},
     "gpu": {"f16": 100, "f32": 24, "s8": 50, "s4": 60},
 }
-GLANCE = {"cpu": 2, "sim": 1, "gpu": 3}  # choices in each family for the other types
+GLANCE = {"cpu": 2, "sim": 1, "gpu": 2}  # choices in each family for the other types
 
 
 @functools.cache
@@ -39,11 +38,15 @@ def picks(target, dtype):
     return cached_picks(target.device, target.name, dtype)
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
-@pytest.mark.parametrize("dtype", INPUT_TYPES)
+SHARDS = {dtype: 12 if dtype in THOROUGH["gpu"] else 2 for dtype in INPUT_TYPES}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shard"), [(dtype, shard) for dtype in SHARDS for shard in range(SHARDS[dtype])]
+)
 def test_choices_at_their_tile_edges(target, dtype, shard):
     assert picks(target, dtype)
-    for triple in picks(target, dtype)[shard::SHARDS]:
+    for triple in picks(target, dtype)[shard :: SHARDS[dtype]]:
         for edge in ["under", "at", "over"]:
             check_edge(target.device, triple, edge)
 

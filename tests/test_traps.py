@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 
-from cases import Case
+from cases import CHANNELS_FIRST, Case
 from covering import settings_of
 from numpy_conv import nearest
 from support.python.binding import ConvArgs
@@ -15,7 +15,7 @@ from trials import conform
 
 pytestmark = pytest.mark.conformance
 
-FIRST = Case(x_layout="first", w_layout="first", y_layout="first", alpha=1)
+FIRST = Case(**CHANNELS_FIRST, alpha=1)
 STRIDED = FIRST.but(dtype="bf16", n=64, c=128, k=128, image=(513, 513), stride=2)
 SMALL = {
     "few channels of int4": Case("s4", n=1, c=3, k=96, image=(227, 227), filter=11, stride=4),
