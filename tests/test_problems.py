@@ -5,7 +5,7 @@ from hypothesis import Phase, given, seed, settings
 from hypothesis import strategies as st
 
 from cases import ACTIVATIONS, INPUT_TYPES, TENSOR_CORE_TYPES, Case
-from support.python.binding import ConvArgs
+from support.python.binding import ConvArgs, Effort
 from tensors import BITS, FLOATS, FP8, INTEGERS, range_of
 from trials import Trial, check, conform, planned, try_plan
 
@@ -119,6 +119,15 @@ def test_random_problems_of_any_kind(target, dtype, shard):
     @for_examples(target, f"{dtype}{shard}", any_cases(dtype))
     def _(case):
         conform(target.device, case)
+
+
+@pytest.mark.parametrize("dtype", INPUT_TYPES)
+def test_the_tuner_accepts_right_results_of_any_kind(cpu, dtype):
+    @for_examples(cpu, dtype, any_cases(dtype))
+    def _(case):
+        options = {"effort": Effort.TUNE, "tune_candidates": 1, "pin": "split_k=1"}  # a pin leaves no record
+        with cpu.device.plan_conv(case.descriptor(), **options) as plan:
+            assert "timed: " in plan.explanation
 
 
 NAMED = {
