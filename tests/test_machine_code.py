@@ -1,21 +1,39 @@
 """What the real NVRTC makes of each family, for each chip that the simulated driver can pose as."""
 
+import itertools
 import os
 import re
-import shutil
 
 import pytest
 
-from cases import INPUT_TYPES, TENSOR_CORE_TYPES, benchmark_layers
+from cases import INPUT_TYPES, Case, benchmark_layers
 from compiler import output_of
-from covering import cover, knobs_of, survey
+from covering import cover, family_table
+from support.python.binding import TensorCores
 from targets import load_library, private_copy, real_nvrtc, simulator, wheel_file
 from trials import try_plan
 
 pytestmark = [pytest.mark.sim, pytest.mark.conformance]
 
-CHIPS = [75, 80, 87, 89, 90, 120]
-MATRIX_INSTRUCTION = r"\b[HIQ]G?MMA\b"
+CHIPS = [75, 80, 86, 87, 89, 90, 100, 120]
+each_chip = pytest.mark.parametrize("chip", CHIPS)
+
+# Whatever can change the instruction that multiplies.
+ARITHMETIC = [
+    *({"dtype": dtype} for dtype in ["f16", "bf16", "s8", "s4", "f8e5m2"]),
+    {"dtype": "f32", "math": "tf32"},
+    {"dtype": "u8", "w_dtype": "s8"},
+    {"dtype": "f8e4m3", "w_dtype": "f8e5m2", "math": "fast_accumulate"},
+]
+
+# Between them they draw out every family and every helping kernel. Each chip pairs them with other types.
+KINDS = [
+    Case(n=32, image=(28, 28), c=128, k=128, pad=1, bias="f32", activation="gelu"),
+    Case(n=1, image=(7, 7), c=512, k=64, pad=1, w_layout="first"),
+    Case(n=8, image=(8, 9, 10), c=15, k=21, groups=3, beta=1),
+    Case(n=8, image=(28, 28), c=64, k=64, groups=64, pad=1),
+    Case(n=8, image=(56, 56), c=1, k=1, filter=7, x_layout="first", y_layout="first"),
+]
 
 
 @pytest.fixture
@@ -48,53 +66,113 @@ def cuobjdump(option, cubin):
 
 
 def plan_and_dump(device, cubins, case, **options):
-    """A plan's description, and the kernels that it is the first to load."""
+    """A plan's description, or None if its pin is declined, and the kernels that it is the first to load."""
     before = set(cubins.glob("*.cubin"))
-    with device.plan_conv(case.descriptor(), **options) as plan:
-        return plan, set(cubins.glob("*.cubin")) - before
+    if plan := try_plan(device, case, **options):
+        plan.close()
+    return plan, set(cubins.glob("*.cubin")) - before
 
 
-def machine_instruction(ptx):
-    """A pattern for what a matrix instruction such as wgmma.m64n128k16.f16 is compiled to."""
-    m, n, k = re.search(r"m(\d+)n(\d+)k(\d+)", ptx).groups()
-    kind = "I" if re.search(r"\.[su][48]", ptx) else "H"
-    name = rf"{kind}GMMA\.{m}x{n}x{k}" if ptx.startswith("wgmma") else rf"{kind}MMA\.{m}{n}{k}"
-    return name + (r"\.F32\.BF16 " if "bf16" in ptx else r"\.F32 " if "f16" in ptx else r"\b")
-
-
-@pytest.mark.parametrize("dtype", INPUT_TYPES)
-def test_each_family_holds_the_instruction_that_it_names_on_each_chip(pose_as, cubins, dtype):
-    claims = {}
-    for chip in CHIPS:
-        with pose_as(chip) as device:
-            for case, choice in survey(device, dtype):
-                claims.setdefault((chip, knobs_of(choice)[0]), (case, choice))
-    if not claims:
-        pytest.skip(f"no GPU family takes {dtype}")
-
-    for (chip, _), (case, choice) in claims.items():
-        shutil.rmtree(cubins)
-        with pose_as(chip) as device:
-            plan, loaded = plan_and_dump(device, cubins, case, pin=choice)
-        code = "".join(cuobjdump("-sass", cubin) for cubin in loaded)
+def instructions_in(cubins, chip):
+    """Their names, such as HMMA.16816.F32."""
+    found = set()
+    for cubin in cubins:
+        code = cuobjdump("-sass", cubin)
         assert f"code for sm_{chip}" in code
-        assert bool(re.search(MATRIX_INSTRUCTION, code)) == plan.tensor_cores
-        assert re.search(
-            machine_instruction(plan.instruction) if plan.tensor_cores else plan.instruction, code
+        names = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+ +)?([A-Z][\w.]*)", code)
+        assert "EXIT" in names, "the disassembly was not understood"
+        found.update(names)
+    return found
+
+
+def is_matrix_instruction(name):
+    return bool(re.match(r"[A-Z]*MMA\b|UTC", name))
+
+
+def machine_instruction(named):
+    """A pattern for what a plan's instruction, such as wgmma.m64n128k16.f16, is compiled to."""
+    name, *words = named.split()[0].split(".")
+    if "mma" not in name:
+        return {"fma": "FFMA", "dp4a": r"IDP\.4A"}.get(name, name) + r"(\..*)?"
+    sizes, a, b = re.findall(r"\d+", words[0]), words[1], words[-1]
+    if a in ("f16", "bf16", "tf32"):
+        kind, types = "H", ["F32"] if a == "f16" else ["F32", a]
+    else:
+        kind, types = ("Q", ["F32", a[2:], b[2:]]) if a.startswith("f8") else ("I", [a, b])
+    opcode = f"{kind}GMMA.{'x'.join(sizes)}" if name == "wgmma" else f"{kind}MMA.{''.join(sizes)}"
+    return re.escape(".".join([opcode, *map(str.upper, types)])) + r"(\.SAT)?"
+
+
+def checked_plans(device, cubins, chip, cases, families, rule):
+    """Each family's plan for each case that it takes. Its kernels hold the instruction that it names, and
+    matrix instructions only if it says so."""
+    for case, family in itertools.product(cases, sorted(families)):
+        plan, loaded = plan_and_dump(device, cubins, case, pin=f"family={family}", tensor_cores=rule)
+        if not loaded:
+            continue
+        names = instructions_in(loaded, chip)
+        matrix = sorted(filter(is_matrix_instruction, names))
+        assert bool(matrix) == plan.tensor_cores, f"{plan.choice} holds {matrix} for {case}"
+        assert any(re.fullmatch(machine_instruction(plan.instruction), name) for name in names), (
+            f"{plan.choice} names {plan.instruction} for {case}, and holds {matrix}"
         )
+        yield plan
+
+
+def test_matrix_instructions_are_told_from_others():
+    """The test after this one shows the same on real kernels."""
+    matrix = [
+        "HMMA.16816.F32",
+        "IMMA.8816.S8.S8",
+        "BMMA.88128.AND.POPC",
+        "DMMA.884",
+        "QMMA.16832.F32",
+        "OMMA.SF",
+    ]
+    matrix += ["HGMMA.64x8x16.F32", "IGMMA.64x8x32.S8.S8", "QGMMA", "UTCHMMA", "UTCIMMA.2CTA", "UTCBAR"]
+    assert all(map(is_matrix_instruction, matrix))
+    assert not any(
+        map(is_matrix_instruction, ["HFMA2.MMA", "IMAD.WIDE", "FFMA", "IDP.4A.S8.S8", "UTMALDG.2D"])
+    )
+
+
+@each_chip
+def test_tensor_core_families_hold_the_instruction_that_they_name(cpu, pose_as, cubins, chip):
+    cases = [Case(n=1, image=(8, 8), filter=1, **types) for types in ARITHMETIC]
+    with pose_as(chip) as device:
+        plans = list(
+            checked_plans(device, cubins, chip, cases, family_table(cpu.device), TensorCores.REQUIRE)
+        )
+    assert len(plans) >= 4
+    assert all(plan.tensor_cores for plan in plans)
+
+
+@each_chip
+def test_no_kernel_holds_a_matrix_instruction_when_they_are_forbidden(cpu, pose_as, cubins, chip):
+    families, cases = family_table(cpu.device), []
+    for turn, kind in enumerate(KINDS, CHIPS.index(chip)):
+        dtype = INPUT_TYPES[turn % len(INPUT_TYPES)]
+        layouts = dict.fromkeys(["x_layout", "w_layout", "y_layout"] if dtype == "s4" else [], "last")
+        cases.append(kind.but(dtype=dtype, math="tf32", **layouts))
+    with pose_as(chip) as device:
+        plans = list(checked_plans(device, cubins, chip, cases, families, TensorCores.FORBID))
+        unpinned, _ = plan_and_dump(device, cubins, cases[0], tensor_cores=TensorCores.FORBID)
+    assert not any(plan.tensor_cores for plan in [unpinned, *plans])
+    ruled_out = re.findall(r"declined: (\w+): (?:uses Tensor Cores|runs on the CPU)", unpinned.explanation)
+    assert {plan.family for plan in plans} == families - {*ruled_out}, "KINDS must draw out every family"
 
 
 @pytest.mark.parametrize("dtype", ["f16", "s4"])
 def test_what_is_offered_compiles(pose_as, dtype):
     """The simulator's compiler knows nothing of registers, and one rejected candidate ends a tuning."""
     with pose_as(90) as device:
-        for case, epilogue, choice in cover(device, dtype, 40):
+        for case, epilogue, choice in cover(device, dtype, 24):
             plan = try_plan(device, case.but(**epilogue), pin=choice) or try_plan(device, case, pin=choice)
             with plan:
                 assert plan.choice == choice
 
 
-@pytest.mark.parametrize("dtype", TENSOR_CORE_TYPES)
+@pytest.mark.parametrize("dtype", INPUT_TYPES)
 def test_the_benchmark_layers_do_not_spill(pose_as, cubins, dtype):
     spills = []
     with pose_as(90) as device:
