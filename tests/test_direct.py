@@ -5,7 +5,7 @@ import pytest
 
 from cases import Case
 from covering import knobs_of, pick, traits_of
-from trials import check, try_plan
+from trials import check
 
 pytestmark = pytest.mark.conformance
 
@@ -72,18 +72,12 @@ CASES = [
 CHOICES = {"sim": 2, "gpu": 4}
 
 
-@pytest.fixture
-def device(target):
-    if target.name == "cpu":
-        pytest.skip("these families run on a GPU")
-    return target.device
-
-
 @pytest.mark.parametrize(("family", "case"), CASES)
-def test_named_problems(target, device, family, case):
+def test_named_problems(cuda, family, case):
+    device = cuda.device
     with device.plan_conv(case.descriptor(), pin=f"family={family}") as plan:
         offered = [choice for choice in plan.choices() if knobs_of(choice)[0] == family]
-    choices = [offered[index] for index in pick(traits_of(offered), 0)[: CHOICES[target.name]]]
+    choices = [offered[index] for index in pick(traits_of(offered), 0)[: CHOICES[cuda.name]]]
     results = []
     for choice in choices:
         with device.plan_conv(case.descriptor(), pin=choice) as plan:
@@ -94,10 +88,10 @@ def test_named_problems(target, device, family, case):
 @pytest.mark.parametrize(
     ("family", "group"), [("conv_depthwise", 1), ("conv_planar", 1), ("conv_grouped", 2)]
 )
-def test_a_nan_reaches_only_its_windows_and_padding_is_multiplied(device, family, group):
+def test_a_nan_reaches_only_its_windows_and_padding_is_multiplied(cuda, family, group):
     case = Case(n=1, c=8, k=8, groups=8 // group, image=(12, 13), filter=(7, 6), pad=3)
     x, w = np.ones((1, 8, 12, 13)), np.ones((8, group, 7, 6))
     x[0, 2, 0, 5] = x[0, 7, 11, 12] = np.nan
     w[5, 0, 0, 0] = np.inf
-    with try_plan(device, case, pin=f"family={family}") as plan:
-        check(device, case, plan, x=x, w=w)
+    with cuda.device.plan_conv(case.descriptor(), pin=f"family={family}") as plan:
+        check(cuda.device, case, plan, x=x, w=w)
