@@ -39,7 +39,7 @@ typedef struct {
 
 static const char *supports(const wk_problem *problem, const wk_device *device)
 {
-    const char *reason = wk_direct_supports(problem, device);
+    const char *reason = wk_direct_supports_depthwise(problem, device);
     if (reason)
         return reason;
     if (problem->operand[WK_X].strides[WK_AXIS_CHANNEL] > 1)
@@ -124,7 +124,10 @@ static void count_work(const wk_direct_view *view, const int32_t *knob, const st
     layout->l2_bytes = layout->block_tiles *
                        (x_pixels * pixel_bytes(&view->x, ceil((double)knob[WK_TILE_N] / view->multiplier)) +
                         rows * knob[COLUMNS] * outputs * pixel_bytes(&view->y, knob[WK_TILE_N]));
-    layout->round_trips = 0.5 + steps / knob[AHEAD];
+    /* The compiler tracks all the loads of a round together, so a round waits for the last one's last step.
+     */
+    layout->round_trips = 1 + steps / knob[AHEAD];
+    layout->instructions_under_trip = step->additions;
 }
 
 /* The kernel has the bytes from one column to the next in an int. */
@@ -196,7 +199,7 @@ static void define(const wk_direct_view *view, const int32_t *knob, wk_kernel_sp
 }
 
 const wk_direct_family wk_conv_depthwise = {
-    .family = WK_DIRECT_FAMILY("conv_depthwise", knobs, supports),
+    .family = {.name = "conv_depthwise", .knobs = knobs, .supports = supports, WK_DIRECT_FUNCTIONS},
     .long_axis = WK_AXIS_HEIGHT,
     .phases_width = true,
     .propose = propose,
