@@ -57,9 +57,11 @@ bool wk_reuse_choose(const wk_request *request, wk_config_list *list, wk_config 
 {
     double limit = list->items[0].microseconds * slowdown_limit + unnoticed_microseconds;
     bool found = false;
+    /* Without a pin the remembered ones are enough, and far fewer. */
+    const int first = request->pin[0] ? 0 : list->count;
     if (!request->pin[0])
         add_remembered(request, list);
-    for (const wk_config *each = list->items; each < list->items + list->count; each++)
+    for (const wk_config *each = list->items + first; each < list->items + list->count; each++)
         if (each->microseconds < limit && each->workspace_bytes <= request->workspace_limit &&
             (!request->order || wk_config_meets(each, request->order)) &&
             wk_kernels_are_loaded(request->device, request->problem, each)) {

@@ -3,7 +3,7 @@
 
 #include "plan/families.h"
 
-/* Notes a plan's configuration, so that its kernel is also considered where no family would propose it. */
+/* Notes a plan's configuration, so that its kernel is considered for later problems, proposed or not. */
 void wk_reuse_remember(wk_device *device, const wk_config *config);
 void wk_reuse_forget_all(wk_device *device);
 
