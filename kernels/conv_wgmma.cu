@@ -93,7 +93,7 @@ INLINE void compute_tiles(const conv_wgmma_args *args, int warp)
                        args->schedule.columns);
 #endif
     }
-    finish_stores(&buffers);
+    finish_stores();
 }
 
 KERNEL(conv_wgmma, conv_wgmma_args, THREADS, BLOCKS)

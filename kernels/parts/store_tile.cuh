@@ -10,7 +10,7 @@
 #include "parts/schedule.cuh"
 
 typedef struct {
-    u32 first, boxes_stored;
+    u32 first, next; /* an address, and a buffer's number */
 } store_buffers;
 
 INLINE store_buffers buffers_of(const pipeline_args *pipeline, int warp)
@@ -21,9 +21,9 @@ INLINE store_buffers buffers_of(const pipeline_args *pipeline, int warp)
 }
 
 /* The buffers must outlive the copy engine's reads. */
-INLINE void finish_stores(const store_buffers *buffers)
+INLINE void finish_stores(void)
 {
-    if (buffers->boxes_stored > 0 && elect_one())
+    if (STORE_BUFFERS > 0 && elect_one())
         tma_store_wait_read(0);
 }
 
@@ -81,7 +81,8 @@ INLINE void store_rows(const epilogue_args *args, const tensor_map *y, store_buf
             pairs[piece][1] = finish_pair(args, rows.of_quad[1], &channels, quad + 2);
         }
 
-        const u32 box = buffers->first + buffers->boxes_stored++ % STORE_BUFFERS * 16 * STORE_BYTES;
+        const u32 box = buffers->first + buffers->next * 16 * STORE_BYTES;
+        buffers->next = buffers->next + 1 == STORE_BUFFERS ? 0 : buffers->next + 1;
         if (elect_one())
             tma_store_wait_read(STORE_BUFFERS - 1);
         sync_warp();

@@ -7,9 +7,6 @@
 #define SHARE_X 1 /* a cluster's two blocks have the same pixels, and each loads half of them for both */
 #define SHARE_W 2 /* they have the same output channels */
 
-/* What the loading warps keep when they hand registers to the others. */
-#define LOADER_REGISTERS 32
-
 enum {
     SLAB_ROWS = 64, /* one instruction's rows; each warp holds 16 of them */
     RING_BARRIER_BYTES = 16,

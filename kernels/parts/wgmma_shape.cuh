@@ -6,7 +6,7 @@
  *   BLOCKS                    that fit one multiprocessor
  *   SHARE, SPLIT_K            what a cluster does, if anything: share an operand, or split the sum
  *   STORE_BYTES, STORE_BUFFERS   see store_tile.cuh
- *   MATH_REGISTERS            what the multiplying warps take from the loading ones, or 0 for no exchange */
+ *   MATH_REGISTERS, LOADER_REGISTERS   what each kind of warp has after an exchange, or 0 for none */
 #pragma once
 
 #include "parts/dtype.h"

@@ -13,6 +13,7 @@ enum {
     RESERVED_SHARED_BYTES = 1024, /* the driver's, for each block */
     SCHEDULER_REGISTERS = 512,    /* for each lane, in each quarter of a multiprocessor */
     MAX_REGISTERS = 248,
+MIN_REGISTERS = 24,
 };
 
 static bool is_between(int value, int least, int most)
@@ -59,7 +60,7 @@ static bool fit_registers(const wk_wgmma_product *product, const int32_t *knob, 
     /* Beside the sums: addresses and cursors, and the larger of x's fragments and the epilogue's values. */
     const int groups = knob[WK_GROUPS] * knob[WK_TEAMS],
               slabs = knob[WK_TILE_M] / SLAB_ROWS / knob[WK_GROUPS];
-    const int fragments = product->x_bits < product->w_bits ? 24 * slabs : 0;
+    const int fragments = product->x_bits < product->w_bits ? 8 + 24 * slabs : 0;
     const int epilogue = 16 + (product->channel_vectors ? 16 : 0) + (product->has_addend ? 16 : 0);
     const int needed = slabs * knob[WK_TILE_N] / 2 + 24 + (fragments > epilogue ? fragments : epilogue);
 
@@ -68,9 +69,9 @@ static bool fit_registers(const wk_wgmma_product *product, const int32_t *knob, 
         return true;
     layout->threads = 128 * (groups + 1);
     layout->launch_registers = registers_at_launch(4 * (groups + 1) * knob[WK_BLOCKS]);
-    layout->math_registers = (layout->launch_registers * (groups + 1) - LOADER_REGISTERS) / groups / 8 * 8;
-    if (layout->math_registers > MAX_REGISTERS)
-        layout->math_registers = MAX_REGISTERS;
+    const int pool = layout->launch_registers * (groups + 1);
+    layout->math_registers = (int)wk_min((pool - MIN_REGISTERS) / groups, MAX_REGISTERS) / 8 * 8;
+    layout->loader_registers = (int)wk_min(pool - groups * layout->math_registers, layout->launch_registers);
     /* The compiler wants each single instruction to fit the registers that the block starts with. */
     return needed <= layout->math_registers && knob[WK_TILE_N] / 2 + 32 <= layout->launch_registers;
 }

@@ -40,7 +40,7 @@ typedef struct {
 } wk_wgmma_product;
 
 typedef struct {
-    int threads, cluster_blocks, math_registers, launch_registers;
+    int threads, cluster_blocks, math_registers, loader_registers, launch_registers;
     int store_bytes, store_boxes, store_buffers; /* of a box, and a warp's for one tile */
     int steps_per_load, x_slab_bytes;
     int jobs, jobs_across, clusters, loads; /* the loads of x for a whole tile, over all slices */
