@@ -116,7 +116,7 @@ INLINE void store_slice(thread_sums *sums, const conv_simt_args *args, const blo
     const int first = filter_of_column(job, 0) - job->first_group * conv->filters;
     UNROLL
     for (int row = 0; row < THREAD_M; row++) {
-        const s64 in_batch = job->first_row + row_of_slot(first_slot_of_quad(row / 4) + row % 4);
+        const s64 in_batch = job->first_row + row_of_slot(slot_of_sums(row));
         char *to =
             args->partial_sums + partial_sum_offset(conv, job->slice, in_batch, job->first_group, first);
         const int filters = in_batch < conv->rows ? conv->filters - first : 0;

@@ -37,7 +37,7 @@ INLINE void clear_sums(thread_sums *sums)
 
 INLINE void read_words(thread_words *words, u32 stage, int word)
 {
-    const u32 x = stage + 4 * (u32)first_slot_of_quad(0), w = stage + 4 * (u32)first_column_of_thread();
+    const u32 x = stage + 4 * (u32)slot_of_sums(0), w = stage + 4 * (u32)first_column_of_thread();
     UNROLL
     for (int quad = 0; quad < ROW_QUADS; quad++)
         load_shared_x4(words->x + 4 * quad, x + line_offset(TILE_M, word) + 16 * LANES_M * (u32)quad);

@@ -40,13 +40,14 @@ INLINE u32 line_offset(int slots, int word)
     return (u32)(word * slots * 4 + word / PIECE_WORDS * SKEW_BYTES);
 }
 
-/* The first slot of one of this thread's quads. Shared memory serves a 16-byte load in two cycles and not in
+/* The slot of a row of this thread's sums. Shared memory serves a 16-byte load in two cycles and not in
  * four if each lane wants the same as lane ^ 1, or each the same as lane ^ 2. So bits 0, 2 and 3 of the lane
  * choose the rows, and bits 1 and 4 the columns. */
-INLINE int first_slot_of_quad(int quad)
+INLINE int slot_of_sums(int row)
 {
     const int lane = lane_index(), warp = thread_index() >> 5;
-    return warp / (TILE_N / WARP_N) * WARP_M + 4 * (quad * LANES_M + (lane & 1) + (lane >> 1 & 6));
+    return warp / (TILE_N / WARP_N) * WARP_M + 4 * (row / 4 * LANES_M + (lane & 1) + (lane >> 1 & 6)) +
+           row % 4;
 }
 
 INLINE int first_column_of_thread(void)

@@ -5,6 +5,9 @@
 
 #include "parts/simt_loop.cuh"
 
+/* An addend that comes element by element takes many registers for its addresses. */
+enum { ROWS_AT_ONCE = HAS_ADDEND && !PAIRS_ALIGNED ? 4 : THREAD_M };
+
 INLINE void store_whole_quad(char *to, const element_pair pairs[2])
 {
     u32 words[4] = {pairs[0].words[0], pairs[0].words[1], pairs[1].words[0], pairs[1].words[1]};
@@ -35,24 +38,24 @@ INLINE void store_channels(char *const channels_in_y[4], output_pixel pixel, con
 }
 
 /* The addend may be y, so the compiler moves none of its loads above a store: all are made first. */
-INLINE void store_columns(const epilogue_args *args, thread_sums *sums, const output_pixel pixels[THREAD_M],
-                          int column, const channel_pair channels[2])
+INLINE void store_rows(const epilogue_args *args, thread_sums *sums, int first_row, int column,
+                       const output_pixel *pixels, const channel_pair channels[2])
 {
     char *channels_in_y[4];
-    float addend[THREAD_M][2][2];
+    float addend[ROWS_AT_ONCE][2][2];
     UNROLL
     for (int at = 0; at < 4; at++)
         channels_in_y[at] =
             args->y + byte_offset(OUT_TYPE, channels[at / 2].channel[at % 2] *
                                                 (PAIRS_ALIGNED ? 1 : args->y_strides.channel));
     UNROLL
-    for (int at = 0; at < 2 * THREAD_M; at++)
+    for (int at = 0; at < 2 * ROWS_AT_ONCE; at++)
         load_addend(addend[at / 2][at % 2], args, pixels[at / 2], &channels[at % 2]);
     UNROLL
-    for (int row = 0; row < THREAD_M; row++) {
-        const element_pair pairs[2] = {
-            finish_sums(args, &channels[0], sum_at(sums, row, column), addend[row][0]),
-            finish_sums(args, &channels[1], sum_at(sums, row, column + 2), addend[row][1])};
+    for (int row = 0; row < ROWS_AT_ONCE; row++) {
+        const sum_type *quad = sum_at(sums, first_row + row, column);
+        const element_pair pairs[2] = {finish_sums(args, &channels[0], quad, addend[row][0]),
+                                       finish_sums(args, &channels[1], quad + 2, addend[row][1])};
         store_channels(channels_in_y, pixels[row], channels, pairs);
     }
 }
@@ -60,15 +63,18 @@ INLINE void store_columns(const epilogue_args *args, thread_sums *sums, const ou
 /* The tile's columns are the channels from `first`, as far as they are below `end`. */
 INLINE void store_sums(const epilogue_args *args, thread_sums *sums, int first, int end)
 {
-    output_pixel pixels[THREAD_M];
     UNROLL
-    for (int row = 0; row < THREAD_M; row++)
-        pixels[row] = output_of_slot(first_slot_of_quad(row / 4) + row % 4);
-    UNROLL
-    for (int quad = 0; quad < COLUMN_QUADS; quad++) {
-        const int channel = first + first_column_of_thread() + columns_from_first(4 * quad);
-        const channel_pair channels[2] = {load_channel_pair(args, channel, end),
-                                          load_channel_pair(args, channel + 2, end)};
-        store_columns(args, sums, pixels, 4 * quad, channels);
+    for (int first_row = 0; first_row < THREAD_M; first_row += ROWS_AT_ONCE) {
+        output_pixel pixels[ROWS_AT_ONCE];
+        UNROLL
+        for (int row = 0; row < ROWS_AT_ONCE; row++)
+            pixels[row] = output_of_slot(slot_of_sums(first_row + row));
+        UNROLL
+        for (int column = 0; column < THREAD_N; column += 4) {
+            const int channel = first + first_column_of_thread() + columns_from_first(column);
+            const channel_pair channels[2] = {load_channel_pair(args, channel, end),
+                                              load_channel_pair(args, channel + 2, end)};
+            store_rows(args, sums, first_row, column, pixels, channels);
+        }
     }
 }
