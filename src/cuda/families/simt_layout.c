@@ -34,7 +34,8 @@ static int piece_of(const wk_simt_product *product)
 {
     const int word = wk_simt_word_terms(product), least = product->x.bits == 4 ? 2 * word : word;
     int piece = 4 * word;
-    while (3 * wk_round_up(product->channels, piece) > 4 * wk_round_up(product->channels, least))
+    while (piece > least &&
+           3 * wk_round_up(product->channels, piece) > 4 * wk_round_up(product->channels, least))
         piece /= 2;
     return piece;
 }
