@@ -257,11 +257,13 @@ static wk_status load_kernels(const wk_problem *problem, const int32_t *knob, co
     return WK_OK;
 }
 
-static void name_instruction(wk_dtype dtype, int n, wk_prepared *prepared)
+static void name_instruction(const wk_problem *problem, int n, wk_prepared *prepared)
 {
-    const char *type = dtype == WK_S4 ? "s8 (s4 widened)" : dtype == WK_F32 ? "tf32" : wk_dtype_name(dtype);
-    (void)snprintf(prepared->instruction, sizeof prepared->instruction, "wgmma.m64n%dk%d.%s", n,
-                   256 / (int)wk_max(wk_dtype_bits(dtype), 8), type);
+    const wk_dtype x = problem->operand[WK_X].dtype, w = problem->operand[WK_W].dtype;
+    const char *type = x == WK_S4 ? "s8 (s4 widened)" : x == WK_F32 ? "tf32" : wk_dtype_name(x);
+    (void)snprintf(prepared->instruction, sizeof prepared->instruction, "wgmma.m64n%dk%d.%s%s%s", n,
+                   256 / (int)wk_max(wk_dtype_bits(x), 8), type, x != w ? "." : "",
+                   x != w ? wk_dtype_name(w) : "");
 }
 
 static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_config *config,
@@ -286,7 +288,7 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
     };
     fill_arguments(&operands.problem, knob, &layout, &state->args);
     WK_TRY(wk_conv_make_maps(device, &operands.problem, knob, layout.store_bytes, &state->args));
-    name_instruction(problem->operand[WK_X].dtype, knob[WK_TILE_N], prepared);
+    name_instruction(problem, knob[WK_TILE_N], prepared);
     return load_kernels(problem, knob, &layout, &operands, state);
 }
 
