@@ -13,7 +13,7 @@ enum {
     RESERVED_SHARED_BYTES = 1024, /* the driver's, for each block */
     SCHEDULER_REGISTERS = 512,    /* for each lane, in each quarter of a multiprocessor */
     MAX_REGISTERS = 248,
-MIN_REGISTERS = 24,
+    MIN_REGISTERS = 24,
 };
 
 static bool is_between(int value, int least, int most)
@@ -64,8 +64,10 @@ static bool fit_registers(const wk_wgmma_product *product, const int32_t *knob, 
     const int epilogue = 16 + (product->channel_vectors ? 16 : 0) + (product->has_addend ? 16 : 0);
     const int needed = slabs * knob[WK_TILE_N] / 2 + 24 + (fragments > epilogue ? fragments : epilogue);
 
+    /* The estimate is rough, so a large tile that only just fits takes the loaders' registers too. */
+    const int margin = slabs * knob[WK_TILE_N] > 128 ? 8 : 0;
     layout->threads = 32 * (4 * groups + 2);
-    if (needed <= registers_at_launch((4 * groups + 2) * knob[WK_BLOCKS]))
+    if (needed + margin <= registers_at_launch((4 * groups + 2) * knob[WK_BLOCKS]))
         return true;
     layout->threads = 128 * (groups + 1);
     layout->launch_registers = registers_at_launch(4 * (groups + 1) * knob[WK_BLOCKS]);
