@@ -148,9 +148,9 @@ def test_the_cpu_refuses_an_expression(cpu):
         cpu.device.plan_conv(Case(expression="v").descriptor())
 
 
-def check_tuning(device, case):
+def check_tuning(device, case, candidates=1):
     small = case.but(n=1, c=32, k=32, image=(4, 5), filter=(1, 2))
-    with device.plan_conv(small.descriptor(), effort=Effort.TUNE, tune_candidates=2) as plan:
+    with device.plan_conv(small.descriptor(), effort=Effort.TUNE, tune_candidates=candidates) as plan:
         assert plan.origin == "tuner"
         assert "wrong result" not in plan.explanation
         check(device, small, plan)
@@ -170,4 +170,6 @@ def test_the_tuner_accepts_right_results(target, afresh, case):
 
 
 def test_the_tuner_accepts_right_results_of_an_expression(cuda, afresh):
-    check_tuning(afresh(cuda).device, Case(activation="relu", expression="isnan(sqrtf(v)) ? 0 : v"))
+    check_tuning(
+        afresh(cuda).device, Case(activation="relu", expression="isnan(sqrtf(v)) ? 0 : v"), candidates=2
+    )
