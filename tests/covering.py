@@ -190,6 +190,9 @@ def edge_cases(case, choice, edge, processors):
             yield batch.but(c=c, k=k)
         elif c > 0 and k > 0 and k % group == 0:
             yield batch.but(c=k, k=k, groups=k // group)
+    if case.groups == 1:  # for a choice that takes only few channels
+        for batch, k_excess in itertools.product(batches, excesses):
+            yield batch.but(k=max(tiles_n * tile_n + k_excess, 1))
 
 
 def check_first_accepted(device, cases, pin):

@@ -151,7 +151,7 @@ def test_every_fp8_value_is_read_and_every_tie_rounds_to_even(target, dtype):
     np.testing.assert_array_equal(epilogue_of(target.device, sums, out=dtype, alpha=1), nearest(dtype, sums))
 
 
-def test_fp8_sums_move_to_f32_every_128_terms(target):
+def test_long_fp8_sums_are_kept_in_f32(target):
     """Left in 14 bits, the sum would stop growing at 2^14."""
     case = Case("f8e4m3", n=1, c=2**15, k=32, image=(1, 1), filter=1, out="f32", alpha=1)
     assert (outputs(target.device, case, x=1, w=1) == 2**15).all()
