@@ -2,9 +2,9 @@
  * parts/conv_geometry.h describes. A block computes one tile of one group, or with split sums a part of its
  * terms.
  *
- * Constants: those of the parts; BLOCKS, which must fit a multiprocessor together; PARTIAL_SUMS, if the sums
- * go to the workspace for add_partial_sums.cu. All sizes are arguments, the filter's too. Numerics:  terms
- * are added in their order, whatever the tile; only a split changes that. */
+ * Constants: those of the parts; BLOCKS, which must fit a multiprocessor together; and PARTIAL_SUMS, if the
+ *            sums go to the workspace for add_partial_sums.cu. All sizes are arguments, the filter's too.
+ * Numerics:  terms are added in their order, whatever the tile; only a split changes that. */
 #include "parts/gather_loaders.cuh"
 
 #include "parts/mma_loop.cuh"
