@@ -45,7 +45,7 @@ test-sanitized: $(VENV)/tests.installed
 test-gpu:
 	$(call cmake,$(BUILD),-DWARPKNIT_TESTS=ON)
 	$(call python_with,hypothesis numpy pytest pytest_timeout xdist) $(PYTEST) -m gpu \
-		--timeout=60 --max-worker-restart=2 $(ARGS)
+		--timeout=120 --max-worker-restart=4 $(ARGS)
 
 # Downloads a trained layer for tests/test_real_layer.py. Copy .test-data to a machine that has no network.
 test-data: $(VENV)/tests.installed

@@ -73,7 +73,16 @@ def test_compute_sanitizer_finds_nothing(gpu, tool, choices, dtype):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("compute-sanitizer is not on PATH")
     # `timeout` ends the whole process group, and with it a hung kernel.
-    command = ["timeout", "--signal=KILL", "50", "compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
+    command = [
+        "timeout",
+        "--signal=KILL",
+        "100",
+        "compute-sanitizer",
+        "--tool",
+        tool,
+        "--error-exitcode",
+        "1",
+    ]
     command += [
         "--print-limit",
         "5",

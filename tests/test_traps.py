@@ -110,13 +110,16 @@ class LargeTrial(contextlib.ExitStack):
         dtype, offsets = self.case.dtype, self.sample()
         size, cells = BITS[dtype] // 8, np.empty(len(offsets), CELLS[dtype])
         cells.view(np.uint8)[:] = self.y.poison_byte
-        for index, offset in enumerate(offsets):
-            self.device.upload(self.args.y + offset * size, cells[index:].ctypes.data, size)
+        # Neighbours go in one copy, since each copy waits its turn on a GPU that other tests share.
+        ends = np.flatnonzero(np.diff(offsets) != 1) + 1
+        runs = list(zip(np.take(offsets, [0, *ends]).tolist(), np.split(cells, ends), strict=True))
+        for offset, run in runs:
+            self.device.upload(self.args.y + offset * size, run.ctypes.data, run.nbytes)
         workspace = self.device.allocate(plan.workspace_bytes)
         try:
             plan.run(self.args, workspace)
-            for index, offset in enumerate(offsets):
-                self.device.download(cells[index:].ctypes.data, self.args.y + offset * size, size)
+            for offset, run in runs:
+                self.device.download(run.ctypes.data, self.args.y + offset * size, run.nbytes)
         finally:
             self.device.free(workspace)
         expected = nearest(dtype, [self.expected(offset) for offset in offsets])

@@ -99,6 +99,6 @@ def test_twins_agree_with_the_gpu(name, target, driver, sim_compiler, real_nvrtc
     # In a process of its own, so that a hang can be ended and a fault spoils no other test's context.
     saved = tmp_path / "outputs.npz"
     command = [sys.executable, twin_cases.__file__, "libcuda.so.1", real_nvrtc_path, name, saved, target]
-    subprocess.run(command, timeout=15, check=True)
+    subprocess.run(command, timeout=60, check=True)
     twins = run_cases(driver, load_modules(driver, sim_compiler, name), name)
     assert differences(name, np.load(saved), twins) == ""

@@ -175,7 +175,7 @@ static wk_kernel_spec main_spec(const wk_problem *problem, const int32_t *knob, 
         {"STORE_BYTES", layout->store_bytes},
         {"STORE_BUFFERS", layout->store_buffers},
         {"MATH_REGISTERS", layout->math_registers},
-{"LOADER_REGISTERS", layout->loader_registers},
+        {"LOADER_REGISTERS", layout->loader_registers},
         {NULL, 0},
     };
     wk_kernel_spec spec = wk_spec_with_epilogue("conv_wgmma", problem, wk_pairs_are_aligned(problem));
