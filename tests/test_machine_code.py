@@ -172,11 +172,26 @@ def test_what_is_offered_compiles(pose_as, dtype):
                 assert plan.choice == choice
 
 
-@pytest.mark.parametrize("dtype", INPUT_TYPES)
-def test_the_benchmark_layers_do_not_spill(pose_as, cubins, dtype):
+def default_problems(chip, dtype):
+    """On Hopper all the benchmark layers; elsewhere a few, with a layer for each direct family."""
+    layers = benchmark_layers(dtype)
+    if chip == 90 and dtype != "f16":
+        return layers
+    direct = {
+        "depthwise": Case(dtype, n=32, image=(56, 56), c=144, k=144, groups=144, pad=1),
+        "planar": Case(dtype, n=32, image=(56, 56), c=128, k=128, groups=128, filter=31, pad=15),
+        "grouped": Case(dtype, n=32, image=(28, 28), c=256, k=256, groups=32, pad=1),
+    }
+    return direct | (layers if chip == 90 else {name: layers[name] for name in ["conv_1", "conv_7"]})
+
+
+@pytest.mark.parametrize(
+    ("chip", "dtype"), [(chip, dtype) for chip in CHIPS for dtype in (INPUT_TYPES if chip == 90 else ["f16"])]
+)
+def test_default_plans_do_not_spill(pose_as, cubins, chip, dtype):
     spills = []
-    with pose_as(90) as device:
-        for name, case in benchmark_layers(dtype).items():
+    with pose_as(chip) as device:
+        for name, case in default_problems(chip, dtype).items():
             plan, loaded = plan_and_dump(device, cubins, case)
             for cubin in loaded:
                 stack, local = re.search(

@@ -9,7 +9,7 @@ import pytest
 
 from cases import Case
 from support.python import header
-from support.python.binding import ConvArgs, Dtype, PlanOptions, Status, TensorCores
+from support.python.binding import ConvArgs, Dtype, PlanOptions, Status, TensorCores, conv_desc
 from trials import Trial, refused
 
 INVALID, UNSUPPORTED = Status.ERR_INVALID, Status.ERR_UNSUPPORTED
@@ -240,6 +240,24 @@ def test_bad_pointers_for_packing(cpu):
                 plan.pack_filter(*arguments)
         trial.assert_untouched()
         assert (trial.buffers["packed"].read() == 0xFF).all()
+
+
+@pytest.mark.parametrize("name", ["x", "w", "y"])
+def test_a_workspace_that_overlaps_an_operand(simulated_chip, name):
+    device, case = simulated_chip(90), Case("s4")
+    with Trial(device, case) as trial, device.plan_conv(case.descriptor(), pin="family=conv_wgmma") as plan:
+        trial.prepare(plan)
+        with refused(INVALID, "workspace overlaps"):
+            plan.run(trial.args, getattr(trial.args, name))
+        trial.assert_untouched()
+
+
+def test_an_empty_batch_of_images_that_are_too_large(cpu):
+    x, w = (
+        cpu.device.library.channels_last(Dtype.F16, shape) for shape in [(0, 8, 2**40, 2**40), (8, 8, 1, 1)]
+    )
+    with refused(INVALID, "x, of shape .* is too large"):
+        cpu.device.plan_conv(conv_desc(x, w, x))
 
 
 def test_null_for_each_pointer_that_must_be_given(cpu):

@@ -207,6 +207,8 @@ static wk_status make_problem(const wk_conv_desc *given, wk_problem *problem)
             continue;
         WK_TRY(check_nibbles(wk_operand_name(operand), operands[operand]));
         problem->operand[operand] = canonical(operands[operand], problem->conv.k);
+        if (problem->conv.n == 0) /* it is planned as one image, which must be of a legal size too */
+            WK_TRY(wk_tensor_check(wk_operand_name(operand), &problem->operand[operand]));
     }
     problem->filter_is_packed = desc.filter_is_packed;
     problem->is_empty = problem->conv.n == 0;

@@ -34,6 +34,18 @@ static bool overlaps_y(const wk_plan *plan, const wk_buffers *buffers, wk_operan
            ranges_meet(data, plan->extent[input].bytes, y, plan->extent[WK_Y].bytes);
 }
 
+static wk_status check_workspace(const wk_plan *plan, const wk_buffers *buffers)
+{
+    WK_TRY(check_pointer("workspace", buffers->workspace, WK_USEFUL_ALIGNMENT));
+    for (wk_operand operand = 0; operand < WK_OPERANDS; operand++)
+        if (plan->extent[operand].gapless &&
+            ranges_meet(buffers->workspace, plan->config.workspace_bytes, buffers->operand[operand],
+                        plan->extent[operand].bytes))
+            return wk_fail(WK_ERR_INVALID, "workspace overlaps %s; it must be memory of its own",
+                           wk_operand_name(operand));
+    return WK_OK;
+}
+
 wk_status wk_plan_run(const wk_plan *plan, const wk_buffers *buffers, wk_stream stream)
 {
     if (plan->problem.is_empty)
@@ -49,7 +61,7 @@ wk_status wk_plan_run(const wk_plan *plan, const wk_buffers *buffers, wk_stream 
                            wk_operand_name(input));
     }
     if (plan->config.workspace_bytes > 0)
-        WK_TRY(check_pointer("workspace", buffers->workspace, WK_USEFUL_ALIGNMENT));
+        WK_TRY(check_workspace(plan, buffers));
     return plan->config.family->run(plan->prepared.state, buffers, stream);
 }
 

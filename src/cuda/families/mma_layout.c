@@ -9,6 +9,7 @@ enum { PROCESSOR_REGISTERS = 65536, PROCESSOR_THREADS = 1024, SYSTEM_SHARED_BYTE
 
 /* Beside the arrays: counters and addresses in the main loop, and a few runs in the epilogue. */
 enum { LOOP_REGISTERS = 24, RUN_REGISTERS = 6, EPILOGUE_REGISTERS = 80 };
+enum { SM100_LOOP_REGISTERS = 32 }; /* what the same loop takes more when it is compiled for 10.x */
 
 /* The sums before the zero points are taken out must not saturate: 255 * 255 times this is below 2^31. */
 enum { MOST_TERMS_WITH_ZERO_POINTS = 33025 };
@@ -51,7 +52,7 @@ static int registers_of(const wk_mma_product *product, const int32_t *knob, int 
     const int sums = knob[WK_WARP_M] * knob[WK_WARP_N] / 32, rows = (knob[WK_WARP_M] + knob[WK_WARP_N]) / 8;
     const int fragments = rows * slice_bytes / 16;
     const int loop = 2 * fragments + (product->widening - 1) * fragments + product->has_zero_points * rows +
-                     loaders + LOOP_REGISTERS;
+                     loaders + LOOP_REGISTERS + (product->target / 10 == 10) * SM100_LOOP_REGISTERS;
     return sums + (int)wk_max(loop, EPILOGUE_REGISTERS);
 }
 
