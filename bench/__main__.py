@@ -38,7 +38,7 @@ def parse_arguments() -> argparse.Namespace:
         default=PlanOptions().tune_candidates,
         help="configurations that the tuner times",
     )
-    add("--cudnn-seconds", type=float, default=12, help="how long cuDNN may go on compiling int8 engines")
+    add("--cudnn-seconds", type=float, default=60, help="how long cuDNN may go on compiling int8 engines")
     arguments = parser.parse_args()
 
     arguments.sections = [one for name in arguments.sections or SECTIONS for one in GROUPS.get(name, [name])]

@@ -12,6 +12,8 @@ add_custom_command(
   VERBATIM)
 
 add_library(warpknit_objects OBJECT ${sources} ${CMAKE_CURRENT_BINARY_DIR}/kernel_sources.c)
+# Nobody replaces the library's own functions, so calls between them can be direct and inlined.
+target_compile_options(warpknit_objects PRIVATE -fno-semantic-interposition)
 target_include_directories(warpknit_objects PRIVATE . ../include ../kernels)
 
 add_library(warpknit SHARED $<TARGET_OBJECTS:warpknit_objects>)

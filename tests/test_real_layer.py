@@ -24,8 +24,9 @@ def layer():
 def run_layer(target, x, w, **settings):
     """y as numbers, once the reference has agreed with every one."""
     case = Case(n=len(x), c=x.shape[1], k=len(w), image=x.shape[2:], filter=w.shape[2:], pad=1, **settings)
-    with target.device.plan_conv(case.descriptor()) as plan:
-        assert plan.family == ("conv_cpu" if target.name == "cpu" else "conv_wgmma")
+    family = "conv_cpu" if target.name == "cpu" else "conv_wgmma"
+    with target.device.plan_conv(case.descriptor(), pin=f"family={family}") as plan:
+        assert plan.family == family
         result = check(target.device, case, plan, budget=2**62, x=x, w=w)
     return HostTensor(*case.layouts()["y"]).values(result)
 

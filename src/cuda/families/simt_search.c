@@ -23,6 +23,9 @@ static const int splits[] = {2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 128};
 /* A split that is modelled to be this much slower than none is not proposed. */
 static const double split_slack = 1.05;
 
+/* Once a split is this much slower, so are all finer ones. */
+static const double hopeless_slack = 1.5;
+
 typedef struct {
     const wk_problem *problem;
     const wk_device *device;
@@ -30,18 +33,20 @@ typedef struct {
     const wk_config *pins;
 } search;
 
-/* Keeps the cheapest that the pins allow. */
-static void try_split(const search *with, wk_config config, int split, wk_config *best)
+/* Returns the modelled time, and keeps the cheapest that the pins allow.
+ */
+static double try_split(const search *with, wk_config config, int split, bool overlap, wk_config *best)
 {
-    for (int overlap = 0; overlap <= 1; overlap++) {
-        config.knob[WK_SPLIT_K] = split;
-        config.knob[WK_SIMT_OVERLAP] = overlap;
-        for (int index = 0; index < WK_MAX_KNOBS; index++)
-            if (with->pins->knob[index] != WK_UNPINNED)
-                config.knob[index] = with->pins->knob[index];
-        if (with->price(with->problem, with->device, &config) && config.microseconds < best->microseconds)
-            *best = config;
-    }
+    config.knob[WK_SPLIT_K] = split;
+    config.knob[WK_SIMT_OVERLAP] = overlap;
+    for (int index = 0; index < WK_MAX_KNOBS; index++)
+        if (with->pins->knob[index] != WK_UNPINNED)
+            config.knob[index] = with->pins->knob[index];
+    if (!with->price(with->problem, with->device, &config))
+        return INFINITY;
+    if (config.microseconds < best->microseconds)
+        *best = config;
+    return config.microseconds;
 }
 
 /* Pins can make two tiles the same. */
@@ -66,10 +71,14 @@ void wk_simt_search(const wk_problem *problem, const wk_device *device, wk_simt_
                                            [WK_SIMT_SUMS] = each->sums,
                                            [WK_SIMT_FILTER] = filter}};
         wk_config whole = {.microseconds = INFINITY}, split = whole;
-        try_split(&with, config, 1, &whole);
+        try_split(&with, config, 1, false, &whole);
+        try_split(&with, config, 1, true, &whole);
         add_once(list, &whole, pins);
         for (int index = 0; index < WK_COUNT(splits) && pins->knob[WK_SPLIT_K] == WK_UNPINNED; index++)
-            try_split(&with, config, splits[index], &split);
+            if (try_split(&with, config, splits[index], false, &split) > hopeless_slack * whole.microseconds)
+                break;
+        if (isfinite(split.microseconds))
+            try_split(&with, config, split.knob[WK_SPLIT_K], true, &split);
         if (split.microseconds < split_slack * whole.microseconds)
             add_once(list, &split, pins);
     }
