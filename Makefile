@@ -50,7 +50,7 @@ test-gpu:
 # Downloads a trained layer for tests/test_real_layer.py. Copy .test-data to a machine that has no network.
 test-data: $(VENV)/tests.installed
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r tests/requirements-data.txt
-	$(VENV)/bin/python tests/prepare_real_layer.py .test-data/resnet18_layer.npz
+	PYTHONPATH=. $(VENV)/bin/python tests/prepare_real_layer.py .test-data/resnet18_layer.npz
 
 bench: all
 	$(call python_with,numpy torch) -m bench $(ARGS)
