@@ -1,50 +1,45 @@
-/* Convolution in small groups, on the Tensor Cores, for channels-last f16 and bf16. A product of matrices for
- * each group would fetch x in pieces of a few bytes, once for each tap. Here a block brings a patch of TILE_N
- * channels into shared memory once, and every tap reads it there.
+/* Convolution in small groups, on the Tensor Cores, for f16 and bf16. A product of matrices for each group
+ * would fetch x in pieces of a few bytes, once for each tap. Here a block brings a patch of TILE_N channels into
+ * shared memory once, channels last, and every tap reads it there.
  *
- * A warp takes one group, or as many as make up an octet of 8 channels. It keeps their filters in registers,
- * and goes through the tile 16 pixels at a time. A slot is one tap of one octet, and an instruction takes
- * two.
+ * A warp takes one group, or as many as make up an octet of 8 channels, and keeps their filters in registers.
+ * A run is RUN outputs, one below the other, which share most of their inputs; the warp goes through the tile
+ * 16 runs at a time. A slot is one tap of one octet, and an instruction takes two.
  *
- * Constants: those of parts/direct.cuh and arch/mma.cuh, and
- *   GROUP                channels in a group, of x and of y: 2, 4, 8 or 16
- *   ROWS, COLUMNS        of a tile
- *   STRIDE_H, STRIDE_W   in units of the dilation: see direct_axis
- *   BLOCKS
+ * Constants: those of parts/bricks.cuh, and
+ *   GROUP     channels in a group, of x and of y: 2, 4, 8 or 16
+ *   W_PAIRS   two input channels of w are one aligned access
+ *   RUN, BLOCKS
+ * Ordering:  a run's results take the place of inputs that no later run reads, and only of the warp's channels.
  * Numerics:  slots are added in one order, whatever the configuration. */
-#include "arch/async_copy.cuh"
+#define MMA_A_TYPE IN_TYPE
+#define MMA_B_TYPE W_TYPE
 #include "arch/mma.cuh"
-#include "parts/direct.cuh"
+#include "parts/bricks.cuh"
 #include "parts/quads.cuh"
 
 enum {
     OCTETS = (GROUP + 7) / 8,        /* of a warp */
     PARTS = (8 + GROUP - 1) / GROUP, /* groups in an octet */
-    SLOTS = FILTER_H * FILTER_W * OCTETS,
+    ROW_SLOTS = FILTER_D * FILTER_W * OCTETS,
+    SLOTS = FILTER_H * ROW_SLOTS,
     STEPS = (SLOTS + 1) / 2,
-    PATCH_ROWS = (ROWS - 1) * STRIDE_H + FILTER_H,
-    PATCH_COLUMNS = (COLUMNS - 1) * STRIDE_W + FILTER_W,
-    PIXEL_BYTES = 2 * TILE_N + 16 /* an odd number of 16 bytes, so that 8 pixels fall into different banks */
+    NEW_SLOTS = STRIDE_H < FILTER_H ? STRIDE_H * ROW_SLOTS : SLOTS, /* for each further output of a run */
+    RUNS = ROWS / RUN * COLUMNS
 };
 
 typedef u32 warp_filter[OCTETS][2 * STEPS];
+typedef float run_sums[RUN][OCTETS][4];
 
-INLINE void load_patch(const direct_args *args, const pixel_tile *tile, int first_channel)
+typedef struct {
+    int depth, height, width, octet;
+} slot_place;
+
+INLINE slot_place place_of_slot(int slot)
 {
-    const int channel = thread_index() % (TILE_N / 8) * 8;
-    const char *origin = args->x + 2 * input_offset(args, tile, first_channel + channel);
-    const bool exists = first_channel + channel < args->channels && slice_exists(args, tile, 0);
-    NO_UNROLL
-    for (int pixel = thread_index() / (TILE_N / 8); pixel < PATCH_ROWS * PATCH_COLUMNS;
-         pixel += THREADS / (TILE_N / 8)) {
-        const int down = pixel / PATCH_COLUMNS * args->height.dilation;
-        const int across = pixel % PATCH_COLUMNS * args->width.dilation;
-        async_copy(shared_base() + (u32)(pixel * PIXEL_BYTES + 2 * channel),
-                   origin + 2 * offset_of_pixel(&args->x_strides, 0, 0, down, across), 16,
-                   exists & ((u32)(tile->height.first_input + down) < (u32)args->height.in) &
-                       ((u32)(tile->width.first_input + across) < (u32)args->width.in));
-    }
-    async_copy_commit();
+    const slot_place place = {slot % ROW_SLOTS / (FILTER_W * OCTETS), slot / ROW_SLOTS,
+                              slot / OCTETS % FILTER_W, slot % OCTETS};
+    return place;
 }
 
 /* As B operands, in which a lane has two input channels of one output channel. In an octet of several groups,
@@ -52,82 +47,94 @@ INLINE void load_patch(const direct_args *args, const pixel_tile *tile, int firs
 INLINE void load_filter(warp_filter filter, const direct_args *args, int first_channel)
 {
     const tensor_strides *strides = &args->w_strides;
-    const bool same_group = quad_row() / GROUP == quad_column() / GROUP;
+    const char *own =
+        args->w + 2 * ((first_channel + quad_row()) * strides->image + quad_column() % GROUP * strides->channel);
+    const bool exists = quad_row() / GROUP == quad_column() / GROUP && first_channel + quad_row() < args->channels;
     UNROLL
     for (int index = 0; index < OCTETS * 2 * STEPS; index++) {
-        const int octet = index / (2 * STEPS), slot = index % (2 * STEPS), tap = slot / OCTETS;
-        const char *pair = args->w + 2 * (offset_of_pixel(strides, first_channel + 8 * octet + quad_row(), 0,
-                                                          tap / FILTER_W, tap % FILTER_W) +
-                                          (slot % OCTETS * 8 + quad_column() % GROUP) * strides->channel);
+        const int octet = index / (2 * STEPS), slot = index % (2 * STEPS);
+        const slot_place tap = place_of_slot(slot);
+        const int offset = 8 * octet * (int)strides->image + 8 * tap.octet * (int)strides->channel +
+                           tap.depth * (int)strides->depth + tap.height * (int)strides->height +
+                           tap.width * (int)strides->width;
         u32 halves[2] = {0, 0};
         UNROLL
-        for (int half = 0; half < 2 * (slot < SLOTS); half++)
-            load_strided_if(same_group, &halves[half], pair, half, 2 * (int)strides->channel, 2);
+        for (int half = 0; half < (2 - W_PAIRS) * (slot < SLOTS); half++)
+            load_strided_if(exists, &halves[half], own, offset + half * (int)strides->channel, 2, 2 + 2 * W_PAIRS);
         filter[octet][slot] = halves[0] | halves[1] << 16;
     }
 }
 
-INLINE u32 slot_offset(int slot)
-{
-    const int tap = slot / OCTETS;
-    return (u32)((tap / FILTER_W * PATCH_COLUMNS + tap % FILTER_W) * PIXEL_BYTES + slot % OCTETS * 16);
-}
-
 /* The groups of an octet have sums of their own, and see zeros in place of one another's inputs. Zeros in the
  * filter alone would let a NaN through. */
-INLINE void multiply_pixels(float sums[OCTETS * PARTS][4], warp_filter filter, u32 window)
+INLINE void multiply_step(float sums[OCTETS * PARTS][4], const u32 a[4], warp_filter filter, int step)
 {
     UNROLL
-    for (int step = 0; step < STEPS; step++) {
-        u32 a[4] = {0, 0, 0, 0};
-        if (2 * step + 1 < SLOTS)
-            load_matrices_x4(a, window +
-                                    (lane_index() < 16 ? slot_offset(2 * step) : slot_offset(2 * step + 1)));
-        else
-            load_matrices_x2(a, window + slot_offset(2 * step));
+    for (int index = 0; index < OCTETS * PARTS; index++) {
+        const u32 kept = PARTS == 1 || quad_column() / GROUP == index ? ~0U : 0;
+        const u32 own[4] = {a[0] & kept, a[1] & kept, a[2] & kept, a[3] & kept};
+        mma_32_bytes(sums[index], own, &filter[index / PARTS][2 * step]);
+    }
+}
+
+/* `window` is the first input of the run that this lane names. */
+INLINE void multiply_runs(run_sums sums, warp_filter filter, u32 window)
+{
+    u32 inputs[(RUN - 1) * NEW_SLOTS + SLOTS][2];
+    UNROLL
+    for (int row = 0; row < RUN; row++) {
+        float parts[OCTETS * PARTS][4] = {0};
         UNROLL
-        for (int index = 0; index < OCTETS * PARTS; index++) {
-            const u32 kept = PARTS == 1 || quad_column() / GROUP == index ? ~0U : 0;
-            const u32 own[4] = {a[0] & kept, a[1] & kept, a[2] & kept, a[3] & kept};
-            mma_32_bytes(sums[index], own, &filter[index / PARTS][2 * step]);
+        for (int step = 0; step < STEPS; step++) {
+            u32 a[4] = {0, 0, 0, 0};
+            UNROLL
+            for (int slot = 2 * step; slot < smaller(2 * step + 2, SLOTS); slot++) {
+                const slot_place tap = place_of_slot(slot);
+                u32 *input = inputs[row * NEW_SLOTS + slot];
+                if (row == 0 || slot >= SLOTS - NEW_SLOTS)
+                    load_matrices_x2(input, window + row_offset((u32)(row * STRIDE_H + tap.height)) +
+                                                (u32)(tap.depth * SLICE_PITCH + tap.width * COLUMN_PITCH +
+                                                      tap.octet * OCTET_PITCH));
+                a[slot % 2 * 2] = input[0];
+                a[slot % 2 * 2 + 1] = input[1];
+            }
+            multiply_step(parts, a, filter, step);
         }
+        UNROLL
+        for (int index = 0; index < 4 * OCTETS * PARTS; index++)
+            if (index < 4 * OCTETS || quad_column() / GROUP == index / 4)
+                sums[row][index / (4 * PARTS)][index % 4] = parts[index / 4][index % 4];
     }
 }
 
-INLINE output_pixel pixel_of_tile(const direct_args *args, const pixel_tile *tile, int index)
+/* `own` is where the warp's channels start in shared memory. */
+INLINE void stage_run(const epilogue_args *args, u32 own, u32 run, int half, run_sums sums,
+                      const channel_pair channels[OCTETS])
 {
-    const int row = index / COLUMNS, column = index % COLUMNS;
-    return find_output_pixel(&args->epilogue, row < tile->height.outputs && column < tile->width.outputs,
-                             tile->image, tile->depth.first_output,
-                             tile->height.first_output + row * args->height.spacing.value,
-                             tile->width.first_output + column * args->width.spacing.value);
+    const u32 top = own + RESULTS_START + row_offset(run / COLUMNS * RUN) + run % COLUMNS * COLUMN_PITCH +
+                    2 * (u32)quad_column();
+    UNROLL
+    for (int index = 0; index < RUN * OCTETS; index++) {
+        const int row = index / OCTETS, octet = index % OCTETS;
+        const u32 place = top + row_offset((u32)row) + (u32)octet * OCTET_PITCH;
+        const u32 word = finish_word(args, &channels[octet], &sums[row][octet][2 * half], place);
+        store_shared(place, &word, 4);
+    }
 }
 
-/* The tile's 16 pixels from `first` on. `patch` is where the warp's channels start. */
-INLINE void compute_pixels(const direct_args *args, const pixel_tile *tile, int first, u32 patch,
-                           warp_filter filter, const channel_pair channels[OCTETS])
+/* Results of other widths than 16 bits go straight to y. */
+INLINE void store_run(const direct_args *args, const pixel_tile *tile, int run, int half, run_sums sums,
+                      const channel_pair channels[OCTETS])
 {
-    output_pixel pixels[2];
-    float addends[2][OCTETS][2], sums[OCTETS * PARTS][4] = {0};
     UNROLL
-    for (int index = 0; index < 2 * OCTETS; index++) {
-        const int half = index / OCTETS, octet = index % OCTETS;
-        pixels[half] = pixel_of_tile(args, tile, first + 8 * half + quad_row());
-        load_addend(addends[half][octet], &args->epilogue, pixels[half], &channels[octet]);
-    }
-    const int named = smaller(first + lane_index() % 16, ROWS * COLUMNS - 1);
-    const int corner = named / COLUMNS * STRIDE_H * PATCH_COLUMNS + named % COLUMNS * STRIDE_W;
-    multiply_pixels(sums, filter, patch + (u32)corner * PIXEL_BYTES);
-    UNROLL
-    for (int index = 4; index < 4 * PARTS; index++)
-        if (quad_column() / GROUP == index / 4)
-            sums[0][index % 4] = sums[index / 4][index % 4];
-    UNROLL
-    for (int index = 0; index < 2 * OCTETS; index++) {
-        const int half = index / OCTETS, octet = index % OCTETS;
-        store_pair(
-            &args->epilogue, pixels[half], &channels[octet],
-            finish_sums(&args->epilogue, &channels[octet], &sums[octet][2 * half], addends[half][octet]));
+    for (int index = 0; index < RUN * OCTETS; index++) {
+        const int row = run / COLUMNS * RUN + index / OCTETS, column = run % COLUMNS, octet = index % OCTETS;
+        const output_pixel pixel = find_output_pixel(
+            &args->epilogue, row < tile->height.outputs && column < tile->width.outputs, tile->image,
+            tile->depth.first_output, tile->height.first_output + row * args->height.spacing.value,
+            tile->width.first_output + column * args->width.spacing.value);
+        store_pair(&args->epilogue, pixel, &channels[octet],
+                   finish_pair(&args->epilogue, pixel, &channels[octet], &sums[index / OCTETS][octet][2 * half]));
     }
 }
 
@@ -136,24 +143,39 @@ KERNEL(conv_grouped, direct_args, THREADS, BLOCKS)
     const int tile_index = quotient(block_index(), args.channel_tiles);
     const int first_channel = (block_index() - tile_index * args.channel_tiles.value) * TILE_N;
     const int in_block = warp_broadcast(thread_index() / 32, 0) * 8 * OCTETS;
-    const int own_channel = smaller(first_channel + in_block, args.channels - 8 * OCTETS); /* safe to read */
     const pixel_tile tile = find_tile(&args, tile_index);
     wait_for_earlier_kernels();
     let_later_kernels_start();
 
-    load_patch(&args, &tile, first_channel);
     warp_filter filter;
-    load_filter(filter, &args, own_channel);
+    load_filter(filter, &args, first_channel + in_block);
     channel_pair channels[OCTETS];
     UNROLL
     for (int octet = 0; octet < OCTETS; octet++)
-        channels[octet] =
-            load_channel_pair(&args.epilogue, own_channel + 8 * octet + quad_column(), args.channels);
-    async_copy_wait(0);
-    sync_block();
+        channels[octet] = load_channel_pair(&args.epilogue, first_channel + in_block + 8 * octet + quad_column(),
+                                            args.channels);
+    load_tile_inputs(&args, &tile, first_channel);
+    wait_for_bricks();
 
-    const int pixels = first_channel + in_block < args.channels ? tile.height.outputs * COLUMNS : 0;
+    const u32 own = shared_base() + 2 * (u32)in_block;
+    const int runs = first_channel + in_block < args.channels ? (tile.height.outputs + RUN - 1) / RUN * COLUMNS : 0;
     NO_UNROLL
-    for (int first = 0; first < pixels; first += 16)
-        compute_pixels(&args, &tile, first, shared_base() + 2 * (u32)in_block, filter, channels);
+    for (int first = 0; first < runs; first += 16) {
+        const u32 named = (u32)smaller(first + lane_index() % 16, RUNS - 1);
+        run_sums sums;
+        multiply_runs(sums, filter,
+                      own + row_offset(named / COLUMNS * RUN * STRIDE_H) +
+                          (SKEW + named % COLUMNS * STRIDE_W) * COLUMN_PITCH);
+        sync_warp();
+        UNROLL
+        for (int half = 0; half < 2; half++) {
+            const int run = first + 8 * half + quad_row();
+            if (OUT_BITS != 16)
+                store_run(&args, &tile, run, half, sums, channels);
+            else if (run < RUNS)
+                stage_run(&args.epilogue, own, (u32)run, half, sums, channels);
+        }
+    }
+    if (OUT_BITS == 16)
+        store_tile_results(&args, &tile, first_channel);
 }

@@ -58,13 +58,21 @@ FOR_GROUPED = {
     "groups of 2": Case(c=16, k=16, groups=8, image=(13, 17), filter=(2, 4), dilation=(3, 2), out="s4"),
     "groups of 16": Case(c=48, k=48, groups=3, pad=1, x_layout="slice", y_layout="first", scales="each"),
     "1D": Case(c=16, k=16, groups=2, image=(150,), filter=7, pad=3, packed=True),
-    "3D, one tap deep": Case(c=8, k=8, groups=2, image=(3, 5, 6), filter=(1, 3, 3), pad=1),
+    "3D": Case(c=8, k=8, groups=2, image=(3, 5, 6), dilation=(2, 1, 1), pad=2, beta=1, **UNALIGNED),
+    "channels-first": Case(c=20, k=20, groups=5, image=(14, 18), pad=1, beta=0.5, **FIRST),
+    "channels-first, odd": Case(c=16, k=16, groups=2, image=(15, 13), stride=2, pad=1, **FIRST),
+}
+FOR_BANDED = {
+    **{name: FOR_BOTH[name] for name in ["stride 2", "dilation", "odd channels", "3D", "views"]},
+    **{name: FOR_PLANAR[name] for name in ["channels-first, padded by 3", "a large filter"]},
+    "several strips": depthwise("bf16", c=24, n=1, image=(37, 70), filter=(4, 7), pad=3, scales="each"),
 }
 CASES = [
     pytest.param(family, case, id=f"{family}-{name}")
     for family, cases in [
         ("conv_depthwise", FOR_BOTH),
         ("conv_planar", FOR_BOTH | FOR_PLANAR),
+        ("conv_banded", FOR_BANDED),
         ("conv_grouped", FOR_GROUPED),
     ]
     for name, case in cases.items()
@@ -86,12 +94,12 @@ def test_named_problems(cuda, family, case):
 
 
 @pytest.mark.parametrize(
-    ("family", "group"), [("conv_depthwise", 1), ("conv_planar", 1), ("conv_grouped", 2)]
+    ("family", "group"), [("conv_depthwise", 1), ("conv_planar", 1), ("conv_banded", 1), ("conv_grouped", 2)]
 )
 def test_a_nan_reaches_only_its_windows_and_padding_is_multiplied(cuda, family, group):
     case = Case(n=1, c=8, k=8, groups=8 // group, image=(12, 13), filter=(7, 6), pad=3)
     x, w = np.ones((1, 8, 12, 13)), np.ones((8, group, 7, 6))
     x[0, 2, 0, 5] = x[0, 7, 11, 12] = np.nan
-    w[5, 0, 0, 0] = np.inf
+    x[0, 4, 6, 3] = w[5, 0, 0, 0] = np.inf
     with cuda.device.plan_conv(case.descriptor(), pin=f"family={family}") as plan:
         check(cuda.device, case, plan, x=x, w=w)

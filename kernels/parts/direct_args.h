@@ -1,9 +1,16 @@
-/* The arguments of the direct convolutions: conv_depthwise.cu, conv_planar.cu and conv_grouped.cu. The host
- * includes this file too, and src/cuda/families/direct_plan.c fills it. */
+/* The arguments of the direct convolutions: conv_depthwise.cu, conv_planar.cu, conv_banded.cu and
+ * conv_grouped.cu. The host includes this file too, and src/cuda/families/direct_plan.c fills it. */
 #pragma once
 
 #include "parts/divisor.h"
 #include "parts/epilogue_args.h"
+
+/* What one access of parts/bricks.cuh to global memory takes: an element, two adjacent pixels of a channel, or
+ * eight adjacent channels of a pixel. */
+enum { BY_ELEMENTS, BY_PAIRS, BY_OCTETS };
+
+/* The most that a thread holds in registers. */
+enum { BRICKS_IN_FLIGHT = 6 };
 
 /* Outputs that lie `spacing` apart read inputs that lie a multiple of the dilation apart. A tile takes only
  * such outputs, so it sees a filter without dilation, and the axis falls into `spacing` phases. */

@@ -1,112 +1,124 @@
 /* The host's half of kernels/conv_grouped.cu. Tile M is the pixels of a tile, and tile N its channels. */
 #include "core/arithmetic.h"
-#include "cuda/conv_geometry.h"
-#include "cuda/families/direct_tier.h"
+#include "cuda/families/direct_bricks.h"
 
-enum { ROWS = WK_DIRECT_ROWS, COLUMNS };
+#include <math.h>
+
+enum { ROWS = WK_DIRECT_ROWS, COLUMNS, RUN };
 
 static const wk_knob knobs[] = {
-    {.name = "overlap", .at_run_time = true},
-    {.name = "rows"},
-    {.name = "columns"},
-    {0},
+    {.name = "overlap", .at_run_time = true}, {.name = "rows"}, {.name = "columns"}, {.name = "run"}, {0},
 };
 
-enum { OCTET = 8, PIXELS_AT_ONCE = 16, MOST_GROUP = 16, MOST_WARPS = 8 };
-enum { MOST_FILTER_REGISTERS = 50, OTHER_REGISTERS = 48, OCTET_REGISTERS = 12 };
+enum { OCTET = 8, RUNS_AT_ONCE = 16, MOST_GROUP = 16, MOST_WARPS = 8, MOST_RUN = 8 };
+enum { MOST_FILTER_REGISTERS = 54, OTHER_REGISTERS = 32, MOST_REGISTERS = 200 };
 
-/* Instructions; `multiply` is the issue slots that one mma.sync keeps its Tensor Core busy for. */
+/* In the unrolled loop: with more it takes too long to compile. */
+enum { MOST_MULTIPLIES = 160 };
+
+/* Instructions. */
 static const struct {
-    double start, filter_register, copy, pixels, octet, step, multiply;
-} cost = {
-    .start = 180, .filter_register = 8, .copy = 28, .pixels = 50, .octet = 14, .step = 2, .multiply = 8};
+    double start, filter_load, turn, result, direct_result, mask;
+} cost = {.start = 150, .filter_load = 5, .turn = 40, .result = 4, .direct_result = 30, .mask = 4};
+
+/* In the kernel's terms. */
+typedef struct {
+    int group, octets, parts, slots, new_slots;
+    bool w_pairs;
+} warp_shape;
 
 static int group_of(const wk_problem *problem)
 {
     return (int)wk_min(problem->conv.c / problem->conv.groups, MOST_GROUP + 1);
 }
 
-static int octets_of(const wk_problem *problem)
-{
-    return (int)wk_divide_up(group_of(problem), OCTET);
-}
-
-static int64_t slots_of(const wk_problem *problem)
-{
-    return problem->conv.height.filter * problem->conv.width.filter * octets_of(problem);
-}
-
 static const char *supports(const wk_problem *problem, const wk_device *device)
 {
     (void)device;
-    const wk_conv_geometry *conv = &problem->conv;
-    const wk_tensor *x = &problem->operand[WK_X];
     const int group = group_of(problem);
-    if (group < 2 || MOST_GROUP % group != 0 || conv->k != conv->c)
+    if (group < 2 || MOST_GROUP % group != 0 || problem->conv.k != problem->conv.c)
         return "needs groups of 2, 4, 8 or 16 channels, in x and in y";
-    if (problem->compute_capability < 80 || (x->dtype != WK_F16 && x->dtype != WK_BF16))
-        return "needs f16 or bf16 inputs, and compute capability 8.0";
-    if (wk_channels_per_access(x, conv->c) < OCTET)
-        return "needs x to be channels-last, with its address, strides and pixels multiples of 16 bytes";
-    if (conv->depth.filter > 1 || slots_of(problem) * octets_of(problem) > MOST_FILTER_REGISTERS)
-        return "needs a filter of depth 1 and at most 50 taps, or 12 with groups of 16";
-    return wk_direct_limit(problem);
+    const int64_t octets = wk_divide_up(group, OCTET);
+    if (wk_problem_terms(problem) / group > MOST_FILTER_REGISTERS / (octets * octets))
+        return "needs at most 54 taps, or 13 with groups of 16";
+    return wk_bricks_limit(problem);
+}
+
+static warp_shape warp_of(const wk_direct_view *view)
+{
+    const int group = group_of(view->problem), octets = (int)wk_divide_up(group, OCTET);
+    const int slots = view->taps / group * octets, height = (int)view->height.conv.filter;
+    return (warp_shape){group, octets, (int)wk_divide_up(OCTET, group), slots,
+                        slots / height * (int)wk_min(view->height.stride, height),
+                        wk_vector_along(&view->w, WK_AXIS_CHANNEL, 2) == 2};
+}
+
+static wk_bricks bricks_of(const wk_direct_view *view, const int32_t *knob)
+{
+    wk_bricks bricks = {.channels = knob[WK_TILE_N], .rows = knob[ROWS], .columns = knob[COLUMNS]};
+    bricks.skew = wk_bricks_read_pairs(view) ? wk_bricks_skew(view) : 0;
+    bricks.patch_columns =
+        (int)wk_round_up(bricks.skew + (knob[COLUMNS] - 1) * view->width.stride + view->width.conv.filter, 2);
+    wk_bricks_arrange(view, &bricks);
+    return bricks;
+}
+
+static void count_work(const wk_direct_view *view, const int32_t *knob, const warp_shape *warp,
+                       wk_direct_layout *layout)
+{
+    const double turns = ceil((double)layout->tile_m / knob[RUN] / RUNS_AT_ONCE);
+    const double filter_loads = warp->slots * warp->octets * (2 - warp->w_pairs);
+    const double loads = turns * ((knob[RUN] - 1) * warp->new_slots + warp->slots);
+    const double results = turns * knob[RUN] * warp->octets * 2, outputs = 1 + view->has_addend;
+    const bool is_staged = view->y_bits == 16;
+    layout->multiplies = turns * knob[RUN] * ceil(warp->slots / 2.0) * warp->octets * warp->parts;
+    layout->instructions += cost.start + filter_loads * cost.filter_load + turns * cost.turn + loads +
+                            layout->multiplies * (2 + (warp->parts > 1) * cost.mask) +
+                            results * outputs * (is_staged ? cost.result : cost.direct_result);
+    layout->l1_cycles += filter_loads * OCTET + loads * 2 * (view->width.stride % 2 == 0 ? 2 : 1) +
+                         results * outputs * (is_staged ? 1 : OCTET);
+    /* An access straight to y covers an octet of each of 8 pixels, which takes a sector. */
+    layout->l2_bytes += 2.0 * knob[WK_TILE_N] * view->taps + !is_staged * results * outputs * layout->threads * 8;
+    layout->round_trips += !is_staged * view->has_addend * turns;
 }
 
 static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_layout *layout)
 {
-    const int octets = octets_of(view->problem), parts = (int)wk_divide_up(OCTET, group_of(view->problem));
-    const int slots = (int)slots_of(view->problem), warps = knob[WK_TILE_N] / (OCTET * octets);
-    if (knob[WK_TILE_N] % (2 * OCTET) != 0 || warps > MOST_WARPS || knob[COLUMNS] < 1 ||
-        knob[COLUMNS] > WK_DIRECT_MOST_ROWS)
+    const warp_shape warp = warp_of(view);
+    const int warps = knob[WK_TILE_N] / (OCTET * warp.octets);
+    if (knob[WK_TILE_N] % (OCTET * warp.octets) != 0 || warps < 1 || warps > MOST_WARPS || knob[COLUMNS] < 2 ||
+        knob[COLUMNS] % 2 != 0 || knob[COLUMNS] > WK_DIRECT_MOST_ROWS || knob[RUN] < 1 || knob[RUN] > MOST_RUN ||
+        knob[ROWS] % knob[RUN] != 0 ||
+        knob[RUN] * (warp.slots + 1) / 2 * warp.octets * warp.parts > MOST_MULTIPLIES)
         return false;
-    const int pixels = knob[ROWS] * knob[COLUMNS], pixel_bytes = 2 * knob[WK_TILE_N];
-    const int64_t patch = ((knob[ROWS] - INT64_C(1)) * view->height.stride + view->height.conv.filter) *
-                          ((knob[COLUMNS] - INT64_C(1)) * view->width.stride + view->width.conv.filter);
-    const double turns = (double)wk_divide_up(pixels, PIXELS_AT_ONCE), copies = (double)patch * octets / 32;
-    const double outputs = 1 + view->has_addend, conflicts = view->width.stride % 2 == 0 ? 2 : 1;
-    /* A warp's access to y covers an octet of each of 8 pixels, which is less than a sector. */
-    const double octet_sectors = view->y.strides[WK_AXIS_CHANNEL] == 1 ? 1 : 2;
-    *layout = (wk_direct_layout){
-        .threads = 32 * warps,
-        .registers = OTHER_REGISTERS + slots * octets + slots / 2 + OCTET_REGISTERS * (octets * parts - 1),
-        .shared_bytes = patch * (pixel_bytes + 16),
-        .tile_m = pixels,
-        .tile_height = knob[ROWS],
-        .tile_width = knob[COLUMNS],
-        .block_tiles = 1,
-        .instructions = cost.start + slots * octets * cost.filter_register + copies * cost.copy +
-                        turns * (cost.pixels + octets * cost.octet * outputs +
-                                 slots / 2.0 * (cost.step + octets * parts * cost.multiply)),
-        .l1_cycles = copies * 4 + slots * octets * 16 +
-                     turns * (slots * 2 * conflicts + octets * outputs * PIXELS_AT_ONCE),
-        .l2_bytes = (double)patch * wk_sector_bytes(pixel_bytes) +
-                    pixels * outputs * warps * octets * 32 * octet_sectors,
-        .round_trips = 2 + view->has_addend * turns,
-    };
-    return true;
+    const wk_bricks bricks = bricks_of(view, knob);
+    if (!wk_bricks_lay_out(view, &bricks, 32 * warps, layout))
+        return false;
+    const int filter = warp.slots * warp.octets, kept = knob[RUN] > 1 ? 2 * (warp.slots - warp.new_slots) : 0;
+    const int multiplying = 4 * warp.octets * (knob[RUN] + warp.parts + 2) + kept + 4 * warp.parts +
+                            (view->y_bits != 16) * 2 * OCTET;
+    layout->registers = OTHER_REGISTERS + filter + 2 * warp.octets * view->epilogue_registers +
+                        (int)wk_max(layout->registers + !warp.w_pairs * filter, multiplying);
+    count_work(view, knob, &warp, layout);
+    return layout->registers <= MOST_REGISTERS;
 }
 
 static void propose(const wk_direct_view *view, wk_proposals *proposals)
 {
-    const int64_t rows = view->height.outputs, columns = view->width.outputs;
-    wk_propose(proposals, WK_TILE_N, (int64_t[]){32, 64, 128, 0}, wk_round_up(view->problem->conv.k, 16));
-    wk_propose(proposals, ROWS, (int64_t[]){4, 8, 16, wk_divide_up(rows, 4), wk_divide_up(rows, 2), 0},
+    const int64_t rows = view->height.outputs, pairs = wk_divide_up(view->width.outputs, 2);
+    wk_propose(proposals, WK_TILE_N, (int64_t[]){16, 32, 64, 128, 0}, wk_round_up(view->problem->conv.k, OCTET));
+    wk_propose(proposals, ROWS, (int64_t[]){2, 4, 8, 16, wk_divide_up(rows, 4), wk_divide_up(rows, 2), rows, 0},
                wk_min(rows, 32));
-    wk_propose(proposals, COLUMNS, (int64_t[]){8, 16, 32, 128, wk_divide_up(columns, 2), 0},
-               wk_min(columns, 256));
+    wk_propose(proposals, COLUMNS, (int64_t[]){8, 16, 32, 64, 128, 256, 2 * wk_divide_up(pairs, 2), 0}, 2 * pairs);
+    wk_propose(proposals, RUN, (int64_t[]){1, 2, 4, 5, 7, 8, 0}, rows);
 }
 
 static void define(const wk_direct_view *view, const int32_t *knob, wk_kernel_spec *spec)
 {
-    wk_add_defines(spec, (wk_define[]){
-                             {"MMA_A_TYPE", (int)view->x.dtype},
-                             {"MMA_B_TYPE", (int)view->w.dtype},
-                             {"GROUP", group_of(view->problem)},
-                             {"ROWS", knob[ROWS]},
-                             {"COLUMNS", knob[COLUMNS]},
-                             {0},
-                         });
+    const warp_shape warp = warp_of(view);
+    const wk_bricks bricks = bricks_of(view, knob);
+    wk_bricks_define(view, &bricks, spec);
+    wk_add_defines(spec, (wk_define[]){{"GROUP", warp.group}, {"W_PAIRS", warp.w_pairs}, {"RUN", knob[RUN]}, {0}});
 }
 
 const wk_direct_family wk_conv_grouped = {

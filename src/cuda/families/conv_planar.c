@@ -48,24 +48,10 @@ static bool lies_planes_first(const wk_tensor *tensor, int planes)
     return planes > 1 && tensor->strides[WK_AXIS_CHANNEL] < tensor->strides[WK_AXIS_WIDTH];
 }
 
-/* The widest access along an axis that is aligned and lies wholly inside the tensor or outside it, in a box
- * that starts at a multiple of `granule`. */
-static int vector_along(const wk_tensor *tensor, int axis, int granule)
-{
-    if (tensor->strides[axis] != 1)
-        return 1;
-    int64_t multiples =
-        MOST_VECTOR | granule | tensor->shape[axis] | tensor->alignment * 8 / wk_dtype_bits(tensor->dtype);
-    for (int other = 0; other < tensor->rank; other++)
-        if (other != axis)
-            multiples |= tensor->strides[other];
-    return (int)(multiples & -multiples);
-}
-
 static int vector_of(const wk_tensor *tensor, const box *shape)
 {
-    return shape->planes_first ? vector_along(tensor, WK_AXIS_CHANNEL, shape->planes)
-                               : vector_along(tensor, WK_AXIS_WIDTH, MOST_VECTOR);
+    const int granule = MOST_VECTOR | (shape->planes_first ? shape->planes : 0); /* at which boxes start */
+    return wk_vector_along(tensor, shape->planes_first ? WK_AXIS_CHANNEL : WK_AXIS_WIDTH, granule & -granule);
 }
 
 static int64_t patch_reach(const wk_direct_view *view, const int32_t *knob)

@@ -14,8 +14,8 @@
 /* With these, a tile that hangs over the end of the longest axis stays below 2^31. */
 enum { MOST_LENGTH = 1 << 30, MOST_STRIDE = 64, MOST_DILATION = 4096, MOST_TAPS = 1 << 15 };
 
-/* Launch bounds ask for no more than every target holds. */
-enum { PORTABLE_WARPS = 32, PORTABLE_BLOCKS = 16 };
+/* Launch bounds ask for no more than every target holds, nor for more than the shared memory of any does. */
+enum { PORTABLE_WARPS = 32, PORTABLE_BLOCKS = 16, LARGEST_SHARED_BYTES = 228 << 10 };
 
 typedef struct {
     direct_args args; /* without addresses */
@@ -107,6 +107,17 @@ wk_direct_view wk_direct_view_of(const wk_direct_family *family, const wk_proble
     };
 }
 
+int wk_vector_along(const wk_tensor *tensor, int axis, int most)
+{
+    if (tensor->strides[axis] != 1)
+        return 1;
+    int64_t multiples = most | tensor->shape[axis] | tensor->alignment * 8 / wk_dtype_bits(tensor->dtype);
+    for (int other = 0; other < tensor->rank; other++)
+        if (other != axis)
+            multiples |= tensor->strides[other];
+    return (int)(multiples & -multiples);
+}
+
 static int64_t tiles_along(const wk_direct_axis *axis, int tile_length)
 {
     return axis->phases * wk_divide_up(axis->outputs, tile_length);
@@ -138,10 +149,11 @@ int wk_direct_specialise(const wk_problem *problem, const wk_device *device, con
     const wk_direct_view view = wk_direct_view_of(family, problem);
     wk_direct_layout layout;
     (void)family->lay_out(&view, config->knob, &layout); /* legal: the search made it */
-    /* Without Tensor Cores a kernel makes its own wide accesses, and may hold one channel twice in a pair. */
+    /* A depthwise kernel makes its own wide accesses, and may hold one channel twice in a pair. */
     specs[0] = wk_spec_with_epilogue(config->family->name, problem,
-                                     config->family->tensor_cores && wk_pairs_are_aligned(problem));
-    const int blocks = wk_direct_blocks_by_registers(&layout, PORTABLE_WARPS);
+                                     problem->conv.c > problem->conv.groups && wk_pairs_are_aligned(problem));
+    const int64_t blocks = wk_min(wk_direct_blocks_by_registers(&layout, PORTABLE_WARPS),
+                                  LARGEST_SHARED_BYTES / layout.shared_bytes);
     wk_add_defines(specs, (wk_define[]){
                               {"THREADS", layout.threads},
                               {"BLOCKS", (int)wk_min(blocks, PORTABLE_BLOCKS)},

@@ -69,13 +69,14 @@ static double microseconds(const search *job, const wk_direct_layout *layout, in
     const double issue = (double)wk_divide_up(blocks * warps, SCHEDULERS) * layout->instructions *
                          model.cycle * (rivals + model.stalled_warps) / (rivals * model.issue_share);
     const double l1 = (double)(blocks * warps) * layout->l1_cycles * model.cycle;
+    const double tensor = (double)wk_divide_up(blocks * warps, SCHEDULERS) * layout->multiplies * 6 * model.cycle;
     const double wait = fmax(model.round_trip - layout->instructions_under_trip * rivals * model.cycle, 0);
     const double latency = (double)wk_divide_up(blocks, resident) *
                            (layout->round_trips * wait + layout->instructions * model.cycle);
     const double l2 = (double)all_blocks * layout->l2_bytes / model.l2_rate;
     const double memory = job->memory_bytes / model.memory_rate;
     return model.launch + sqrt(sqrt(fourth_power(issue) + fourth_power(l1) + fourth_power(latency) +
-                                    fourth_power(l2) + fourth_power(memory)));
+                                    fourth_power(l2) + fourth_power(tensor) + fourth_power(memory)));
 }
 
 static double memory_bytes(const wk_direct_view *view)

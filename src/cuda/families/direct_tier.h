@@ -41,6 +41,7 @@ typedef struct {
     /* For the cost model. */
     double instructions;            /* of a warp */
     double l1_cycles;               /* for a warp's accesses to shared and global memory */
+    double multiplies;              /* of a warp: mma.sync */
     double l2_bytes;                /* of a block */
     double round_trips;             /* to memory, one after another, in a block's life */
     double instructions_under_trip; /* that a warp issues while it waits for one */
@@ -65,7 +66,7 @@ typedef struct {
     void (*define)(const wk_direct_view *view, const int32_t *knob, wk_kernel_spec *spec);
 } wk_direct_family;
 
-extern const wk_direct_family wk_conv_depthwise, wk_conv_planar, wk_conv_grouped;
+extern const wk_direct_family wk_conv_depthwise, wk_conv_planar, wk_conv_banded, wk_conv_grouped;
 
 /* The members of a wk_family that are the same for all. */
 #define WK_DIRECT_FUNCTIONS                                                           \
@@ -84,6 +85,10 @@ const char *wk_direct_limit(const wk_problem *problem);
 const char *wk_direct_supports_depthwise(const wk_problem *problem, const wk_device *device);
 
 wk_direct_view wk_direct_view_of(const wk_direct_family *family, const wk_problem *problem);
+
+/* The widest access along an axis, of at most `most` elements, that is aligned and lies wholly inside the tensor
+ * or outside it. `most` is a power of two. */
+int wk_vector_along(const wk_tensor *tensor, int axis, int most);
 
 /* Of pixels over the whole batch, and of blocks. */
 int64_t wk_direct_tiles(const wk_direct_view *view, const wk_direct_layout *layout);

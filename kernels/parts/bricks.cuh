@@ -1,0 +1,263 @@
+/* A block moves 16-bit elements between any layout in global memory and the one that a Tensor Core kernel wants
+ * in shared memory. A thread takes a brick, which is an octet of 8 channels by 2 adjacent pixels, and turns it
+ * over in registers where the two layouts differ. Threads take bricks in the order of global memory.
+ *
+ * Shared memory has a patch of x. The tile of results has the same pitches, and takes the patch's place unless
+ * the addend has to wait in it.
+ *
+ * Constants: those of parts/direct.cuh, and
+ *   ROWS, COLUMNS        of a tile; COLUMNS is even
+ *   STRIDE_H, STRIDE_W   in units of the dilation: see direct_axis
+ *   PATCH_COLUMNS, SKEW  the patch starts SKEW columns before the first input, so that pairs are aligned
+ *   X_ACCESS, Y_ACCESS, ADDEND_ACCESS   see direct_args.h
+ *   PLANE_PITCH          in bytes, like the other pitches; 0 if a pixel's channels lie side by side
+ *   OCTET_PITCH, SLICE_PITCH, ROW_PITCH, COLUMN_PITCH */
+#pragma once
+
+#include "arch/async_copy.cuh"
+#include "parts/direct.cuh"
+
+enum {
+    IN_PLANES = PLANE_PITCH > 0,
+    PATCH_ROWS = (ROWS - 1) * STRIDE_H + FILTER_H,
+    RESULTS_START = HAS_ADDEND ? FILTER_D * SLICE_PITCH : 0,
+    TILE_OCTETS = TILE_N / 8
+};
+
+/* Planes are read at every second output row. Gaps of 16 bytes put eight such rows into different banks. */
+INLINE u32 row_offset(u32 row)
+{
+    return row * ROW_PITCH + (IN_PLANES ? row / (2 * STRIDE_H) * 16 : 0);
+}
+
+typedef struct {
+    int access, slices, rows, columns; /* constants */
+    u32 shared;
+    const char *origin;
+    box_axis along_channels, along_slices, along_rows, along_columns;
+} brick_box;
+
+typedef struct {
+    u32 shared;
+    const char *global;
+    int channels; /* that exist, from the brick's first on */
+    bool in_box, pixel_exists[2];
+} brick;
+
+INLINE int brick_count(const brick_box *box)
+{
+    return TILE_OCTETS * box->slices * box->rows * box->columns / 2;
+}
+
+INLINE int brick_passes(const brick_box *box)
+{
+    return (brick_count(box) + THREADS - 1) / THREADS;
+}
+
+INLINE brick find_brick(const brick_box *box, int pass)
+{
+    const u32 index = (u32)(pass * THREADS + thread_index());
+    const u32 pairs = (u32)(brick_count(box) / TILE_OCTETS), in_line = (u32)box->columns / 2;
+    const u32 octet = box->access == BY_OCTETS ? index % TILE_OCTETS : index / pairs;
+    const u32 pair = box->access == BY_OCTETS ? index / TILE_OCTETS : index % pairs;
+    const u32 line = pair / in_line, column = 2 * (pair - line * in_line);
+    const u32 slice = box->slices == 1 ? 0 : line / (u32)box->rows, row = line - slice * (u32)box->rows;
+
+    brick found;
+    found.shared =
+        box->shared + octet * OCTET_PITCH + slice * SLICE_PITCH + row_offset(row) + column * COLUMN_PITCH;
+    found.global = box->origin + (s64)(int)slice * (2 * box->along_slices.stride) +
+                   (s64)(int)row * (2 * box->along_rows.stride) +
+                   (s64)(int)column * (box->access == BY_PAIRS ? 2 : 2 * box->along_columns.stride) +
+                   (s64)(int)(8 * octet) * (box->access == BY_OCTETS ? 2 : 2 * box->along_channels.stride);
+    found.channels = box->along_channels.end - box->along_channels.first - 8 * (int)octet;
+    found.in_box = index < (u32)brick_count(box);
+    const bool line_exists = found.in_box & (found.channels > 0) & index_exists(box->along_slices, slice) &
+                             index_exists(box->along_rows, row);
+    found.pixel_exists[0] = line_exists & index_exists(box->along_columns, column);
+    found.pixel_exists[1] = line_exists & index_exists(box->along_columns, column + 1);
+    return found;
+}
+
+/* A brick's words are by pixels, four for each, or by planes, one for each. */
+INLINE void turn_brick(u32 words[8], bool to_planes)
+{
+    u32 turned[8];
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        const u32 a = words[to_planes ? i : 2 * i], b = words[to_planes ? 4 + i : 2 * i + 1];
+        turned[to_planes ? 2 * i : i] = (a & 0xFFFF) | b << 16;
+        turned[to_planes ? 2 * i + 1 : 4 + i] = a >> 16 | (b & 0xFFFF0000);
+    }
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        words[i] = turned[i];
+}
+
+/* Loads or stores a brick in global memory. BY_ELEMENTS has the second pixel in words of its own, from 8 on.
+ */
+INLINE void access_brick(u32 words[16], const brick_box *box, const brick *one, bool stores)
+{
+    const int accesses = box->access == BY_OCTETS ? 2 : box->access == BY_PAIRS ? 8 : 16;
+    UNROLL
+    for (int i = 0; i < accesses; i++) {
+        const int pixel = accesses == 2 ? i : i / 8, channel = accesses == 2 ? 0 : i % 8;
+        const bool exists = one->pixel_exists[pixel] & (channel < one->channels);
+        const char *base = one->global + pixel * (s64)(2 * box->along_columns.stride);
+        u32 *part = &words[accesses == 2 ? 4 * i : i];
+        if (stores)
+            store_strided_if(exists, part, (char *)base, channel, 2 * box->along_channels.stride, 32 / accesses);
+        else
+            load_strided_if(exists, part, base, channel, 2 * box->along_channels.stride, 32 / accesses);
+    }
+}
+
+INLINE void deposit_brick(u32 words[16], const brick_box *box, const brick *one)
+{
+    UNROLL
+    for (int i = 0; i < 8 * (box->access == BY_ELEMENTS); i++)
+        words[i] |= words[8 + i] << 16;
+    if (IN_PLANES == (box->access == BY_OCTETS))
+        turn_brick(words, IN_PLANES);
+    UNROLL
+    for (int i = 0; i < 8; i += IN_PLANES ? 1 : 4)
+        store_shared(one->shared + (u32)(IN_PLANES ? i * PLANE_PITCH : i / 4 * COLUMN_PITCH), &words[i],
+                     IN_PLANES ? 4 : 16);
+}
+
+INLINE void copy_bricks(const brick_box *box)
+{
+    NO_UNROLL
+    for (int pass = 0; pass < brick_passes(box); pass++) {
+        const brick one = find_brick(box, pass);
+        UNROLL
+        for (int pixel = 0; pixel < 2; pixel++)
+            if (one.in_box)
+                async_copy(one.shared + (u32)pixel * COLUMN_PITCH,
+                           one.global + pixel * (s64)(2 * box->along_columns.stride), 16,
+                           one.pixel_exists[pixel]);
+    }
+}
+
+/* What does not exist becomes zero. End with wait_for_bricks. */
+INLINE void load_bricks(const brick_box *box)
+{
+    if (!IN_PLANES && box->access == BY_OCTETS) {
+        copy_bricks(box);
+        return;
+    }
+    const int most = box->access == BY_ELEMENTS ? BRICKS_IN_FLIGHT / 2 : BRICKS_IN_FLIGHT;
+    const int batches = (brick_passes(box) + most - 1) / most;
+    const int passes = (brick_passes(box) + batches - 1) / batches;
+    NO_UNROLL
+    for (int batch = 0; batch < batches; batch++) {
+        u32 words[BRICKS_IN_FLIGHT][16] = {0};
+        brick bricks[BRICKS_IN_FLIGHT];
+        UNROLL
+        for (int pass = 0; pass < passes; pass++) {
+            bricks[pass] = find_brick(box, batch * passes + pass);
+            access_brick(words[pass], box, &bricks[pass], false);
+        }
+        UNROLL
+        for (int pass = 0; pass < passes; pass++)
+            if (bricks[pass].in_box)
+                deposit_brick(words[pass], box, &bricks[pass]);
+    }
+}
+
+INLINE void wait_for_bricks(void)
+{
+    if (!IN_PLANES) {
+        async_copy_commit();
+        async_copy_wait(0);
+    }
+    sync_block();
+}
+
+INLINE void store_bricks(const brick_box *box)
+{
+    NO_UNROLL
+    for (int pass = 0; pass < brick_passes(box); pass++) {
+        const brick one = find_brick(box, pass);
+        if (!one.pixel_exists[0])
+            continue;
+        u32 words[16];
+        UNROLL
+        for (int i = 0; i < 8; i += IN_PLANES ? 1 : 4)
+            load_shared(&words[i], one.shared + (u32)(IN_PLANES ? i * PLANE_PITCH : i / 4 * COLUMN_PITCH),
+                        IN_PLANES ? 4 : 16);
+        if (IN_PLANES == (box->access == BY_OCTETS))
+            turn_brick(words, !IN_PLANES);
+        UNROLL
+        for (int i = 0; i < 8; i++)
+            words[8 + i] = words[i] >> 16;
+        access_brick(words, box, &one, true);
+    }
+}
+
+/* The host sees to it that the strides fit, in bytes too. */
+INLINE brick_box patch_box(const direct_args *args, const pixel_tile *tile, int first_channel)
+{
+    const tensor_strides *strides = &args->x_strides;
+    const brick_box box = {
+        X_ACCESS,
+        FILTER_D,
+        PATCH_ROWS,
+        PATCH_COLUMNS,
+        shared_base(),
+        args->x + 2 * (input_offset(args, tile, first_channel) - SKEW * strides->width),
+        {first_channel, 1, args->channels, (int)strides->channel},
+        {tile->depth.first_input, args->depth.dilation, args->depth.in,
+         (int)(args->depth.dilation * strides->depth)},
+        {tile->height.first_input, args->height.dilation, args->height.in,
+         (int)(args->height.dilation * strides->height)},
+        {tile->width.first_input - SKEW, args->width.dilation, args->width.in,
+         (int)(args->width.dilation * strides->width)},
+    };
+    return box;
+}
+
+/* Of y, or of the addend. */
+INLINE brick_box result_box(const direct_args *args, const pixel_tile *tile, int first_channel, bool of_y)
+{
+    const tensor_strides *strides = of_y ? &args->epilogue.y_strides : &args->epilogue.addend_strides;
+    const brick_box box = {
+        of_y ? Y_ACCESS : ADDEND_ACCESS,
+        1,
+        ROWS,
+        COLUMNS,
+        shared_base() + RESULTS_START,
+        (of_y ? args->epilogue.y : args->epilogue.addend) + 2 * output_offset(strides, tile, first_channel),
+        {first_channel, 1, args->channels, (int)strides->channel},
+        {0, 0, 1, 0},
+        {0, 1, tile->height.outputs, (int)(args->height.spacing.value * strides->height)},
+        {0, 1, tile->width.outputs, (int)(args->width.spacing.value * strides->width)},
+    };
+    return box;
+}
+
+INLINE void load_tile_inputs(const direct_args *args, const pixel_tile *tile, int first_channel)
+{
+    const brick_box patch = patch_box(args, tile, first_channel);
+    const brick_box addend = result_box(args, tile, first_channel, false);
+    load_bricks(&patch);
+    if (HAS_ADDEND && OUT_BITS == 16)
+        load_bricks(&addend);
+}
+
+/* The word of two output elements that belongs at `place` in the tile of results. */
+INLINE u32 finish_word(const epilogue_args *args, const channel_pair *channels, const float sums[2], u32 place)
+{
+    u32 words[2] = {0, 0};
+    if (HAS_ADDEND)
+        load_shared(words, place, 4);
+    const float addends[2] = {unpack(OUT_TYPE, words, 0), unpack(OUT_TYPE, words, 1)};
+    return finish_sums(args, channels, sums, addends).words[0];
+}
+
+INLINE void store_tile_results(const direct_args *args, const pixel_tile *tile, int first_channel)
+{
+    const brick_box y = result_box(args, tile, first_channel, true);
+    sync_block();
+    store_bricks(&y);
+}

@@ -1,0 +1,133 @@
+/* The host's half of kernels/conv_banded.cu. Tile M is the pixels of a tile, and tile N its planes. */
+#include "core/arithmetic.h"
+#include "core/dtype.h"
+#include "cuda/families/direct_bricks.h"
+
+#include <math.h>
+
+enum { ROWS = WK_DIRECT_ROWS, COLUMNS, WARPS };
+
+static const wk_knob knobs[] = {
+    {.name = "overlap", .at_run_time = true}, {.name = "rows"}, {.name = "columns"}, {.name = "warps"}, {0},
+};
+
+enum { OCTET = 8, STRIP_ROWS = 16, MOST_COLUMNS = 64, MOST_PLANES = 64, MOST_WARPS = 16 };
+enum { MOST_STRIDE = 2, MOST_FILTER_SIDE = 64, MOST_FILTER_DEPTH = 7 };
+enum { OTHER_REGISTERS = 32, FILTER_PASSES_IN_FLIGHT = 14, MOST_REGISTERS = 200 };
+
+/* Instructions. */
+static const struct {
+    double start, staged_tap, plane, strip, operand, band, result;
+} cost = {.start = 150, .staged_tap = 20, .plane = 20, .strip = 20, .operand = 4, .band = 4, .result = 5};
+
+static const char *supports(const wk_problem *problem, const wk_device *device)
+{
+    (void)device;
+    const wk_conv_geometry *conv = &problem->conv;
+    if (conv->c != conv->groups || conv->k != conv->groups)
+        return "needs one channel in each group, in x and in y";
+    if (wk_dtype_bits(problem->operand[WK_Y].dtype) != 16)
+        return "needs an output of f16 or bf16";
+    if (conv->height.stride > MOST_STRIDE || conv->width.stride > MOST_STRIDE)
+        return "needs strides of at most 2 in height and width";
+    if (conv->depth.filter > MOST_FILTER_DEPTH || wk_max(conv->height.filter, conv->width.filter) > MOST_FILTER_SIDE)
+        return "needs a filter of at most 7x64x64";
+    return wk_bricks_limit(problem);
+}
+
+/* The skew decides which terms share an instruction. So that the pointers' alignment does not, it is there
+ * even if x is not read in pairs. */
+static int band_octets(const wk_direct_view *view)
+{
+    return (int)wk_divide_up(wk_bricks_skew(view) + (OCTET - 1) * view->width.stride + view->width.conv.filter, OCTET);
+}
+
+static wk_bricks bricks_of(const wk_direct_view *view, const int32_t *knob)
+{
+    wk_bricks bricks = {
+        .in_planes = true,
+        .channels = knob[WK_TILE_N],
+        .rows = knob[ROWS],
+        .columns = knob[COLUMNS],
+        .skew = wk_bricks_skew(view),
+        .patch_columns = (knob[COLUMNS] - OCTET) * view->width.stride + OCTET * band_octets(view),
+    };
+    wk_bricks_arrange(view, &bricks);
+    return bricks;
+}
+
+static void count_work(const wk_direct_view *view, const wk_bricks *bricks, wk_direct_layout *layout)
+{
+    const double planes = 32.0 * bricks->channels / layout->threads, strips = planes * bricks->rows / STRIP_ROWS;
+    const double slices = strips * (double)view->depth.conv.filter, height = (double)view->height.conv.filter;
+    const double x_octets = (double)bricks->patch_columns / OCTET, pairs = slices * ceil(height / 2);
+    const double matrices = slices * (height + view->height.stride) * 2 * ceil(x_octets / 2);
+    const double bands = slices * height * band_octets(view), results = strips * 2 * bricks->columns / OCTET;
+    layout->multiplies = pairs * band_octets(view) * bricks->columns / OCTET;
+    layout->instructions += cost.start + planes * (cost.plane + view->taps * cost.staged_tap / 32) +
+                            strips * cost.strip + pairs * x_octets * cost.operand + layout->multiplies +
+                            matrices / 4 + bands * cost.band + results * cost.result * (1 + view->has_addend);
+    layout->l1_cycles += matrices + 2 * bands + results * (1 + view->has_addend) + planes * view->taps / OCTET;
+    layout->l2_bytes += 2.0 * bricks->channels * view->taps;
+}
+
+static bool is_power_of_two(int value, int least, int most)
+{
+    return value >= least && value <= most && (value & (value - 1)) == 0;
+}
+
+static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_layout *layout)
+{
+    if (!is_power_of_two(knob[WK_TILE_N], OCTET, MOST_PLANES) ||
+        !is_power_of_two(knob[WARPS], 1, (int)wk_min(knob[WK_TILE_N], MOST_WARPS)) ||
+        knob[ROWS] % STRIP_ROWS != 0 || knob[COLUMNS] % OCTET != 0 || knob[COLUMNS] < OCTET ||
+        knob[COLUMNS] > MOST_COLUMNS)
+        return false;
+    const wk_bricks bricks = bricks_of(view, knob);
+    if (!wk_bricks_lay_out(view, &bricks, 32 * knob[WARPS], layout))
+        return false;
+    const int64_t slices = view->depth.conv.filter;
+    const int64_t words = knob[WK_TILE_N] * view->height.conv.filter * (view->width.conv.filter + 1);
+    const int64_t passes = wk_divide_up(words, layout->threads);
+    const int64_t batches = wk_divide_up(passes, FILTER_PASSES_IN_FLIGHT);
+    const int multiplying = knob[COLUMNS] / 2 + (view->height.stride + 3) * bricks.patch_columns / OCTET +
+                            6 * band_octets(view) + view->epilogue_registers;
+    layout->shared_bytes += 4 * slices * words;
+    layout->registers =
+        OTHER_REGISTERS + (int)wk_max(layout->registers + slices * wk_divide_up(passes, batches), multiplying);
+    layout->round_trips += (double)(slices * (batches - 1));
+    count_work(view, &bricks, layout);
+    return layout->registers <= MOST_REGISTERS && wk_direct_blocks_by_registers(layout, MOST_WARPS) > 0;
+}
+
+static void propose(const wk_direct_view *view, wk_proposals *proposals)
+{
+    const int64_t octets = wk_divide_up(view->width.outputs, OCTET);
+    const int64_t fewest_tiles = wk_divide_up(octets, MOST_COLUMNS / OCTET);
+    wk_propose(proposals, WK_TILE_N, (int64_t[]){8, 16, 32, 64, 0}, MOST_PLANES);
+    wk_propose(proposals, ROWS, (int64_t[]){16, 32, 48, 64, 0}, wk_round_up(view->height.outputs, STRIP_ROWS));
+    wk_propose(proposals, COLUMNS,
+               (int64_t[]){OCTET * wk_divide_up(octets, fewest_tiles), OCTET * wk_divide_up(octets, 2 * fewest_tiles),
+                           16, 32, 0},
+               OCTET * octets);
+    wk_propose(proposals, WARPS, (int64_t[]){4, 8, 16, 0}, MOST_WARPS);
+}
+
+static void define(const wk_direct_view *view, const int32_t *knob, wk_kernel_spec *spec)
+{
+    const wk_bricks bricks = bricks_of(view, knob);
+    wk_bricks_define(view, &bricks, spec);
+}
+
+const wk_direct_family wk_conv_banded = {
+    .family = {.name = "conv_banded",
+               .tensor_cores = true,
+               .knobs = knobs,
+               .supports = supports,
+               WK_DIRECT_FUNCTIONS},
+    .long_axis = WK_AXIS_WIDTH,
+    .phases_width = true,
+    .propose = propose,
+    .lay_out = lay_out,
+    .define = define,
+};

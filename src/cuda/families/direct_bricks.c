@@ -1,0 +1,157 @@
+#include "cuda/families/direct_bricks.h"
+
+#include "core/arithmetic.h"
+#include "parts/direct_args.h"
+
+#include <math.h>
+
+enum { OCTET = 8, OCTET_BYTES = 16, BRICK_BYTES = 32, BRICK_REGISTERS = 10, ALL_BANKS_BYTES = 128 };
+
+/* Instructions for a brick. */
+static const struct {
+    double find, access, turn;
+} cost = {.find = 24, .access = 3, .turn = 16};
+
+const char *wk_bricks_limit(const wk_problem *problem)
+{
+    const wk_dtype dtype = problem->operand[WK_X].dtype;
+    if (problem->compute_capability < 80 || (dtype != WK_F16 && dtype != WK_BF16))
+        return "needs f16 or bf16 inputs, and compute capability 8.0";
+    return wk_direct_limit(problem);
+}
+
+/* A tile takes every `step`th column of the tensor. */
+static int access_to(const wk_tensor *tensor, int64_t step)
+{
+    if (wk_vector_along(tensor, WK_AXIS_CHANNEL, OCTET) == OCTET)
+        return BY_OCTETS;
+    return step == 1 && wk_vector_along(tensor, WK_AXIS_WIDTH, 2) == 2 ? BY_PAIRS : BY_ELEMENTS;
+}
+
+int wk_bricks_skew(const wk_direct_view *view)
+{
+    return view->width.conv.dilation == 1 && view->width.conv.pad_before % 2 != 0;
+}
+
+bool wk_bricks_read_pairs(const wk_direct_view *view)
+{
+    return access_to(&view->x, view->width.conv.dilation) == BY_PAIRS;
+}
+
+static bool stages_addend(const wk_direct_view *view)
+{
+    return view->has_addend && view->y_bits == 16;
+}
+
+/* As the kernel's row_offset. */
+static int64_t bytes_of_rows(const wk_direct_view *view, const wk_bricks *bricks, int rows)
+{
+    return rows * bricks->row_pitch + (bricks->in_planes ? rows / (2 * view->height.stride) * OCTET_BYTES : 0);
+}
+
+void wk_bricks_arrange(const wk_direct_view *view, wk_bricks *bricks)
+{
+    const int octets = bricks->channels / OCTET;
+    bricks->patch_rows = (bricks->rows - 1) * view->height.stride + (int)view->height.conv.filter;
+    /* Pixels are an odd number of octets apart, so that eight fall into different banks. The rows of a plane
+     * are read two octets at a time. */
+    bricks->column_pitch = bricks->in_planes ? 2 : OCTET_BYTES * (octets | 1);
+    bricks->row_pitch = wk_round_up(bricks->patch_columns * bricks->column_pitch, 2 * OCTET_BYTES);
+    bricks->slice_pitch = bytes_of_rows(view, bricks, bricks->patch_rows);
+    bricks->bytes = view->depth.conv.filter * bricks->slice_pitch +
+                    stages_addend(view) * bytes_of_rows(view, bricks, bricks->rows);
+    bricks->plane_pitch = 0;
+    bricks->octet_pitch = OCTET_BYTES;
+    if (bricks->in_planes) {
+        bricks->plane_pitch = bricks->bytes;
+        /* The gap spreads the octets of a pixel over the banks. */
+        bricks->octet_pitch = OCTET * bricks->plane_pitch + ALL_BANKS_BYTES / octets % ALL_BANKS_BYTES;
+        bricks->bytes = octets * bricks->octet_pitch;
+    }
+}
+
+/* The kernel has the bytes from one channel, slice, row or column of a box to the next in an int. */
+static bool strides_fit(const wk_tensor *tensor, int64_t depth_step, int64_t row_step, int64_t column_step)
+{
+    const int64_t *strides = tensor->strides, most = INT32_MAX / 2;
+    return strides[WK_AXIS_CHANNEL] <= most && strides[WK_AXIS_DEPTH] <= most / depth_step &&
+           strides[WK_AXIS_HEIGHT] <= most / row_step && strides[WK_AXIS_WIDTH] <= most / column_step;
+}
+
+/* Adds the work of moving a box, and gives the bricks that a thread takes. */
+static double count_box(const wk_bricks *bricks, const wk_tensor *tensor, int64_t step, double rows, int columns,
+                        wk_direct_layout *layout)
+{
+    const int access = access_to(tensor, step);
+    const int accesses = access == BY_OCTETS ? 2 : access == BY_PAIRS ? OCTET : 2 * OCTET;
+    const double count = rows * columns * bricks->channels * 2 / BRICK_BYTES, share = count / layout->threads;
+    const bool turns = bricks->in_planes == (access == BY_OCTETS);
+    layout->instructions += ceil(share) * (cost.find + accesses * cost.access + turns * cost.turn);
+
+    /* The bytes that lie side by side in global memory, and the lines that an access of a warp touches. */
+    const bool by_channels = tensor->strides[WK_AXIS_CHANNEL] == 1;
+    const double gap = (double)(step * tensor->strides[WK_AXIS_WIDTH]);
+    const double inside = fmin(columns, (double)tensor->shape[WK_AXIS_WIDTH]);
+    const double adjacent = by_channels ? 2.0 * bricks->channels : gap == 1 ? 2 * inside : 2;
+    const double lines = access == BY_OCTETS ? 512 / fmin(adjacent, 128) : fmin(1 + gap + 32 / inside, 32);
+    const int shared_cycles = bricks->in_planes || access == BY_OCTETS ? OCTET : 2 * OCTET;
+    layout->l1_cycles += share * (accesses * lines + shared_cycles);
+    layout->l2_bytes += count * BRICK_BYTES * inside / columns / adjacent * wk_sector_bytes(adjacent);
+    return ceil(share);
+}
+
+static void count_load(const wk_bricks *bricks, const wk_tensor *tensor, int64_t step, double rows, int columns,
+                       wk_direct_layout *layout)
+{
+    const double passes = count_box(bricks, tensor, step, rows, columns, layout);
+    const int access = access_to(tensor, step), halves = access == BY_ELEMENTS ? 2 : 1;
+    if (access == BY_OCTETS && !bricks->in_planes) {
+        layout->round_trips = fmax(layout->round_trips, 1);
+        return;
+    }
+    const double batches = ceil(passes * halves / BRICKS_IN_FLIGHT);
+    layout->round_trips += batches;
+    layout->registers = (int)fmax(layout->registers, ceil(passes / batches) * halves * BRICK_REGISTERS);
+}
+
+bool wk_bricks_lay_out(const wk_direct_view *view, const wk_bricks *bricks, int threads,
+                       wk_direct_layout *layout)
+{
+    const int64_t across = view->width.spacing, down = view->height.spacing;
+    *layout = (wk_direct_layout){
+        .threads = threads,
+        .shared_bytes = bricks->bytes,
+        .tile_m = bricks->rows * bricks->columns,
+        .tile_height = bricks->rows,
+        .tile_width = bricks->columns,
+        .block_tiles = 1,
+    };
+    count_load(bricks, &view->x, view->width.conv.dilation, (double)view->depth.conv.filter * bricks->patch_rows,
+               bricks->patch_columns, layout);
+    if (stages_addend(view))
+        count_load(bricks, &view->addend, across, bricks->rows, bricks->columns, layout);
+    if (view->y_bits == 16)
+        (void)count_box(bricks, &view->y, across, bricks->rows, bricks->columns, layout);
+    return strides_fit(&view->x, view->depth.conv.dilation, view->height.conv.dilation,
+                       view->width.conv.dilation) &&
+           strides_fit(&view->y, 1, down, across) && strides_fit(&view->addend, 1, down, across);
+}
+
+void wk_bricks_define(const wk_direct_view *view, const wk_bricks *bricks, wk_kernel_spec *spec)
+{
+    wk_add_defines(spec, (wk_define[]){
+                             {"ROWS", bricks->rows},
+                             {"COLUMNS", bricks->columns},
+                             {"PATCH_COLUMNS", bricks->patch_columns},
+                             {"SKEW", bricks->skew},
+                             {"X_ACCESS", access_to(&view->x, view->width.conv.dilation)},
+                             {"Y_ACCESS", access_to(&view->y, view->width.spacing)},
+                             {"ADDEND_ACCESS", access_to(&view->addend, view->width.spacing)},
+                             {"PLANE_PITCH", (int)bricks->plane_pitch},
+                             {"OCTET_PITCH", (int)bricks->octet_pitch},
+                             {"SLICE_PITCH", (int)bricks->slice_pitch},
+                             {"ROW_PITCH", (int)bricks->row_pitch},
+                             {"COLUMN_PITCH", (int)bricks->column_pitch},
+                             {0},
+                         });
+}

@@ -1,0 +1,30 @@
+/* The host's half of kernels/parts/bricks.cuh, for the direct families on Tensor Cores. */
+#pragma once
+
+#include "cuda/families/direct_tier.h"
+
+/* The family fills in the first part, and wk_bricks_arrange the rest. */
+typedef struct {
+    bool in_planes;
+    int channels, rows, columns; /* of a tile */
+    int skew, patch_columns;
+
+    int patch_rows;
+    int64_t plane_pitch, octet_pitch, slice_pitch, row_pitch, column_pitch, bytes;
+} wk_bricks;
+
+/* NULL, or the reason why a problem's x cannot be moved in bricks and multiplied. */
+const char *wk_bricks_limit(const wk_problem *problem);
+
+void wk_bricks_arrange(const wk_direct_view *view, wk_bricks *bricks);
+
+/* What a patch needs if it is read in pairs. */
+int wk_bricks_skew(const wk_direct_view *view);
+bool wk_bricks_read_pairs(const wk_direct_view *view);
+
+/* Starts a layout with the tile, the shared memory and the work and registers that moving takes. False if the
+ * tensors' strides are too long for the kernel. */
+bool wk_bricks_lay_out(const wk_direct_view *view, const wk_bricks *bricks, int threads,
+                       wk_direct_layout *layout);
+
+void wk_bricks_define(const wk_direct_view *view, const wk_bricks *bricks, wk_kernel_spec *spec);
