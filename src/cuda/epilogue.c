@@ -1,26 +1,35 @@
 #include "cuda/epilogue.h"
 
+#include "core/arithmetic.h"
+
 _Static_assert(ACTIVATION_RELU == WK_RELU && ACTIVATION_CLAMP == WK_CLAMP &&
                    ACTIVATION_LEAKY_RELU == WK_LEAKY_RELU && ACTIVATION_GELU == WK_GELU &&
                    ACTIVATION_GELU_TANH == WK_GELU_TANH && ACTIVATION_GELU_SIGMOID == WK_GELU_SIGMOID &&
                    ACTIVATION_SILU == WK_SILU && ACTIVATION_SIGMOID == WK_SIGMOID,
                "kernels number the activations as warpknit.h does");
 
-static bool holds_aligned_pairs(const wk_tensor *tensor)
+static int64_t run_in(const wk_tensor *tensor, int along, int64_t length)
 {
-    if (tensor->dtype == WK_S4)
-        return true;
+    if (tensor->strides[along] != 1)
+        return 1;
+    int64_t multiples = length | 8 * tensor->alignment / wk_dtype_bits(tensor->dtype);
     for (int axis = 0; axis < tensor->rank; axis++)
-        if (axis != WK_AXIS_CHANNEL && tensor->strides[axis] % 2 != 0)
-            return false;
-    return tensor->strides[WK_AXIS_CHANNEL] == 1 && tensor->shape[WK_AXIS_CHANNEL] % 2 == 0 &&
-           tensor->alignment >= wk_dtype_bits(tensor->dtype) / 4;
+        if (axis != along)
+            multiples |= tensor->strides[axis];
+    return multiples & -multiples;
+}
+
+int wk_output_run(const wk_problem *problem, int axis, int64_t length)
+{
+    const wk_tensor *y = &problem->operand[WK_Y];
+    const wk_tensor *addend = wk_problem_has(problem, WK_ADDEND) ? &problem->operand[WK_ADDEND] : y;
+    const int least = y->dtype == WK_S4 && axis == WK_AXIS_CHANNEL ? 2 : 1;
+    return (int)wk_max(wk_min(run_in(y, axis, length), run_in(addend, axis, length)), least);
 }
 
 bool wk_pairs_are_aligned(const wk_problem *problem)
 {
-    return holds_aligned_pairs(&problem->operand[WK_Y]) &&
-           (!wk_problem_has(problem, WK_ADDEND) || holds_aligned_pairs(&problem->operand[WK_ADDEND]));
+    return wk_output_run(problem, WK_AXIS_CHANNEL, problem->conv.k) > 1;
 }
 
 wk_kernel_spec wk_spec_with_epilogue(const char *name, const wk_problem *problem, bool pairs_aligned)

@@ -5,6 +5,11 @@
 #include "core/problem.h"
 #include "parts/epilogue_args.h"
 
+/* The most elements along an axis, a power of two of at most 16 bytes, that are one aligned access in y and
+ * in the addend if they start at a multiple of their number. It divides `length`, but for s4's spare nibble.
+ */
+int wk_output_run(const wk_problem *problem, int axis, int64_t length);
+
 /* Whether each pair of channels that starts at an even one is one aligned access, in y and in the addend. */
 bool wk_pairs_are_aligned(const wk_problem *problem);
 

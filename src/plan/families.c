@@ -10,8 +10,14 @@
 #include <string.h>
 
 static const wk_family *const families[] = {
-    &wk_conv_wgmma,          &wk_conv_mma, &wk_conv_simt, &wk_conv_depthwise.family, &wk_conv_planar.family,
-    &wk_conv_grouped.family, &wk_conv_cpu,
+    &wk_conv_wgmma,
+    &wk_conv_mma,
+    &wk_conv_simt,
+    &wk_conv_stem,
+    &wk_conv_depthwise.family,
+    &wk_conv_planar.family,
+    &wk_conv_grouped.family,
+    &wk_conv_cpu,
 };
 
 /* Drops the configurations from `first` on that need too much workspace. */

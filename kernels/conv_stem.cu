@@ -1,0 +1,246 @@
+/* Forward convolution over a few channels on Tensor Cores, as in a network's first layer.
+ *
+ * A pixel is then too short for a copy engine or for ldmatrix. So a block gathers the patch of x under a tile
+ * into shared memory once, from any layout, as cells of 8 bytes: CELL_CHANNELS channels of as many taps along
+ * the width as fit. A cell is what one lane gives an instruction for one output pixel, and the order of the
+ * terms is free, so the operand is read straight from the patch. A slot is the cell that every output pixel
+ * has at the same distance; four slots make a step. Blocks are persistent and keep their filters.
+ *
+ * Constants: TILE_M and WARP_M, the pixels that the block and a warp take at a time; TILE_N; BLOCKS;
+ *            CELL_CHANNELS; and those of arch/mma.cuh and parts/run_store.cuh.
+ * Assumes:   what supports() checks in src/cuda/families/conv_stem.c.
+ * Numerics:  the terms are added in one order in every configuration. */
+#include "conv_stem.h"
+
+#include "arch/mma.cuh"
+#include "arch/strided.cuh"
+#include "parts/run_store.cuh"
+
+enum {
+    BITS = TYPE_BITS(IN_TYPE),
+    CELL_ELEMENTS = 8 * STEM_CELL_BYTES / BITS,
+    CELL_TAPS = CELL_ELEMENTS / CELL_CHANNELS,
+    THREADS = 32 * TILE_M / WARP_M,
+    STEP_BYTES = TILE_N * STEM_STEP_SLOTS * STEM_CELL_BYTES,
+    CELLS_IN_FLIGHT = 32 / CELL_ELEMENTS,
+};
+
+/* The words of a slot. Its mask clears what is no term, since a NaN there would outlive a filter's zero. */
+enum { SLOT_MASK, SLOT_IN_PATCH = 2, SLOT_IN_FILTER };
+
+typedef struct {
+    int image, deep, down, across;
+} tile_corner;
+
+typedef u32 loose_cell[CELL_ELEMENTS];
+
+INLINE void load_slot(u32 slot[4], int step)
+{
+    load_shared_x4(slot, shared_base() + (u32)(step * STEM_STEP_SLOTS + lane_index() % 4) * STEM_SLOT_BYTES);
+}
+
+INLINE void store_cell(u32 to, const loose_cell elements)
+{
+    u32 words[2] = {0, 0};
+    UNROLL
+    for (int index = 0; index < CELL_ELEMENTS; index++)
+        words[index * BITS / 32] |= (IN_TYPE == TYPE_F32 ? round_to_tf32(elements[index]) : elements[index])
+                                    << index * BITS % 32;
+    store_shared(to, words, STEM_CELL_BYTES);
+}
+
+INLINE void list_slots(const conv_stem_args *args)
+{
+    NO_UNROLL
+    for (int index = thread_index(); index < args->steps * STEM_STEP_SLOTS; index += THREADS) {
+        const int place = smaller(index, args->slots - 1), row = quotient(place, args->row_slots);
+        const int across = modulo(place, args->row_slots), down = modulo(row, args->filter_height);
+        const int plane = quotient(row, args->filter_height), tap = across * CELL_TAPS;
+        const int channel = quotient(plane, args->filter_depth) * CELL_CHANNELS;
+        const int line = plane * args->patch_height.value + down * args->height.dilation;
+        u32 slot[4] = {0, 0, 0, 0};
+        slot[SLOT_IN_PATCH] =
+            (u32)(line * args->patch_width.value + across * args->slot_cells) * STEM_CELL_BYTES;
+        slot[SLOT_IN_FILTER] = (u32)(args->first_tap + channel * args->w_channel_stride +
+                                     modulo(plane, args->filter_depth) * args->depth.w_stride +
+                                     down * args->height.w_stride + tap * args->width.w_stride);
+        UNROLL
+        for (int element = 0; element < CELL_ELEMENTS; element++)
+            if (index == place && tap + element / CELL_CHANNELS < args->filter_width &&
+                channel + element % CELL_CHANNELS < args->channels)
+                slot[SLOT_MASK + element * BITS / 32] |= ~0U >> (32 - BITS) << element * BITS % 32;
+        store_shared(shared_base() + (u32)index * STEM_SLOT_BYTES, slot, STEM_SLOT_BYTES);
+    }
+}
+
+/* A step of the filter lies as the lanes read it: for each two pieces of 8 columns, 16 bytes for each lane. A
+ * warp gathers one piece of one step at a time. */
+INLINE void stage_filter(const conv_stem_args *args, int first_filter)
+{
+    const int count = args->steps * PIECES, warps = THREADS / 32;
+    NO_UNROLL
+    for (int first = thread_index() / 32; first < count; first += warps * CELLS_IN_FLIGHT) {
+        loose_cell cells[CELLS_IN_FLIGHT];
+        UNROLL
+        for (int turn = 0; turn < CELLS_IN_FLIGHT; turn++) {
+            const int index = smaller(first + turn * warps, count - 1);
+            const int filter = first_filter + channel_of_column(index % PIECES, lane_index() / 4);
+            const char *w =
+                args->w + byte_offset(W_TYPE, smaller(filter, args->filters - 1) * args->filter_stride);
+            u32 slot[4];
+            load_slot(slot, index / PIECES);
+            UNROLL
+            for (u32 element = 0; element < CELL_ELEMENTS; element++) {
+                const u32 offset = slot[SLOT_IN_FILTER] +
+                                   element / CELL_CHANNELS * (u32)args->width.w_stride +
+                                   element % CELL_CHANNELS * (u32)args->w_channel_stride;
+                cells[turn][element] = 0;
+                load_strided_if(slot[SLOT_MASK + element * BITS / 32] & 1U << element * BITS % 32,
+                                &cells[turn][element], w, (int)offset, BITS / 8, BITS / 8);
+            }
+        }
+        UNROLL
+        for (int turn = 0; turn < CELLS_IN_FLIGHT; turn++) {
+            const int index = first + turn * warps;
+            if (index < count)
+                store_cell(shared_base() + args->filter_offset +
+                               (u32)((index / 2 * 32 + lane_index()) * 2 + index % 2) * STEM_CELL_BYTES,
+                           cells[turn]);
+        }
+    }
+}
+
+/* Offsets are unsigned, since those of the padding may wrap around. */
+INLINE void gather_cell(loose_cell cell, const conv_stem_args *args, const char *image, tile_corner corner,
+                        int index)
+{
+    const stem_axis *depth = &args->depth, *height = &args->height, *width = &args->width;
+    const int line = quotient(index, args->patch_width),
+              plane = HAS_PLANES ? quotient(line, args->patch_height) : 0;
+    const int block = HAS_PLANES ? quotient(plane, args->filter_depth) : 0, channel = block * CELL_CHANNELS;
+    const u32 deep = (u32)(corner.deep * depth->stride - depth->pad +
+                           (plane - block * args->filter_depth.value) * depth->dilation);
+    const u32 down =
+        (u32)(corner.down * height->stride - height->pad + line - plane * args->patch_height.value);
+    const u32 across = (u32)(corner.across * width->stride - width->pad +
+                             modulo(index, args->patch_width) * args->column_step);
+    const bool has_line = index < args->patch_cells && deep < (u32)depth->in && down < (u32)height->in;
+    const u32 in_line = deep * (u32)depth->x_stride + down * (u32)height->x_stride;
+    UNROLL
+    for (int element = 0; element < CELL_ELEMENTS; element++) {
+        const u32 column = across + (u32)(element / CELL_CHANNELS * width->dilation);
+        const int c = channel + element % CELL_CHANNELS;
+        cell[element] = 0;
+        load_strided_if(has_line && column < (u32)width->in && c < args->channels, &cell[element], image,
+                        (int)(in_line + column * (u32)width->x_stride + (u32)c * (u32)args->x_channel_stride),
+                        BITS / 8, BITS / 8);
+    }
+}
+
+INLINE void stage_patch(const conv_stem_args *args, tile_corner corner)
+{
+    const char *image = args->x + byte_offset(IN_TYPE, corner.image * args->image_stride);
+    NO_UNROLL
+    for (int first = thread_index(); first < args->patch_cells; first += THREADS * CELLS_IN_FLIGHT) {
+        loose_cell cells[CELLS_IN_FLIGHT];
+        UNROLL
+        for (int turn = 0; turn < CELLS_IN_FLIGHT; turn++)
+            if (first + turn * THREADS < args->patch_cells)
+                gather_cell(cells[turn], args, image, corner, first + turn * THREADS);
+        UNROLL
+        for (int turn = 0; turn < CELLS_IN_FLIGHT; turn++)
+            if (first + turn * THREADS < args->patch_cells)
+                store_cell(shared_base() + args->patch_offset +
+                               (u32)(first + turn * THREADS) * STEM_CELL_BYTES,
+                           cells[turn]);
+    }
+}
+
+INLINE void multiply_step(warp_sums sums, const conv_stem_args *args, const u32 windows[ROWS], int step)
+{
+    u32 slot[4], a[ROWS / 2][4], b[PIECES / 2][4];
+    load_slot(slot, step);
+    UNROLL
+    for (int pair = 0; pair < PIECES / 2; pair++)
+        load_shared_x4(b[pair], shared_base() + args->filter_offset +
+                                    (u32)(step * STEP_BYTES + (pair * 32 + lane_index()) * 16));
+    UNROLL
+    for (int row = 0; row < ROWS; row++) {
+        u32 cell[2];
+        load_shared(cell, windows[row] + slot[SLOT_IN_PATCH], STEM_CELL_BYTES);
+        a[row / 2][row % 2] = cell[0] & slot[SLOT_MASK];
+        a[row / 2][row % 2 + 2] = cell[1] & slot[SLOT_MASK + 1];
+    }
+    UNROLL
+    for (int index = 0; index < ROWS / 2 * PIECES; index++) {
+        const int slab = index / PIECES, piece = index % PIECES;
+        const u32 *column = &b[piece / 2][piece % 2 * 2];
+#if __CUDA_ARCH__ >= 800
+        mma_32_bytes(sums[slab][piece], a[slab], column);
+#else
+        mma_16_bytes(sums[slab][piece], a[slab], column);
+        mma_16_bytes(sums[slab][piece], a[slab] + 2, column + 1);
+#endif
+    }
+}
+
+/* A warp's WARP_M pixels, from `first` of the tile's `pixels`, which are numbered line by line. */
+INLINE void compute_pixels(const conv_stem_args *args, tile_corner corner, int first, int pixels,
+                           int first_filter)
+{
+    u32 windows[ROWS];
+    UNROLL
+    for (int row = 0; row < ROWS; row++) {
+        const int pixel = smaller(first + pixel_of_row(row), pixels - 1);
+        const int cell = quotient(pixel, args->tile_columns) * args->height.stride * args->patch_width.value +
+                         modulo(pixel, args->tile_columns) * args->pixel_cells;
+        windows[row] = shared_base() + args->patch_offset + (u32)cell * STEM_CELL_BYTES;
+    }
+    warp_sums sums = {{{0}}};
+    NO_UNROLL
+    for (int step = 0; step < args->steps; step++)
+        multiply_step(sums, args, windows, step);
+
+    output_pixel runs[ROWS / PIXEL_RUN];
+    UNROLL
+    for (int run = 0; run < ROWS / PIXEL_RUN; run++) {
+        const int pixel = first + pixel_of_row(run * PIXEL_RUN);
+        const int across = corner.across + modulo(pixel, args->tile_columns);
+        runs[run] =
+            find_output_pixel(&args->epilogue, pixel < pixels && across < args->width.out, corner.image,
+                              corner.deep, corner.down + quotient(pixel, args->tile_columns), across);
+    }
+    store_runs(&args->epilogue, sums, runs, first_filter, args->filters);
+}
+
+INLINE tile_corner corner_of(const conv_stem_args *args, int tile)
+{
+    const int line = quotient(tile, args->width.tiles), plane = quotient(line, args->height.tiles);
+    const tile_corner corner = {quotient(plane, args->depth.tiles), modulo(plane, args->depth.tiles),
+                                modulo(line, args->height.tiles) * args->tile_rows,
+                                modulo(tile, args->width.tiles) * args->tile_columns.value};
+    return corner;
+}
+
+KERNEL(conv_stem, conv_stem_args, THREADS, BLOCKS)
+{
+    const int first_filter = modulo(block_index(), args.filter_tiles) * TILE_N;
+    const int tile_step = quotient(block_count(), args.filter_tiles);
+    list_slots(&args);
+    sync_block();
+    wait_for_earlier_kernels();
+    let_later_kernels_start();
+    stage_filter(&args, first_filter);
+
+    NO_UNROLL
+    for (int tile = quotient(block_index(), args.filter_tiles); tile < args.tiles; tile += tile_step) {
+        const tile_corner corner = corner_of(&args, tile);
+        const int pixels = smaller(args.tile_rows, args.height.out - corner.down) * args.tile_columns.value;
+        stage_patch(&args, corner);
+        sync_block();
+        NO_UNROLL
+        for (int first = thread_index() / 32 * WARP_M; first < pixels; first += TILE_M)
+            compute_pixels(&args, corner, first, pixels, first_filter);
+        sync_block();
+    }
+}
