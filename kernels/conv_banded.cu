@@ -1,12 +1,13 @@
 /* Depthwise convolution on the Tensor Cores, for f16 and bf16 in any layout. A block brings a patch into shared
- * memory as planes, one for each of TILE_N channels, and a warp takes a plane at a time, in strips of 16 rows.
+ * memory as planes, one for each of TILE_N channels, and a warp takes a plane at a time, in strips.
  *
  * One row of the filter, sliding along a row of x, is a product with a banded matrix: its column n holds the
- * taps, moved down by n strides. A is 16 rows by an octet of 8 columns of x, and B the 8 by 8 piece of the band
- * that links this octet to an octet of outputs. An instruction does so for two rows of the filter. A's upper half
- * is the strip's even rows and its lower half the odd ones, so that what one filter row reads the next reads too.
+ * taps, moved down by n strides. A row of A is an octet of 8 columns from each of two adjacent rows of x. B has
+ * the two 8 by 8 pieces of bands that link those to an octet of outputs. A's rows are two output rows apart, and
+ * each A serves the even rows and the odd ones with different bands, which halves the loads.
  *
- * Constants: those of parts/bricks.cuh, with ROWS a multiple of 16 and COLUMNS of 8, and BLOCKS.
+ * Constants: those of parts/bricks.cuh, BLOCKS, and
+ *   STRIP_ROWS   32, with A's lower half below its upper half; or 16, with it in the tile's right half
  * Ordering:  a strip's results take the place of rows that no later strip reads.
  * Numerics:  terms are added in one order, whatever the configuration. The band's zeros would spread a NaN or an
  *            infinity of x sideways, so a sum that comes out as NaN is made again, term by term. */
@@ -17,10 +18,11 @@
 #include "parts/quads.cuh"
 
 enum {
-    Y_OCTETS = COLUMNS / 8,
-    X_OCTETS = PATCH_COLUMNS / 8,
-    BAND_OCTETS = X_OCTETS - (Y_OCTETS - 1) * STRIDE_W,
-    WINDOW_ROWS = STRIDE_H + 2,
+    HALF_COLUMNS = STRIP_ROWS == 16 ? COLUMNS / 2 : COLUMNS,
+    Y_OCTETS = HALF_COLUMNS / 8,
+    BAND_OCTETS = (PATCH_COLUMNS - (COLUMNS - 8) * STRIDE_W) / 8,
+    X_OCTETS = (Y_OCTETS - 1) * STRIDE_W + BAND_OCTETS,
+    WINDOW_ROWS = FILTER_H + STRIDE_H, /* that an even row and the next read */
 
     /* The filters follow the patch, in f32, with a zero after each row. */
     FILTER_START = TILE_OCTETS * OCTET_PITCH,
@@ -35,8 +37,21 @@ enum {
 #define UNROLL_SHORT_FILTER NO_UNROLL
 #endif
 
-typedef float strip_sums[Y_OCTETS][4];
-typedef u32 input_row[X_OCTETS + 1];
+typedef float strip_sums[2 * Y_OCTETS][4]; /* for each octet, of the even rows and of the odd ones */
+typedef u32 row_band[BAND_OCTETS];
+
+/* Of an output within its strip. */
+typedef struct {
+    u32 row, column;
+} strip_place;
+
+INLINE strip_place place_of_sum(u32 index)
+{
+    const u32 half = index / 2 % 2;
+    const strip_place place = {half * (STRIP_ROWS - 16) + 2 * (u32)quad_row() + index / 4 % 2,
+                               half * (COLUMNS - HALF_COLUMNS) + index / 8 * 8 + (u32)quad_column() + index % 2};
+    return place;
+}
 
 /* The filters' first loads are in flight with the patch's. */
 INLINE void load_inputs(const direct_args *args, const pixel_tile *tile, int first_channel)
@@ -81,67 +96,57 @@ INLINE u32 load_band(u32 filter_row, int octet)
     return pack_pair(W_TYPE, taps[0], taps[1]).words[0];
 }
 
-/* Row `row` of the windows of the strip's eight even rows. */
-INLINE void load_row(input_row octets, u32 strip, int row)
+/* Adds rows `row` and `row + 1` of the windows. `bands` has the filter's last two rows before them, and then
+ * those two. At the window's edges some rows have no band. */
+INLINE void add_two_rows(strip_sums sums, row_band bands[4], u32 corner, u32 filter, int row, bool at_edge)
 {
-    const u32 lane = (u32)lane_index();
-    const u32 start = strip + lane % 8 * row_offset(2 * STRIDE_H) + lane / 8 * 16 + row_offset((u32)row);
     UNROLL
-    for (int first = 0; first < X_OCTETS; first += 4)
-        if (first + 2 < X_OCTETS)
-            load_matrices_x4(&octets[first], start + 16 * (u32)first);
-        else
-            load_matrices_x2(&octets[first], start + 16 * (u32)first);
-}
-
-/* Adds filter row `row`, and the next if `rows` is 2. The window has the rows from `row` on, but for the last
- * two. */
-INLINE void add_filter_rows(strip_sums sums, input_row window[WINDOW_ROWS], u32 strip, u32 filter, int row,
-                            int rows)
-{
-    u32 band[BAND_OCTETS][2] = {0};
-    UNROLL
-    for (int i = 0; i < rows; i++) {
-        load_row(window[STRIDE_H + i], strip, row + STRIDE_H + i);
-        UNROLL
-        for (int piece = 0; piece < BAND_OCTETS; piece++)
-            band[piece][i] = load_band(filter + (u32)(row + i) * FILTER_ROW_BYTES, piece);
+    for (int index = 0; index < 2 * BAND_OCTETS; index++) {
+        const int i = index / BAND_OCTETS, piece = index % BAND_OCTETS;
+        bands[i][piece] = bands[2 + i][piece];
+        bands[2 + i][piece] =
+            at_edge && row + i >= FILTER_H ? 0 : load_band(filter + (u32)(row + i) * FILTER_ROW_BYTES, piece);
     }
+    const bool has_second = !at_edge || row + 1 < WINDOW_ROWS;
+    const u32 start = corner + row_offset((u32)row) + (has_second && lane_index() >= 16 ? ROW_PITCH : 0);
     UNROLL
     for (int octet = 0; octet < X_OCTETS; octet++) {
-        const u32 a[4] = {window[0][octet], window[STRIDE_H][octet], rows == 2 ? window[1][octet] : 0,
-                          rows == 2 ? window[STRIDE_H + 1][octet] : 0};
+        u32 a[4];
+        load_matrices_x4(a, start + 16 * (u32)octet);
         UNROLL
-        for (int piece = octet % STRIDE_W; piece < BAND_OCTETS; piece += STRIDE_W)
-            if (piece <= octet && octet - piece < Y_OCTETS * STRIDE_W)
-                mma_32_bytes(sums[(octet - piece) / STRIDE_W], a, band[piece]);
-        UNROLL
-        for (int i = 0; i < STRIDE_H * (rows == 2); i++)
-            window[i][octet] = window[i + 2][octet];
+        for (int index = 0; index < 2 * BAND_OCTETS; index++) {
+            const int odd = index % 2, piece = index / 2, down = row - odd * STRIDE_H, across = octet - piece;
+            const u32 b[2] = {bands[2 - odd * STRIDE_H][piece], bands[3 - odd * STRIDE_H][piece]};
+            if ((!at_edge || (down >= -1 && down < FILTER_H)) && across >= 0 && across % STRIDE_W == 0 &&
+                across / STRIDE_W < Y_OCTETS)
+                mma_32_bytes(sums[across / STRIDE_W * 2 + odd], a, b);
+        }
     }
 }
 
 INLINE void add_slice(strip_sums sums, u32 strip, u32 filter)
 {
-    input_row window[WINDOW_ROWS];
-    UNROLL
-    for (int row = 0; row < STRIDE_H; row++)
-        load_row(window[row], strip, row);
+    const u32 lane = (u32)lane_index();
+    const u32 lower_half = row_offset((STRIP_ROWS - 16) * STRIDE_H) + 2 * (COLUMNS - HALF_COLUMNS) * STRIDE_W;
+    const u32 corner = strip + lane % 8 * row_offset(2 * STRIDE_H) + lane / 8 % 2 * lower_half;
+    row_band bands[4] = {0};
+    add_two_rows(sums, bands, corner, filter, 0, true);
     UNROLL_SHORT_FILTER
-    for (int row = 0; row < FILTER_H - 1; row += 2)
-        add_filter_rows(sums, window, strip, filter, row, 2);
-    if (FILTER_H % 2)
-        add_filter_rows(sums, window, strip, filter, FILTER_H - 1, 1);
+    for (int row = 2; row < FILTER_H - 1; row += 2)
+        add_two_rows(sums, bands, corner, filter, row, false);
+    UNROLL
+    for (int row = larger(FILTER_H / 2 * 2, 2); row < WINDOW_ROWS; row += 2)
+        add_two_rows(sums, bands, corner, filter, row, true);
 }
 
-INLINE float sum_term_by_term(u32 strip, u32 filter, u32 row, u32 column)
+INLINE float sum_term_by_term(u32 strip, u32 filter, strip_place place)
 {
     float sum = 0;
     NO_UNROLL
     for (u32 line = 0; line < FILTER_D * FILTER_H; line++) {
         const u32 slice = line / FILTER_H, down = line % FILTER_H;
         const u32 inputs =
-            strip + slice * SLICE_PITCH + row_offset(row * STRIDE_H + down) + 2 * (SKEW + column * STRIDE_W);
+            strip + slice * SLICE_PITCH + row_offset(place.row * STRIDE_H + down) + 2 * (SKEW + place.column * STRIDE_W);
         const u32 taps = filter + slice * FILTER_SLICE_BYTES + down * FILTER_ROW_BYTES;
         NO_UNROLL
         for (u32 tap = 0; tap < FILTER_W; tap++) {
@@ -156,18 +161,18 @@ INLINE float sum_term_by_term(u32 strip, u32 filter, u32 row, u32 column)
 
 INLINE void redo_nans(strip_sums sums, u32 strip, u32 filter)
 {
+    /* An input that is not finite leaves no finite sum in its row of a product, so one of each pair tells. */
     float total = 0;
     UNROLL
-    for (int index = 0; index < 4 * Y_OCTETS; index++)
+    for (int index = 0; index < 8 * Y_OCTETS; index += 2)
         total += sums[index / 4][index % 4];
-    if (total == total)
+    if ((bits_of_f32(total) >> 23 & 0xFF) != 0xFF)
         return;
     NO_UNROLL
-    for (int chosen = 0; chosen < 4 * Y_OCTETS; chosen++) {
-        const float again = sum_term_by_term(strip, filter, (u32)(2 * quad_row() + chosen / 2 % 2),
-                                             (u32)(chosen / 4 * 8 + quad_column() + chosen % 2));
+    for (u32 chosen = 0; chosen < 8 * Y_OCTETS; chosen++) {
+        const float again = sum_term_by_term(strip, filter, place_of_sum(chosen));
         UNROLL
-        for (int index = 0; index < 4 * Y_OCTETS; index++) {
+        for (u32 index = 0; index < 8 * Y_OCTETS; index++) {
             float *sum = &sums[index / 4][index % 4];
             *sum = index == chosen && *sum != *sum ? again : *sum;
         }
@@ -183,11 +188,13 @@ INLINE void compute_strip(const epilogue_args *args, const channel_pair *channel
         add_slice(sums, strip + slice * SLICE_PITCH, filter + slice * FILTER_SLICE_BYTES);
     redo_nans(sums, strip, filter);
     sync_warp();
-    const u32 corner = plane + RESULTS_START + row_offset(top + 2 * (u32)quad_row()) + 2 * (u32)quad_column();
+    const strip_place first = place_of_sum(0);
+    const u32 corner = plane + RESULTS_START + row_offset(top + first.row) + 2 * first.column;
     UNROLL
-    for (int index = 0; index < 2 * Y_OCTETS; index++) {
-        const u32 place = corner + (u32)(index % 2 * ROW_PITCH + index / 2 * 16);
-        const u32 word = finish_word(args, channel, &sums[index / 2][index % 2 * 2], place);
+    for (u32 index = 0; index < 8 * Y_OCTETS; index += 2) {
+        const strip_place own = place_of_sum(index);
+        const u32 place = corner + row_offset(own.row - first.row) + 2 * (own.column - first.column);
+        const u32 word = finish_word(args, channel, &sums[index / 4][index % 4], place);
         store_shared(place, &word, 4);
     }
 }
@@ -206,7 +213,7 @@ KERNEL(conv_banded, direct_args, THREADS, BLOCKS)
     for (u32 plane = (u32)warp_broadcast(thread_index() / 32, 0); plane < planes; plane += THREADS / 32) {
         const channel_pair channel = load_channel_twice(&args.epilogue, first_channel + (int)plane);
         NO_UNROLL
-        for (u32 top = 0; top < (u32)tile.height.outputs; top += 16)
+        for (u32 top = 0; top < (u32)tile.height.outputs; top += STRIP_ROWS)
             compute_strip(&args.epilogue, &channel,
                           shared_base() + plane / 8 * OCTET_PITCH + plane % 8 * PLANE_PITCH,
                           shared_base() + FILTER_START + plane * FILTER_PLANE_BYTES, top);

@@ -10,6 +10,8 @@
  *   STRIDE_H, STRIDE_W   in units of the dilation: see direct_axis
  *   PATCH_COLUMNS, SKEW  the patch starts SKEW columns before the first input, so that pairs are aligned
  *   X_ACCESS, Y_ACCESS, ADDEND_ACCESS   see direct_args.h
+ *   WHOLE_OCTETS         the channels are a multiple of 8
+ *   AHEAD                bricks whose loads a thread has in flight
  *   PLANE_PITCH          in bytes, like the other pitches; 0 if a pixel's channels lie side by side
  *   OCTET_PITCH, SLICE_PITCH, ROW_PITCH, COLUMN_PITCH */
 #pragma once
@@ -44,34 +46,47 @@ typedef struct {
     bool in_box, pixel_exists[2];
 } brick;
 
-INLINE int brick_count(const brick_box *box)
+/* In one pass a block takes some whole lines of a box, or a part of one. So from pass to pass a thread mostly
+ * just moves down, and has little to work out again. */
+INLINE int line_bricks(const brick_box *box)
 {
-    return TILE_OCTETS * box->slices * box->rows * box->columns / 2;
+    return TILE_OCTETS * box->columns / 2;
+}
+
+INLINE int pass_lines(const brick_box *box)
+{
+    return larger(smaller(THREADS / line_bricks(box), box->slices * box->rows), 1);
+}
+
+INLINE int line_passes(const brick_box *box)
+{
+    return (line_bricks(box) + THREADS - 1) / THREADS;
 }
 
 INLINE int brick_passes(const brick_box *box)
 {
-    return (brick_count(box) + THREADS - 1) / THREADS;
+    return (box->slices * box->rows + pass_lines(box) - 1) / pass_lines(box) * line_passes(box);
 }
 
 INLINE brick find_brick(const brick_box *box, int pass)
 {
-    const u32 index = (u32)(pass * THREADS + thread_index());
-    const u32 pairs = (u32)(brick_count(box) / TILE_OCTETS), in_line = (u32)box->columns / 2;
-    const u32 octet = box->access == BY_OCTETS ? index % TILE_OCTETS : index / pairs;
-    const u32 pair = box->access == BY_OCTETS ? index / TILE_OCTETS : index % pairs;
-    const u32 line = pair / in_line, column = 2 * (pair - line * in_line);
+    const u32 pairs = (u32)box->columns / 2, lines = (u32)pass_lines(box), parts = (u32)line_passes(box);
+    const u32 index = (u32)pass % parts * THREADS + (u32)thread_index();
+    const u32 octet = box->access == BY_OCTETS ? index % TILE_OCTETS : index / (pairs * lines);
+    const u32 pair = box->access == BY_OCTETS ? index / TILE_OCTETS : index % (pairs * lines);
+    const u32 column = pair % pairs * 2, line = (u32)pass / parts * lines + pair / pairs;
     const u32 slice = box->slices == 1 ? 0 : line / (u32)box->rows, row = line - slice * (u32)box->rows;
 
     brick found;
     found.shared =
-        box->shared + octet * OCTET_PITCH + slice * SLICE_PITCH + row_offset(row) + column * COLUMN_PITCH;
-    found.global = box->origin + (s64)(int)slice * (2 * box->along_slices.stride) +
-                   (s64)(int)row * (2 * box->along_rows.stride) +
+        box->shared + octet * OCTET_PITCH + column * COLUMN_PITCH + slice * SLICE_PITCH + row_offset(row);
+    found.global = box->origin +
+                   (s64)(int)(8 * octet) * (box->access == BY_OCTETS ? 2 : 2 * box->along_channels.stride) +
                    (s64)(int)column * (box->access == BY_PAIRS ? 2 : 2 * box->along_columns.stride) +
-                   (s64)(int)(8 * octet) * (box->access == BY_OCTETS ? 2 : 2 * box->along_channels.stride);
+                   (s64)(int)slice * (2 * box->along_slices.stride) +
+                   (s64)(int)row * (2 * box->along_rows.stride);
     found.channels = box->along_channels.end - box->along_channels.first - 8 * (int)octet;
-    found.in_box = index < (u32)brick_count(box);
+    found.in_box = (index < lines * (u32)line_bricks(box)) & (line < (u32)(box->slices * box->rows));
     const bool line_exists = found.in_box & (found.channels > 0) & index_exists(box->along_slices, slice) &
                              index_exists(box->along_rows, row);
     found.pixel_exists[0] = line_exists & index_exists(box->along_columns, column);
@@ -82,16 +97,19 @@ INLINE brick find_brick(const brick_box *box, int pass)
 /* A brick's words are by pixels, four for each, or by planes, one for each. */
 INLINE void turn_brick(u32 words[8], bool to_planes)
 {
-    u32 turned[8];
-    UNROLL
-    for (int i = 0; i < 4; i++) {
-        const u32 a = words[to_planes ? i : 2 * i], b = words[to_planes ? 4 + i : 2 * i + 1];
-        turned[to_planes ? 2 * i : i] = (a & 0xFFFF) | b << 16;
-        turned[to_planes ? 2 * i + 1 : 4 + i] = a >> 16 | (b & 0xFFFF0000);
-    }
+    union { /* with shifts and masks, a word would take two instructions */
+        u32 words[8];
+        u16 halves[16];
+    } from, to;
     UNROLL
     for (int i = 0; i < 8; i++)
-        words[i] = turned[i];
+        from.words[i] = words[i];
+    UNROLL
+    for (int i = 0; i < 16; i++)
+        to.halves[i] = from.halves[to_planes ? i % 2 * 8 + i / 2 : i % 8 * 2 + i / 8];
+    UNROLL
+    for (int i = 0; i < 8; i++)
+        words[i] = to.words[i];
 }
 
 /* Loads or stores a brick in global memory. BY_ELEMENTS has the second pixel in words of its own, from 8 on.
@@ -102,7 +120,7 @@ INLINE void access_brick(u32 words[16], const brick_box *box, const brick *one, 
     UNROLL
     for (int i = 0; i < accesses; i++) {
         const int pixel = accesses == 2 ? i : i / 8, channel = accesses == 2 ? 0 : i % 8;
-        const bool exists = one->pixel_exists[pixel] & (channel < one->channels);
+        const bool exists = one->pixel_exists[pixel] & (WHOLE_OCTETS || channel < one->channels);
         const char *base = one->global + pixel * (s64)(2 * box->along_columns.stride);
         u32 *part = &words[accesses == 2 ? 4 * i : i];
         if (stores)
@@ -146,13 +164,13 @@ INLINE void load_bricks(const brick_box *box)
         copy_bricks(box);
         return;
     }
-    const int most = box->access == BY_ELEMENTS ? BRICKS_IN_FLIGHT / 2 : BRICKS_IN_FLIGHT;
+    const int most = box->access == BY_ELEMENTS ? (AHEAD + 1) / 2 : AHEAD;
     const int batches = (brick_passes(box) + most - 1) / most;
     const int passes = (brick_passes(box) + batches - 1) / batches;
     NO_UNROLL
     for (int batch = 0; batch < batches; batch++) {
-        u32 words[BRICKS_IN_FLIGHT][16] = {0};
-        brick bricks[BRICKS_IN_FLIGHT];
+        u32 words[AHEAD][16] = {0};
+        brick bricks[AHEAD];
         UNROLL
         for (int pass = 0; pass < passes; pass++) {
             bricks[pass] = find_brick(box, batch * passes + pass);

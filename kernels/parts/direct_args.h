@@ -9,9 +9,6 @@
  * eight adjacent channels of a pixel. */
 enum { BY_ELEMENTS, BY_PAIRS, BY_OCTETS };
 
-/* The most that a thread holds in registers. */
-enum { BRICKS_IN_FLIGHT = 6 };
-
 /* Outputs that lie `spacing` apart read inputs that lie a multiple of the dilation apart. A tile takes only
  * such outputs, so it sees a filter without dilation, and the axis falls into `spacing` phases. */
 typedef struct {

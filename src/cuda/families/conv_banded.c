@@ -5,20 +5,20 @@
 
 #include <math.h>
 
-enum { ROWS = WK_DIRECT_ROWS, COLUMNS, WARPS };
+enum { ROWS = WK_DIRECT_ROWS, COLUMNS, STRIP, WARPS, AHEAD };
 
 static const wk_knob knobs[] = {
-    {.name = "overlap", .at_run_time = true}, {.name = "rows"}, {.name = "columns"}, {.name = "warps"}, {0},
+    {.name = "overlap", .at_run_time = true}, {.name = "rows"}, {.name = "columns"}, {.name = "strip"}, {.name = "warps"}, {.name = "ahead"}, {0},
 };
 
-enum { OCTET = 8, STRIP_ROWS = 16, MOST_COLUMNS = 64, MOST_PLANES = 64, MOST_WARPS = 16 };
+enum { OCTET = 8, LOW_STRIP = 16, HIGH_STRIP = 32, MOST_COLUMNS = 64, MOST_PLANES = 64, MOST_WARPS = 16 };
 enum { MOST_STRIDE = 2, MOST_FILTER_SIDE = 64, MOST_FILTER_DEPTH = 7 };
 enum { OTHER_REGISTERS = 32, FILTER_PASSES_IN_FLIGHT = 14, MOST_REGISTERS = 200 };
 
 /* Instructions. */
 static const struct {
-    double start, staged_tap, plane, strip, operand, band, result;
-} cost = {.start = 150, .staged_tap = 20, .plane = 20, .strip = 20, .operand = 4, .band = 4, .result = 5};
+    double start, staged_tap, plane, strip, band, result;
+} cost = {.start = 150, .staged_tap = 35, .plane = 20, .strip = 40, .band = 4, .result = 5};
 
 static const char *supports(const wk_problem *problem, const wk_device *device)
 {
@@ -49,6 +49,7 @@ static wk_bricks bricks_of(const wk_direct_view *view, const int32_t *knob)
         .channels = knob[WK_TILE_N],
         .rows = knob[ROWS],
         .columns = knob[COLUMNS],
+        .ahead = knob[AHEAD],
         .skew = wk_bricks_skew(view),
         .patch_columns = (knob[COLUMNS] - OCTET) * view->width.stride + OCTET * band_octets(view),
     };
@@ -56,19 +57,26 @@ static wk_bricks bricks_of(const wk_direct_view *view, const int32_t *knob)
     return bricks;
 }
 
-static void count_work(const wk_direct_view *view, const wk_bricks *bricks, wk_direct_layout *layout)
+/* Of outputs, in each half of a strip. */
+static int half_octets(const int32_t *knob)
 {
-    const double planes = 32.0 * bricks->channels / layout->threads, strips = planes * bricks->rows / STRIP_ROWS;
+    return knob[COLUMNS] / OCTET * knob[STRIP] / HIGH_STRIP;
+}
+
+static void count_work(const wk_direct_view *view, const int32_t *knob, wk_direct_layout *layout)
+{
+    const double planes = (double)knob[WK_TILE_N] / knob[WARPS], strips = planes * knob[ROWS] / knob[STRIP];
     const double slices = strips * (double)view->depth.conv.filter, height = (double)view->height.conv.filter;
-    const double x_octets = (double)bricks->patch_columns / OCTET, pairs = slices * ceil(height / 2);
-    const double matrices = slices * (height + view->height.stride) * 2 * ceil(x_octets / 2);
-    const double bands = slices * height * band_octets(view), results = strips * 2 * bricks->columns / OCTET;
-    layout->multiplies = pairs * band_octets(view) * bricks->columns / OCTET;
+    const int stride = view->height.stride, x_octets = (half_octets(knob) - 1) * view->width.stride + band_octets(view);
+    const double loads = slices * ceil((height + stride) / 2) * x_octets;
+    const double bands = slices * height * band_octets(view), results = strips * 4 * half_octets(knob);
+    layout->multiplies =
+        slices * (ceil(height / 2) + ceil((height + stride % 2) / 2)) * band_octets(view) * half_octets(knob);
     layout->instructions += cost.start + planes * (cost.plane + view->taps * cost.staged_tap / 32) +
-                            strips * cost.strip + pairs * x_octets * cost.operand + layout->multiplies +
-                            matrices / 4 + bands * cost.band + results * cost.result * (1 + view->has_addend);
-    layout->l1_cycles += matrices + 2 * bands + results * (1 + view->has_addend) + planes * view->taps / OCTET;
-    layout->l2_bytes += 2.0 * bricks->channels * view->taps;
+                            strips * cost.strip + layout->multiplies + loads + bands * cost.band +
+                            results * cost.result * (1 + view->has_addend);
+    layout->l1_cycles += 4 * loads + 2 * bands + results * (1 + view->has_addend) + planes * view->taps / OCTET;
+    layout->l2_bytes += 2.0 * knob[WK_TILE_N] * view->taps;
 }
 
 static bool is_power_of_two(int value, int least, int most)
@@ -80,7 +88,7 @@ static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_l
 {
     if (!is_power_of_two(knob[WK_TILE_N], OCTET, MOST_PLANES) ||
         !is_power_of_two(knob[WARPS], 1, (int)wk_min(knob[WK_TILE_N], MOST_WARPS)) ||
-        knob[ROWS] % STRIP_ROWS != 0 || knob[COLUMNS] % OCTET != 0 || knob[COLUMNS] < OCTET ||
+        !is_power_of_two(knob[STRIP], LOW_STRIP, HIGH_STRIP) || knob[ROWS] % knob[STRIP] != 0 || knob[COLUMNS] % (OCTET * HIGH_STRIP / knob[STRIP]) != 0 || knob[COLUMNS] < OCTET ||
         knob[COLUMNS] > MOST_COLUMNS)
         return false;
     const wk_bricks bricks = bricks_of(view, knob);
@@ -90,33 +98,33 @@ static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_l
     const int64_t words = knob[WK_TILE_N] * view->height.conv.filter * (view->width.conv.filter + 1);
     const int64_t passes = wk_divide_up(words, layout->threads);
     const int64_t batches = wk_divide_up(passes, FILTER_PASSES_IN_FLIGHT);
-    const int multiplying = knob[COLUMNS] / 2 + (view->height.stride + 3) * bricks.patch_columns / OCTET +
-                            6 * band_octets(view) + view->epilogue_registers;
+    const int multiplying = 8 * half_octets(knob) + 9 * band_octets(view) + 12 + view->epilogue_registers;
     layout->shared_bytes += 4 * slices * words;
     layout->registers =
         OTHER_REGISTERS + (int)wk_max(layout->registers + slices * wk_divide_up(passes, batches), multiplying);
     layout->round_trips += (double)(slices * (batches - 1));
-    count_work(view, &bricks, layout);
+    count_work(view, knob, layout);
     return layout->registers <= MOST_REGISTERS && wk_direct_blocks_by_registers(layout, MOST_WARPS) > 0;
 }
 
 static void propose(const wk_direct_view *view, wk_proposals *proposals)
 {
-    const int64_t octets = wk_divide_up(view->width.outputs, OCTET);
-    const int64_t fewest_tiles = wk_divide_up(octets, MOST_COLUMNS / OCTET);
+    const int64_t width = view->width.outputs, even_share = wk_divide_up(width, wk_divide_up(width, MOST_COLUMNS));
     wk_propose(proposals, WK_TILE_N, (int64_t[]){8, 16, 32, 64, 0}, MOST_PLANES);
-    wk_propose(proposals, ROWS, (int64_t[]){16, 32, 48, 64, 0}, wk_round_up(view->height.outputs, STRIP_ROWS));
+    wk_propose(proposals, ROWS, (int64_t[]){16, 32, 48, 64, 0}, wk_round_up(view->height.outputs, LOW_STRIP));
     wk_propose(proposals, COLUMNS,
-               (int64_t[]){OCTET * wk_divide_up(octets, fewest_tiles), OCTET * wk_divide_up(octets, 2 * fewest_tiles),
-                           16, 32, 0},
-               OCTET * octets);
+               (int64_t[]){16, 32, wk_round_up(even_share, OCTET), wk_round_up(even_share, 2 * OCTET), 0},
+               wk_round_up(width, 2 * OCTET));
+    wk_propose(proposals, STRIP, (int64_t[]){LOW_STRIP, HIGH_STRIP, 0}, HIGH_STRIP);
     wk_propose(proposals, WARPS, (int64_t[]){4, 8, 16, 0}, MOST_WARPS);
+    wk_bricks_propose_ahead(view, true, AHEAD, proposals);
 }
 
 static void define(const wk_direct_view *view, const int32_t *knob, wk_kernel_spec *spec)
 {
     const wk_bricks bricks = bricks_of(view, knob);
     wk_bricks_define(view, &bricks, spec);
+    wk_add_defines(spec, (wk_define[]){{"STRIP_ROWS", knob[STRIP]}, {0}});
 }
 
 const wk_direct_family wk_conv_banded = {

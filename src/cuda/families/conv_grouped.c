@@ -4,10 +4,10 @@
 
 #include <math.h>
 
-enum { ROWS = WK_DIRECT_ROWS, COLUMNS, RUN };
+enum { ROWS = WK_DIRECT_ROWS, COLUMNS, RUN, AHEAD };
 
 static const wk_knob knobs[] = {
-    {.name = "overlap", .at_run_time = true}, {.name = "rows"}, {.name = "columns"}, {.name = "run"}, {0},
+    {.name = "overlap", .at_run_time = true}, {.name = "rows"}, {.name = "columns"}, {.name = "run"}, {.name = "ahead"}, {0},
 };
 
 enum { OCTET = 8, RUNS_AT_ONCE = 16, MOST_GROUP = 16, MOST_WARPS = 8, MOST_RUN = 8 };
@@ -55,7 +55,7 @@ static warp_shape warp_of(const wk_direct_view *view)
 
 static wk_bricks bricks_of(const wk_direct_view *view, const int32_t *knob)
 {
-    wk_bricks bricks = {.channels = knob[WK_TILE_N], .rows = knob[ROWS], .columns = knob[COLUMNS]};
+    wk_bricks bricks = {.channels = knob[WK_TILE_N], .rows = knob[ROWS], .columns = knob[COLUMNS], .ahead = knob[AHEAD]};
     bricks.skew = wk_bricks_read_pairs(view) ? wk_bricks_skew(view) : 0;
     bricks.patch_columns =
         (int)wk_round_up(bricks.skew + (knob[COLUMNS] - 1) * view->width.stride + view->width.conv.filter, 2);
@@ -111,6 +111,7 @@ static void propose(const wk_direct_view *view, wk_proposals *proposals)
                wk_min(rows, 32));
     wk_propose(proposals, COLUMNS, (int64_t[]){8, 16, 32, 64, 128, 256, 2 * wk_divide_up(pairs, 2), 0}, 2 * pairs);
     wk_propose(proposals, RUN, (int64_t[]){1, 2, 4, 5, 7, 8, 0}, rows);
+    wk_bricks_propose_ahead(view, false, AHEAD, proposals);
 }
 
 static void define(const wk_direct_view *view, const int32_t *knob, wk_kernel_spec *spec)

@@ -5,12 +5,12 @@
 
 #include <math.h>
 
-enum { OCTET = 8, OCTET_BYTES = 16, BRICK_BYTES = 32, BRICK_REGISTERS = 10, ALL_BANKS_BYTES = 128 };
+enum { OCTET = 8, OCTET_BYTES = 16, BRICK_BYTES = 32, BRICK_REGISTERS = 9, MOST_AHEAD = 12, ALL_BANKS_BYTES = 128 };
 
-/* Instructions for a brick. */
+/* Instructions, for a box and for each brick. */
 static const struct {
-    double find, access, turn;
-} cost = {.find = 24, .access = 3, .turn = 16};
+    double box, find, access, turn;
+} cost = {.box = 70, .find = 10, .access = 3, .turn = 8};
 
 const char *wk_bricks_limit(const wk_problem *problem)
 {
@@ -43,6 +43,12 @@ static bool stages_addend(const wk_direct_view *view)
     return view->has_addend && view->y_bits == 16;
 }
 
+void wk_bricks_propose_ahead(const wk_direct_view *view, bool in_planes, int knob, wk_proposals *proposals)
+{
+    const bool only_copies = !in_planes && access_to(&view->x, 1) == BY_OCTETS;
+    wk_propose(proposals, knob, (int64_t[]){4, only_copies ? 0 : 8, 0}, MOST_AHEAD);
+}
+
 /* As the kernel's row_offset. */
 static int64_t bytes_of_rows(const wk_direct_view *view, const wk_bricks *bricks, int rows)
 {
@@ -53,10 +59,9 @@ void wk_bricks_arrange(const wk_direct_view *view, wk_bricks *bricks)
 {
     const int octets = bricks->channels / OCTET;
     bricks->patch_rows = (bricks->rows - 1) * view->height.stride + (int)view->height.conv.filter;
-    /* Pixels are an odd number of octets apart, so that eight fall into different banks. The rows of a plane
-     * are read two octets at a time. */
+    /* Pixels are an odd number of octets apart, so that eight fall into different banks. */
     bricks->column_pitch = bricks->in_planes ? 2 : OCTET_BYTES * (octets | 1);
-    bricks->row_pitch = wk_round_up(bricks->patch_columns * bricks->column_pitch, 2 * OCTET_BYTES);
+    bricks->row_pitch = bricks->patch_columns * bricks->column_pitch;
     bricks->slice_pitch = bytes_of_rows(view, bricks, bricks->patch_rows);
     bricks->bytes = view->depth.conv.filter * bricks->slice_pitch +
                     stages_addend(view) * bytes_of_rows(view, bricks, bricks->rows);
@@ -86,7 +91,9 @@ static double count_box(const wk_bricks *bricks, const wk_tensor *tensor, int64_
     const int accesses = access == BY_OCTETS ? 2 : access == BY_PAIRS ? OCTET : 2 * OCTET;
     const double count = rows * columns * bricks->channels * 2 / BRICK_BYTES, share = count / layout->threads;
     const bool turns = bricks->in_planes == (access == BY_OCTETS);
-    layout->instructions += ceil(share) * (cost.find + accesses * cost.access + turns * cost.turn);
+    const double line_share = columns * bricks->channels * 2.0 / BRICK_BYTES / layout->threads;
+    const double passes = ceil(rows / fmax(floor(1 / line_share), 1)) * ceil(line_share);
+    layout->instructions += cost.box + passes * (cost.find + accesses * cost.access + turns * cost.turn);
 
     /* The bytes that lie side by side in global memory, and the lines that an access of a warp touches. */
     const bool by_channels = tensor->strides[WK_AXIS_CHANNEL] == 1;
@@ -97,7 +104,7 @@ static double count_box(const wk_bricks *bricks, const wk_tensor *tensor, int64_
     const int shared_cycles = bricks->in_planes || access == BY_OCTETS ? OCTET : 2 * OCTET;
     layout->l1_cycles += share * (accesses * lines + shared_cycles);
     layout->l2_bytes += count * BRICK_BYTES * inside / columns / adjacent * wk_sector_bytes(adjacent);
-    return ceil(share);
+    return passes;
 }
 
 static void count_load(const wk_bricks *bricks, const wk_tensor *tensor, int64_t step, double rows, int columns,
@@ -109,7 +116,7 @@ static void count_load(const wk_bricks *bricks, const wk_tensor *tensor, int64_t
         layout->round_trips = fmax(layout->round_trips, 1);
         return;
     }
-    const double batches = ceil(passes * halves / BRICKS_IN_FLIGHT);
+    const double batches = ceil(passes / ceil((double)bricks->ahead / halves));
     layout->round_trips += batches;
     layout->registers = (int)fmax(layout->registers, ceil(passes / batches) * halves * BRICK_REGISTERS);
 }
@@ -117,6 +124,8 @@ static void count_load(const wk_bricks *bricks, const wk_tensor *tensor, int64_t
 bool wk_bricks_lay_out(const wk_direct_view *view, const wk_bricks *bricks, int threads,
                        wk_direct_layout *layout)
 {
+    if (bricks->ahead < 1 || bricks->ahead > MOST_AHEAD)
+        return false;
     const int64_t across = view->width.spacing, down = view->height.spacing;
     *layout = (wk_direct_layout){
         .threads = threads,
@@ -144,6 +153,8 @@ void wk_bricks_define(const wk_direct_view *view, const wk_bricks *bricks, wk_ke
                              {"COLUMNS", bricks->columns},
                              {"PATCH_COLUMNS", bricks->patch_columns},
                              {"SKEW", bricks->skew},
+{"WHOLE_OCTETS", view->problem->conv.k % OCTET == 0},
+{"AHEAD", bricks->ahead},
                              {"X_ACCESS", access_to(&view->x, view->width.conv.dilation)},
                              {"Y_ACCESS", access_to(&view->y, view->width.spacing)},
                              {"ADDEND_ACCESS", access_to(&view->addend, view->width.spacing)},

@@ -7,7 +7,7 @@
 typedef struct {
     bool in_planes;
     int channels, rows, columns; /* of a tile */
-    int skew, patch_columns;
+    int skew, patch_columns, ahead;
 
     int patch_rows;
     int64_t plane_pitch, octet_pitch, slice_pitch, row_pitch, column_pitch, bytes;
@@ -22,8 +22,10 @@ void wk_bricks_arrange(const wk_direct_view *view, wk_bricks *bricks);
 int wk_bricks_skew(const wk_direct_view *view);
 bool wk_bricks_read_pairs(const wk_direct_view *view);
 
-/* Starts a layout with the tile, the shared memory and the work and registers that moving takes. False if the
- * tensors' strides are too long for the kernel. */
+void wk_bricks_propose_ahead(const wk_direct_view *view, bool in_planes, int knob, wk_proposals *proposals);
+
+/* Starts a layout with the tile, the shared memory and the work and registers that moving takes. False if
+ * `ahead` is illegal, or the tensors' strides are too long for the kernel. */
 bool wk_bricks_lay_out(const wk_direct_view *view, const wk_bricks *bricks, int threads,
                        wk_direct_layout *layout);
 

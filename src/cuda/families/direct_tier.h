@@ -7,7 +7,7 @@
 
 /* The first own knobs of every family. Tile N is output channels, tile K is 1, and tile M follows from the
  * other knobs. */
-enum { WK_DIRECT_OVERLAP = WK_FIRST_OWN_KNOB, WK_DIRECT_ROWS, WK_DIRECT_FIRST_OWN_KNOB, WK_DIRECT_KNOBS = 9 };
+enum { WK_DIRECT_OVERLAP = WK_FIRST_OWN_KNOB, WK_DIRECT_ROWS, WK_DIRECT_FIRST_OWN_KNOB, WK_DIRECT_KNOBS = 10 };
 
 /* Coordinates stay within an int for tiles of up to this many outputs along an axis with phases. */
 enum { WK_DIRECT_MOST_ROWS = 1024 };
