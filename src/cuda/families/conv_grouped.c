@@ -94,8 +94,8 @@ static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_l
     const wk_bricks bricks = bricks_of(view, knob);
     if (!wk_bricks_lay_out(view, &bricks, 32 * warps, layout))
         return false;
-    const int filter = warp.slots * warp.octets, kept = knob[RUN] > 1 ? 2 * (warp.slots - warp.new_slots) : 0;
-    const int multiplying = 4 * warp.octets * (knob[RUN] + warp.parts + 2) + kept + 4 * warp.parts +
+    const int filter = warp.slots * warp.octets, kept = knob[RUN] > 1 ? 2 * warp.parts * (warp.slots - warp.new_slots) : 0;
+    const int multiplying = 4 * warp.octets * (knob[RUN] + warp.parts + 2) + kept + 4 * warp.parts + (warp.parts > 1) * 2 * knob[RUN] +
                             (view->y_bits != 16) * 2 * OCTET;
     layout->registers = OTHER_REGISTERS + filter + 2 * warp.octets * view->epilogue_registers +
                         (int)wk_max(layout->registers + !warp.w_pairs * filter, multiplying);

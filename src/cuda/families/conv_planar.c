@@ -165,9 +165,10 @@ static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_l
         return false;
     /* Only with several depth taps do the sums live while a patch is loaded. */
     const int loading = BOX_REGISTERS + (view->depth.conv.filter > 1) * (knob[RUN] + BOX_REGISTERS / 2);
+    const int64_t early = wk_min(view->width.conv.filter, MOST_RUN) / 2; /* loads that the compiler moves up */
     *layout = (wk_direct_layout){
         .threads = (int)wk_round_up(runs, 32),
-        .registers = OTHER_REGISTERS + (int)wk_max(knob[RUN] + window, loading),
+        .registers = OTHER_REGISTERS + (int)wk_max(knob[RUN] + window + early, loading),
         .shared_bytes = shared_bytes(view, &shapes),
         .tile_m = knob[ROWS] * shapes.results.columns,
         .tile_height = knob[ROWS],
