@@ -6,7 +6,6 @@ import sys
 
 import numpy as np
 import pytest
-import twin_cases
 from runner import HERE, KERNELS, Compiler
 from twin_cases import FILES, cases_of, load_modules, run_cases, source_of
 
@@ -98,7 +97,7 @@ def test_each_mma_assembles_for_its_first_target_and_for_hopper(real_nvrtc_path)
 def test_twins_agree_with_the_gpu(name, target, driver, sim_compiler, real_nvrtc_path, tmp_path):
     # In a process of its own, so that a hang can be ended and a fault spoils no other test's context.
     saved = tmp_path / "outputs.npz"
-    command = [sys.executable, twin_cases.__file__, "libcuda.so.1", real_nvrtc_path, name, saved, target]
-    subprocess.run(command, timeout=60, check=True)
+    command = [sys.executable, "-m", "twin_cases", "libcuda.so.1", real_nvrtc_path, name, saved, target]
+    subprocess.run(command, cwd=HERE, timeout=60, check=True)
     twins = run_cases(driver, load_modules(driver, sim_compiler, name), name)
     assert differences(name, np.load(saved), twins) == ""
