@@ -34,9 +34,9 @@ typedef struct {
 
 typedef u32 loose_cell[CELL_ELEMENTS];
 
-INLINE void load_slot(u32 slot[4], int step)
+INLINE u32 slot_address(int step)
 {
-    load_shared_x4(slot, shared_base() + (u32)(step * STEM_STEP_SLOTS + lane_index() % 4) * STEM_SLOT_BYTES);
+    return shared_base() + (u32)(step * STEM_STEP_SLOTS + lane_index() % 4) * STEM_SLOT_BYTES;
 }
 
 INLINE void store_cell(u32 to, const loose_cell elements)
@@ -88,7 +88,7 @@ INLINE void stage_filter(const conv_stem_args *args, int first_filter)
             const char *w =
                 args->w + byte_offset(W_TYPE, smaller(filter, args->filters - 1) * args->filter_stride);
             u32 slot[4];
-            load_slot(slot, index / PIECES);
+            load_shared_x4(slot, slot_address(index / PIECES));
             UNROLL
             for (u32 element = 0; element < CELL_ELEMENTS; element++) {
                 const u32 offset = slot[SLOT_IN_FILTER] +
@@ -156,14 +156,11 @@ INLINE void stage_patch(const conv_stem_args *args, tile_corner corner)
     }
 }
 
-INLINE void multiply_step(warp_sums sums, const conv_stem_args *args, const u32 windows[ROWS], int step)
+/* Also fetches the next step's slot. After the last step that reads the start of the filter, and is not used.
+ */
+INLINE void multiply_step(warp_sums sums, const u32 windows[ROWS], u32 slot[4], u32 next_slot, u32 filter)
 {
-    u32 slot[4], a[ROWS / 2][4], b[PIECES / 2][4];
-    load_slot(slot, step);
-    UNROLL
-    for (int pair = 0; pair < PIECES / 2; pair++)
-        load_shared_x4(b[pair], shared_base() + args->filter_offset +
-                                    (u32)(step * STEP_BYTES + (pair * 32 + lane_index()) * 16));
+    u32 a[ROWS / 2][4], b[PIECES / 2][4];
     UNROLL
     for (int row = 0; row < ROWS; row++) {
         u32 cell[2];
@@ -171,6 +168,10 @@ INLINE void multiply_step(warp_sums sums, const conv_stem_args *args, const u32 
         a[row / 2][row % 2] = cell[0] & slot[SLOT_MASK];
         a[row / 2][row % 2 + 2] = cell[1] & slot[SLOT_MASK + 1];
     }
+    UNROLL
+    for (u32 pair = 0; pair < PIECES / 2; pair++)
+        load_shared_x4(b[pair], filter + pair * 32 * 16);
+    load_shared_x4(slot, next_slot);
     UNROLL
     for (int index = 0; index < ROWS / 2 * PIECES; index++) {
         const int slab = index / PIECES, piece = index % PIECES;
@@ -197,9 +198,15 @@ INLINE void compute_pixels(const conv_stem_args *args, tile_corner corner, int f
         windows[row] = shared_base() + args->patch_offset + (u32)cell * STEM_CELL_BYTES;
     }
     warp_sums sums = {{{0}}};
+    u32 slot[4], next_slot = slot_address(0),
+                 filter = shared_base() + args->filter_offset + (u32)lane_index() * 16;
+    load_shared_x4(slot, next_slot);
     NO_UNROLL
-    for (int step = 0; step < args->steps; step++)
-        multiply_step(sums, args, windows, step);
+    do {
+        next_slot += STEM_STEP_SLOTS * STEM_SLOT_BYTES;
+        multiply_step(sums, windows, slot, next_slot, filter);
+        filter += STEP_BYTES;
+    } while (filter < shared_base() + args->patch_offset);
 
     output_pixel runs[ROWS / PIXEL_RUN];
     UNROLL

@@ -17,6 +17,7 @@
 
 static const wk_knob knobs[] = {
     {.name = "warp_m"},
+    {.name = "blocks"},
     {.name = "rows", .at_run_time = true},
     {.name = "columns", .at_run_time = true},
     {.name = "overlap", .at_run_time = true},
@@ -76,7 +77,7 @@ static wk_kernel_spec spec_of(const wk_problem *problem, const int32_t *knob, co
                               {"TILE_M", knob[WK_TILE_M]},
                               {"TILE_N", knob[WK_TILE_N]},
                               {"WARP_M", knob[WK_STEM_WARP_M]},
-                              {"BLOCKS", layout->register_blocks},
+                              {"BLOCKS", knob[WK_STEM_BLOCKS]},
                               {"CELL_CHANNELS", layout->cells.channels},
                               {"HAS_PLANES", layout->cells.planes > 1},
                               {"CHANNEL_RUN", layout->channel_run},

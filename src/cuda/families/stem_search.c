@@ -13,6 +13,8 @@ enum {
     MOST_TILE_SIDE = 4096,
     MOST_WARPS = 32, /* on a multiprocessor of any chip */
     LANE_REGISTERS = 2048,
+    LEAST_SLACK = 16,
+    AMPLE_SLACK = 40, /* registers; with the second nothing is spilled */
     RESERVED_SHARED_BYTES = 1024,
 };
 
@@ -68,14 +70,17 @@ static void fit_runs(const wk_problem *problem, const int32_t *knob, wk_stem_lay
             : (int)wk_min(wk_output_run(problem, WK_AXIS_WIDTH, problem->conv.width.out), most_pixels);
 }
 
-static int registers_of(const wk_problem *problem, const int32_t *knob)
+/* As many as the registers hold, if a thread needs `slack` beyond those that can be counted. */
+static int blocks_of(const wk_problem *problem, const int32_t *knob, int slack)
 {
     const int rows = knob[WK_STEM_WARP_M] / 8, pieces = knob[WK_TILE_N] / 8;
     const int vectors = wk_problem_has(problem, WK_BIAS) + wk_problem_has(problem, WK_SCALE) +
                         wk_problem_has(problem, WK_OUT_SCALE);
     const int64_t loop = 3 * rows + 2 * pieces;
     const int64_t epilogue = (wk_problem_has(problem, WK_ADDEND) ? 8 : 3) * rows + 8 * vectors;
-    return (int)wk_max(2 * rows * pieces + wk_max(loop, epilogue) + 32, 80);
+    const int64_t registers = wk_max(2 * rows * pieces + wk_max(loop, epilogue), 48) + slack;
+    const int64_t warps = wk_min(LANE_REGISTERS / 4 / wk_round_up(registers, 8) * 4, MOST_WARPS);
+    return (int)wk_max(warps * knob[WK_STEM_WARP_M] / knob[WK_TILE_M], 1);
 }
 
 bool wk_stem_lay_out(const wk_problem *problem, const wk_device_info *device, const int32_t *knob,
@@ -83,7 +88,8 @@ bool wk_stem_lay_out(const wk_problem *problem, const wk_device_info *device, co
 {
     const wk_conv_axis *height = &problem->conv.height, *width = &problem->conv.width;
     const wk_stem_cells cells = wk_stem_cells_of(problem);
-    if (!knobs_are_legal(problem, knob))
+    if (!knobs_are_legal(problem, knob) || knob[WK_STEM_BLOCKS] < 1 ||
+        knob[WK_STEM_BLOCKS] > blocks_of(problem, knob, LEAST_SLACK))
         return false;
     const int warps = knob[WK_TILE_M] / knob[WK_STEM_WARP_M];
     const int64_t last_cell = (knob[WK_STEM_COLUMNS] - 1) * width->stride +
@@ -91,8 +97,7 @@ bool wk_stem_lay_out(const wk_problem *problem, const wk_device_info *device, co
     *layout = (wk_stem_layout){
         .cells = cells,
         .threads = 32 * warps,
-        .register_blocks = (int)wk_max(
-            wk_min(LANE_REGISTERS / wk_round_up(registers_of(problem, knob), 8), MOST_WARPS) / warps, 1),
+
         .tiles_across = wk_divide_up(width->out, knob[WK_STEM_COLUMNS]),
         .tiles_down = wk_divide_up(height->out, knob[WK_STEM_ROWS]),
         .filter_tiles = wk_divide_up(problem->conv.k, knob[WK_TILE_N]),
@@ -107,10 +112,10 @@ bool wk_stem_lay_out(const wk_problem *problem, const wk_device_info *device, co
         layout->filter_offset + (int64_t)cells.steps * STEM_STEP_SLOTS * knob[WK_TILE_N] * STEM_CELL_BYTES;
     layout->shared_bytes =
         layout->patch_offset + cells.planes * layout->patch_height * layout->patch_width * STEM_CELL_BYTES;
-    layout->blocks = (int)wk_min(layout->register_blocks, device->shared_bytes_per_processor /
-                                                              (layout->shared_bytes + RESERVED_SHARED_BYTES));
+    const int64_t blocks = wk_min(knob[WK_STEM_BLOCKS], device->shared_bytes_per_processor /
+                                                            (layout->shared_bytes + RESERVED_SHARED_BYTES));
     layout->tiles = problem->conv.n * problem->conv.depth.out * layout->tiles_down * layout->tiles_across;
-    const int64_t room = wk_max((int64_t)device->processors * layout->blocks / layout->filter_tiles, 1);
+    const int64_t room = wk_max((int64_t)device->processors * blocks / layout->filter_tiles, 1);
     layout->grid = wk_min(layout->tiles, room) * layout->filter_tiles;
     fit_runs(problem, knob, layout);
     return layout->shared_bytes <= device->shared_bytes_per_block && layout->tiles < INT32_MAX / 2;
@@ -196,6 +201,8 @@ static void add_tiles(const wk_problem *problem, const wk_device *device, const 
                       wk_config config, wk_config_list *list)
 {
     const int first = list->count;
+    config.knob[WK_STEM_BLOCKS] =
+        pinned_or(pins, WK_STEM_BLOCKS, blocks_of(problem, config.knob, AMPLE_SLACK));
     for (int64_t shape = 0; shape < 8; shape++) {
         const int64_t pixels = (int64_t)config.knob[WK_TILE_M] << shape / 2;
         const int64_t columns = even_part(problem->conv.width.out, wk_min(shape % 2 ? 128 : 32, pixels), 4);

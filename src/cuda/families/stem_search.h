@@ -4,7 +4,7 @@
 
 #include "core/family.h"
 
-enum { WK_STEM_WARP_M = WK_FIRST_OWN_KNOB, WK_STEM_ROWS, WK_STEM_COLUMNS, WK_STEM_OVERLAP };
+enum { WK_STEM_WARP_M = WK_FIRST_OWN_KNOB, WK_STEM_BLOCKS, WK_STEM_ROWS, WK_STEM_COLUMNS, WK_STEM_OVERLAP };
 
 /* How the terms fall into cells. */
 typedef struct {
@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
     wk_stem_cells cells;
-    int threads, register_blocks, blocks; /* the last two on one multiprocessor: by registers, and by all */
+    int threads;
     int channel_run, pixel_run;
     int64_t tiles_across, tiles_down, tiles, filter_tiles, grid;
     int64_t patch_width, patch_height;
