@@ -12,8 +12,13 @@
 #include "parts/conv_loaders.cuh"
 
 #include "parts/split_sum.cuh"
-#include "parts/store_tile.cuh"
 #include "parts/wgmma_loop.cuh"
+
+#if STORE_BUFFERS > 0
+#include "parts/store_boxes.cuh"
+#elif PIXEL_RUN > 0
+#include "parts/store_pixels.cuh"
+#endif
 
 enum { X_LOADER_WARP = MATH_WARPS, W_LOADER_WARP };
 
@@ -28,6 +33,10 @@ INLINE void set_up(const conv_wgmma_args *args, int warp)
             tma_prefetch_map(&args->w);
         if (STORE_BUFFERS > 0 && warp == 0)
             tma_prefetch_map(&args->y);
+        if (ADDEND_BY_COPY && warp == 1)
+            tma_prefetch_map(&args->addend);
+        if (ADDEND_BY_COPY && warp < MATH_WARPS)
+            barrier_init(shared_base() + pipeline->addend_barriers + 8 * (u32)warp, 1);
         ring_init(ring_start(&pipeline->x, SHARE == SHARE_X), TEAM_WARPS, warp, THREADS / 32);
         ring_init(ring_start(&pipeline->w, SHARE == SHARE_W), TEAM_WARPS, warp, THREADS / 32);
         if (TEAMS > 1 && warp < TEAMS)
@@ -48,6 +57,19 @@ INLINE void skip_tile(operand_cursor *next)
     ring_skip_tile(&next->w);
 }
 
+/* Threads store their own elements. That starts sooner and takes any layout, but is slower in bulk. */
+INLINE void store_directly(const conv_wgmma_args *args, warp_sums sums, tile_origin tile,
+                           const tile_channels *channels, int team_warp)
+{
+    UNROLL
+    for (int slab = 0; slab < SLABS; slab++) {
+        const output_rows rows = place_rows(args, tile.row + first_row_of(team_warp, slab));
+        UNROLL
+        for (int piece = 0; piece < TILE_N / 8; piece++)
+            store_quad(&args->epilogue, &sums[slab][4 * piece], rows, channels, piece);
+    }
+}
+
 INLINE void compute_tiles(const conv_wgmma_args *args, int warp)
 {
     const pipeline_args *pipeline = &args->pipeline;
@@ -55,7 +77,11 @@ INLINE void compute_tiles(const conv_wgmma_args *args, int warp)
     const int job_step = TEAMS * args->schedule.clusters;
     const u32 turns = shared_base() + pipeline->turn_barriers;
     u32 turn_parity = team == 0;
-    store_buffers buffers = buffers_of(pipeline, warp);
+
+#if STORE_BUFFERS > 0
+    tile_store store = start_stores(pipeline, warp);
+#endif
+
     operand_cursor next = {ring_start(&pipeline->x, SHARE == SHARE_X),
                            ring_start(&pipeline->w, SHARE == SHARE_W), first_step(args)};
     if (team == 1)
@@ -65,6 +91,11 @@ INLINE void compute_tiles(const conv_wgmma_args *args, int warp)
 
     for (int job = first_job() + team * args->schedule.clusters; job < args->schedule.jobs; job += job_step) {
         const tile_origin tile = tile_of(&args->schedule, job);
+        const tile_channels channels =
+            fetch_tile_channels(&args->epilogue, tile.column, args->schedule.columns);
+#if STORE_BUFFERS > 0
+        request_addend(args, &store, tile, team_warp);
+#endif
         stages_in_use used = {next.x, next.w, false};
         warp_sums sums;
         if (pipeline->filter_is_resident)
@@ -83,17 +114,19 @@ INLINE void compute_tiles(const conv_wgmma_args *args, int warp)
         finish_tile(sums, args, &used);
 
 #if SPLIT_K > 1
-        store_split_tile(args, sums, tile, team_warp);
+        store_split_tile(args, sums, tile, &channels, team_warp);
         break;
+#elif STORE_BUFFERS > 0
+        store_tile(args, &store, sums, tile, &channels, team_warp);
+#elif PIXEL_RUN > 0
+        store_pixels(args, sums, tile, &channels, warp);
 #else
-        UNROLL
-        for (int slab = 0; slab < SLABS; slab++)
-            store_rows(&args->epilogue, &args->y, &buffers, sums[slab],
-                       place_rows(args, tile.row + first_row_of(team_warp, slab)), tile.column,
-                       args->schedule.columns);
+        store_directly(args, sums, tile, &channels, team_warp);
 #endif
     }
+#if STORE_BUFFERS > 0
     finish_stores();
+#endif
 }
 
 KERNEL(conv_wgmma, conv_wgmma_args, THREADS, BLOCKS)

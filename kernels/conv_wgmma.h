@@ -10,10 +10,13 @@
 #define LOADER_IM2COL 1 /* a tile is a run of output pixels, and each filter tap has a load of its own */
 #define LOADER_PATCH 2  /* a slab is a square of output pixels; one load serves a plane of taps */
 
+#define LOADER_STRIP \
+    3 /* a 1x1 filter on adjacent pixels: a slab is a strip of one line, and lies transposed */
+
 enum { PATCH_SIDE = 8 };
 
 typedef struct {
-    divisor positions; /* output pixels along the axis, or with LOADER_PATCH squares */
+    divisor positions; /* output pixels along the axis, or squares, or strips */
     divisor filter;
     int out, stride, dilation, pad;
 } conv_axis_args;
@@ -30,7 +33,7 @@ typedef struct {
 } conv_geometry_args;
 
 typedef struct {
-    tensor_map x, w, y;
+    tensor_map x, w, y, addend;
     schedule_args schedule;
     pipeline_args pipeline;
     conv_geometry_args conv;

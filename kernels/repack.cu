@@ -1,8 +1,9 @@
 /* Copies a tensor of any layout into one that is channels-last without gaps, with zeros in the channels and
- * columns that the source lacks. A thread writes one run of RUN adjacent channels.
+ * columns that the source lacks. A thread writes a run of RUN adjacent channels, in each of PIXELS pixels.
+ * LANE_RUNS neighbouring threads take neighbouring runs, so that a warp reads and writes whole sectors.
  *
- * Constants: FROM_TYPE; RUN; READ, the channels that one aligned access fetches; WIDEN; and PIXELS_FIRST, for
- *            a source whose pixels are adjacent, so that a warp's reads are too.
+ * Constants: those above; FROM_TYPE; READ, the channels that one aligned access fetches, unless it fetches
+ *            PIXELS adjacent pixels; HAS_WINDOW, if a channel is a place in a window of up to four axes.
  * WIDEN:     s4 becomes s8, for GPUs that have no 4-bit instruction. In each run the even channels come first
  *            and the odd ones second: the order in which a main loop gets x out of its nibbles. */
 #include "repack.h"
@@ -18,20 +19,38 @@ enum {
     WRITE_BYTES = TO_BYTES < 16 ? TO_BYTES : 16,
 };
 
-INLINE void read_run(u32 *words, const repack_args *args, s64 pixel, int first)
+typedef u32 run_words[8];
+
+INLINE s64 channel_offset(const repack_args *args, int channel)
+{
+    if (!HAS_WINDOW)
+        return channel * args->strides.channel;
+    s64 offset = 0;
+    UNROLL
+    for (int axis = 0; axis < WINDOW_AXES - 1; axis++) {
+        offset += modulo(channel, args->window[axis].length) * args->window[axis].stride;
+        channel = quotient(channel, args->window[axis].length);
+    }
+    return offset + channel * args->window[WINDOW_AXES - 1].stride;
+}
+
+INLINE void read_runs(run_words runs[PIXELS], const repack_args *args, s64 pixel, int first)
 {
     UNROLL
     for (int byte = 0; byte < FROM_BYTES; byte += READ_BYTES) {
         const int channel = first + byte * 8 / BITS;
         u32 part[4] = {0, 0, 0, 0};
         if (channel < args->channels)
-            load_global(part, args->from + byte_offset(FROM_TYPE, pixel + channel * args->strides.channel),
-                        READ_BYTES);
+            load_global(part, args->from + byte_offset(FROM_TYPE, pixel + channel_offset(args, channel)),
+                        PIXELS * READ_BYTES);
         if (BITS == 4 && READ == 2 && channel + 1 == args->channels)
             part[0] &= 15; /* the spare nibble */
         UNROLL
-        for (int word = 0; word < (READ_BYTES + 3) / 4; word++)
-            words[byte / 4 + word] |= part[word] << 8 * (byte % 4);
+        for (int word = 0; PIXELS == 1 && word < (READ_BYTES + 3) / 4; word++)
+            runs[0][byte / 4 + word] |= part[word] << 8 * (byte % 4);
+        UNROLL
+        for (int index = 0; PIXELS > 1 && index < PIXELS; index++)
+            runs[index][byte / 4] |= element_at_top(FROM_TYPE, part, index) >> (32 - BITS) << 8 * (byte % 4);
     }
 }
 
@@ -41,11 +60,24 @@ INLINE u32 widen(u32 nibbles)
     return (nibbles & 0x0F0F0F0F) | (nibbles & 0x08080808) * 0x1E;
 }
 
+INLINE void write_run(char *to, run_words words)
+{
+    UNROLL
+    for (int word = 0; WIDEN && word < 4; word++) {
+        words[4 + word] = widen(words[word] >> 4);
+        words[word] = widen(words[word]);
+    }
+    UNROLL
+    for (int byte = 0; byte < TO_BYTES; byte += WRITE_BYTES)
+        store_global(to + byte, &words[byte / 4], WRITE_BYTES);
+}
+
 KERNEL(repack, repack_args, REPACK_THREADS, 1)
 {
-    const int index = block_index() * REPACK_THREADS + thread_index();
-    const int pixel = PIXELS_FIRST ? modulo(index, args.pixels) : quotient(index, args.runs);
-    const int run = PIXELS_FIRST ? quotient(index, args.pixels) : modulo(index, args.runs);
+    const int run = modulo(block_index(), args.run_blocks) * LANE_RUNS + thread_index() % LANE_RUNS;
+    const int pixel = (quotient(block_index(), args.run_blocks) * (REPACK_THREADS / LANE_RUNS) +
+                       thread_index() / LANE_RUNS) *
+                      PIXELS;
     const int line = quotient(pixel, args.line), plane = quotient(line, args.plane);
     const int column = modulo(pixel, args.line) - args.shift;
     const s64 from = quotient(plane, args.volume) * args.strides.image +
@@ -53,20 +85,13 @@ KERNEL(repack, repack_args, REPACK_THREADS, 1)
                      modulo(line, args.plane) * args.strides.height + column * args.strides.width;
     wait_for_earlier_kernels();
     let_later_kernels_start();
-    if (pixel >= args.pixels.value || run >= args.runs.value)
+    if (pixel >= args.pixels || run >= args.runs)
         return;
 
-    u32 words[8] = {0, 0, 0, 0, 0, 0, 0, 0};
+    run_words runs[PIXELS] = {{0}};
     if ((u32)column < (u32)args.width)
-        read_run(words, &args, from, run * RUN);
+        read_runs(runs, &args, from, run * RUN);
     UNROLL
-    for (int word = 0; word < 4; word++)
-        if (WIDEN) {
-            words[4 + word] = widen(words[word] >> 4);
-            words[word] = widen(words[word]);
-        }
-    UNROLL
-    for (int byte = 0; byte < TO_BYTES; byte += WRITE_BYTES)
-        store_global(args.to + ((s64)pixel * args.runs.value + run) * TO_BYTES + byte, &words[byte / 4],
-                     WRITE_BYTES);
+    for (int index = 0; index < PIXELS; index++)
+        write_run(args.to + ((s64)(pixel + index) * args.runs + run) * TO_BYTES, runs[index]);
 }

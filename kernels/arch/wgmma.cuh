@@ -2,6 +2,9 @@
  * 32 bytes. A is of WGMMA_TYPE and B of WGMMA_B_TYPE: the same, or s8 with u8, or the two fp8 types. f32 is
  * cut to tf32, and fp8 sums keep about 14 bits. All 128 threads of a warpgroup take part in every call here.
  *
+ * WGMMA_TRANSPOSES has bit 0 set if A lies in shared memory with its 64 rows adjacent rather than its terms,
+ * and bit 1 likewise for B. Only 16-bit types allow that.
+ *
  * Thread l of warp w holds sums[4 * j + 2 * h + e] for row 16 * w + 8 * h + l / 4 and column
  * 8 * j + 2 * (l % 4) + e. The host generates the operand lists, which depend on WGMMA_N:
  *     WGMMA_SUMS         "{%0, %1, ...}"
@@ -35,15 +38,26 @@ typedef float wgmma_sum;
 #define WGMMA_SUM_CONSTRAINT "+f"
 #endif
 
-/* The flags say that neither operand is negated or transposed, where the type could be. */
+#if WGMMA_TRANSPOSES & 1
+#define WGMMA_A_FLAG ", 1"
+#else
+#define WGMMA_A_FLAG ", 0"
+#endif
+#if WGMMA_TRANSPOSES & 2
+#define WGMMA_B_FLAG ", 1"
+#else
+#define WGMMA_B_FLAG ", 0"
+#endif
+
+/* The first flags say that neither operand is negated, where the type could be. */
 #if TYPE_IS_INTEGER(WGMMA_TYPE)
 #define WGMMA_KIND "k32.s32" WGMMA_TYPES ".satfinite"
 #define WGMMA_SHARED_FLAGS ""
 #define WGMMA_REGISTER_FLAGS ""
 #elif TYPE_BITS(WGMMA_TYPE) == 16
 #define WGMMA_KIND "k16.f32" WGMMA_TYPES
-#define WGMMA_SHARED_FLAGS ", 1, 1, 0, 0"
-#define WGMMA_REGISTER_FLAGS ", 1, 1, 0"
+#define WGMMA_SHARED_FLAGS ", 1, 1" WGMMA_A_FLAG WGMMA_B_FLAG
+#define WGMMA_REGISTER_FLAGS ", 1, 1" WGMMA_B_FLAG
 #else
 #if WGMMA_TYPE == TYPE_F32
 #define WGMMA_KIND "k8.f32" WGMMA_TYPES
@@ -99,6 +113,11 @@ INLINE void wgmma_hold(wgmma_sum *sums)
 INLINE void wgmma_hold_fragment(u32 *a)
 {
     asm volatile("" : "+r"(a[0]), "+r"(a[1]), "+r"(a[2]), "+r"(a[3])::"memory");
+}
+
+INLINE void sync_warpgroup(void)
+{
+    asm volatile("bar.sync %0, 128;" ::"r"(1 + threadIdx.x / 128) : "memory");
 }
 
 /* Moves registers between the block's warpgroups: `count` a thread, a multiple of 8 from 24 to 256. */

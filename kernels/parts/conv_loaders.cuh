@@ -14,7 +14,18 @@
 
 typedef conv_wgmma_args kernel_args;
 
-enum { BOTH_BLOCKS = 3 };
+enum {
+    BOTH_BLOCKS = 3,
+    /* Rows come in blocks of pixels that never straddle two images or planes: squares, strips or single ones.
+     */
+    BLOCK_ACROSS = LOADER == LOADER_PATCH   ? PATCH_SIDE
+                   : LOADER == LOADER_STRIP ? SLAB_ROWS
+                                            : 1,
+    BLOCK_DOWN = LOADER == LOADER_PATCH ? PATCH_SIDE : 1,
+    BLOCK_ROWS = BLOCK_ACROSS * BLOCK_DOWN,
+    SLAB_LINE = SLAB_ROWS / BLOCK_DOWN, /* a slab's rows that follow one another in y */
+    IS_POINTWISE = LOADER == LOADER_MATRIX || LOADER == LOADER_STRIP,
+};
 
 /* ---- Rows ---- */
 
@@ -22,43 +33,42 @@ typedef struct {
     int image, deep, down, across;
 } conv_position;
 
-/* The pixel that a row of the matrix stands for; with LOADER_PATCH, the corner of that row's square. */
+/* The pixel that a row of the matrix stands for. */
 INLINE conv_position pixel_of(const conv_geometry_args *conv, int row)
 {
-    const int side = LOADER == LOADER_PATCH ? PATCH_SIDE : 1, position = (int)((u32)row / (side * side));
+    const int position = (int)((u32)row / BLOCK_ROWS), within = (int)((u32)row % BLOCK_ROWS);
     const int line = quotient(position, conv->width.positions);
     const int plane = quotient(line, conv->height.positions);
     conv_position pixel;
     pixel.image = HAS_DEPTH ? quotient(plane, conv->depth.positions) : plane;
     pixel.deep = HAS_DEPTH ? modulo(plane, conv->depth.positions) : 0;
-    pixel.down = modulo(line, conv->height.positions) * side;
-    pixel.across = modulo(position, conv->width.positions) * side;
+    pixel.down = modulo(line, conv->height.positions) * BLOCK_DOWN + within / BLOCK_ACROSS;
+    pixel.across = modulo(position, conv->width.positions) * BLOCK_ACROSS + within % BLOCK_ACROSS;
     return pixel;
+}
+
+INLINE output_pixel place_row(const kernel_args *args, int row)
+{
+    const conv_geometry_args *conv = &args->conv;
+    const conv_position at = pixel_of(conv, row);
+    const bool exists = at.image < conv->images &&
+                        (BLOCK_ROWS == 1 || (at.down < conv->height.out && at.across < conv->width.out));
+    return find_output_pixel(&args->epilogue, exists, at.image, at.deep, at.down, at.across);
 }
 
 /* Where a warp's 16 rows go: to a run of pixels, or to two lines of a square. */
 INLINE output_rows place_rows(const kernel_args *args, int first_row)
 {
-    const conv_geometry_args *conv = &args->conv;
-    const conv_position corner = pixel_of(conv, first_row);
-    const int line = corner.down + (first_row & (SLAB_ROWS - 1)) / PATCH_SIDE;
+    const conv_position first = pixel_of(&args->conv, first_row);
     output_rows rows;
-    rows.of_box[0] = LOADER == LOADER_PATCH ? corner.across : first_row;
-    rows.of_box[1] = LOADER == LOADER_PATCH ? line : 0;
-    rows.of_box[2] = LOADER != LOADER_PATCH ? 0
-                     : HAS_DEPTH            ? corner.image * conv->depth.out + corner.deep
-                                            : corner.image;
+    rows.of_box[0] = BLOCK_ROWS > 1 ? first.across : first_row;
+    rows.of_box[1] = BLOCK_ROWS > 1 ? first.down : 0;
+    rows.of_box[2] = BLOCK_ROWS == 1 ? 0
+                     : HAS_DEPTH     ? first.image * args->conv.depth.out + first.deep
+                                     : first.image;
     UNROLL
-    for (int half = 0; half < 2; half++) {
-        const conv_position in_square = {corner.image, corner.deep, line + half, corner.across + quad_row()};
-        const conv_position at =
-            LOADER == LOADER_PATCH ? in_square : pixel_of(conv, first_row + 8 * half + quad_row());
-        const bool exists =
-            at.image < conv->images &&
-            (LOADER != LOADER_PATCH || (at.down < conv->height.out && at.across < conv->width.out));
-        rows.of_quad[half] =
-            find_output_pixel(&args->epilogue, exists, at.image, at.deep, at.down, at.across);
-    }
+    for (int half = 0; half < 2; half++)
+        rows.of_quad[half] = place_row(args, first_row + 8 * half + quad_row());
     return rows;
 }
 
@@ -104,16 +114,21 @@ INLINE void advance_plane(conv_step *step, const conv_geometry_args *conv, bool 
 /* Returns whether the next step needs another load of x. */
 INLINE bool advance_step(conv_step *step, const kernel_args *args)
 {
-    const bool ends_line = LOADER == LOADER_MATRIX || step->across + 1 == args->conv.width.filter.value;
-    const bool ends_plane =
-        LOADER == LOADER_MATRIX || (ends_line && step->down + 1 == args->conv.height.filter.value);
+    const bool ends_line = IS_POINTWISE || step->across + 1 == args->conv.width.filter.value;
+    const bool ends_plane = IS_POINTWISE || (ends_line && step->down + 1 == args->conv.height.filter.value);
     step->across = ends_line ? 0 : step->across + 1;
     step->down = ends_plane ? 0 : step->down + ends_line;
     advance_plane(step, &args->conv, ends_plane);
     return LOADER != LOADER_PATCH || ends_plane;
 }
 
-/* ---- A stage of x, as the main loop sees it: slabs, each of eight groups of eight adjacent rows ---- */
+/* ---- A stage of x, as the main loop sees it: slabs, each of groups of eight adjacent rows in memory ---- */
+
+enum {
+    X_SWIZZLE_BYTES =
+        LOADER == LOADER_STRIP ? 2 * SLAB_ROWS : X_ROW_BYTES, /* a strip has a row for each term */
+    X_INSTRUCTION_BYTES = LOADER == LOADER_STRIP ? 16 * X_SWIZZLE_BYTES : 32,
+};
 
 INLINE u32 x_slab_bytes(const kernel_args *args)
 {
@@ -122,7 +137,7 @@ INLINE u32 x_slab_bytes(const kernel_args *args)
 
 INLINE u32 x_eight_rows_bytes(const kernel_args *args)
 {
-    return LOADER == LOADER_PATCH ? args->conv.patch_line_bytes : 8 * X_ROW_BYTES;
+    return LOADER == LOADER_PATCH ? args->conv.patch_line_bytes : 8 * X_SWIZZLE_BYTES;
 }
 
 /* A tap reads a patch through a window that it shifts by its own place in the filter. */
@@ -165,6 +180,18 @@ INLINE void load_patches(const kernel_args *args, const ring *x, int first_row, 
     }
 }
 
+/* Blocks that share x each load half of the channels. */
+INLINE void load_strips(const kernel_args *args, const ring *x, int first_row, int byte, u16 blocks)
+{
+    const int part = blocks ? cluster_rank() * (TILE_K / 2) : 0;
+    NO_UNROLL
+    for (int slab = 0; slab < TILE_M / SLAB_ROWS; slab++) {
+        const conv_position first = pixel_of(&args->conv, first_row + slab * SLAB_ROWS);
+        tma_load_3d(x->data + (u32)(slab * TILE_K + part) * X_SWIZZLE_BYTES, &args->x, x->full_barrier,
+                    first.across, byte / 2 + part, first.image, blocks);
+    }
+}
+
 INLINE void load_im2col(const kernel_args *args, u32 to, u32 barrier, conv_position pixel, int byte,
                         conv_step step, u16 blocks)
 {
@@ -202,6 +229,8 @@ INLINE void load_inputs(const kernel_args *args)
                 tma_load_2d(to, &args->x, x.full_barrier, byte, tile.row + part, blocks);
             else if (LOADER == LOADER_IM2COL)
                 load_im2col(args, to, x.full_barrier, pixel, byte, step, blocks);
+            else if (LOADER == LOADER_STRIP)
+                load_strips(args, &x, tile.row, byte, blocks);
             else
                 load_patches(args, &x, tile.row, byte, step.deep);
             ring_advance(&x);

@@ -38,6 +38,19 @@ typedef struct {
     u32 words[2];
 } element_pair;
 
+/* From Hopper on, a conversion to s32 has a quarter of the rate of one to s8. So there only the first takes
+ * it. The second is rounded by an addition, and 16 times that, as an s8, has the s4 in its upper nibble. */
+INLINE u32 round_to_s4_pair(float first, float second)
+{
+#if __CUDA_ARCH__ >= 900
+    const float rounder = 16 * 12582912.0F; /* 1.5 * 2^23, whose last place is worth 1 */
+    const float sixteenfold = fma_f32(fma_f32(second, 16, rounder), 1, -rounder);
+    return pack_s4(round_to_s32(first), 0) | (pack_s8(round_to_s32(sixteenfold), round_to_s32(0)) & 0xF0);
+#else
+    return pack_s4(round_to_s32(first), round_to_s32(second));
+#endif
+}
+
 INLINE element_pair pack_pair(int type, float first, float second)
 {
     element_pair pair = {{bits_of_f32(first), bits_of_f32(second)}};
@@ -54,7 +67,7 @@ INLINE element_pair pack_pair(int type, float first, float second)
     else if (type == TYPE_U8)
         pair.words[0] = pack_u8(round_to_s32(first), round_to_s32(second));
     else if (type == TYPE_S4)
-        pair.words[0] = pack_s4(round_to_s32(first), round_to_s32(second));
+        pair.words[0] = round_to_s4_pair(first, second);
     else if (type == TYPE_S32) {
         pair.words[0] = (u32)round_to_s32(first);
         pair.words[1] = (u32)round_to_s32(second);

@@ -1,9 +1,9 @@
 /* From sums to output elements, in the order of operations that warpknit.h lays down. Every family ends here.
  *
  * It works on the two adjacent channels of a pixel, since that is how conversions go and how s4 is stored.
- * src/cuda/epilogue.h defines its constants:
- *   IN_TYPE, OUT_TYPE, BIAS_TYPE, HAS_ADDEND, HAS_SCALE, HAS_OUT_SCALE, HAS_OUT_ZERO_POINT, ACTIVATION,
- * EXACT_SUMS PAIRS_ALIGNED   in y and in the addend, each pair is one aligned access (always so for s4) */
+ * src/cuda/epilogue.h defines its constants: IN_TYPE, OUT_TYPE, BIAS_TYPE, HAS_ADDEND, HAS_SCALE,
+ * HAS_OUT_SCALE, HAS_OUT_ZERO_POINT, ACTIVATION and EXACT_SUMS; and PAIRS_ALIGNED, if each pair is one
+ * aligned access in y and in the addend, as it always is for s4. */
 #pragma once
 
 #include "parts/activation.cuh"
@@ -55,7 +55,7 @@ typedef struct {
 } channel_pair;
 
 /* Channels from `end` on do not exist. With PAIRS_ALIGNED `first` is even, and so is `end` but for s4's K. */
-INLINE channel_pair load_channel_pair(const epilogue_args *args, int first, int end)
+INLINE channel_pair place_channel_pair(int first, int end)
 {
     const bool whole_pairs = PAIRS_ALIGNED && OUT_TYPE != TYPE_S4;
     channel_pair pair;
@@ -63,21 +63,37 @@ INLINE channel_pair load_channel_pair(const epilogue_args *args, int first, int 
     pair.channel[1] = whole_pairs ? pair.channel[0] + 1 : smaller(first + 1, end - 1);
     pair.exists[0] = first < end;
     pair.exists[1] = whole_pairs ? first < end : first + 1 < end;
+    return pair;
+}
+
+/* The bits of one channel's operands. */
+typedef struct {
+    u32 bias, scale, out_scale;
+} channel_values;
+
+INLINE channel_values load_channel_values(const epilogue_args *args, s64 channel)
+{
+    const channel_values values = {
+        BIAS_TYPE == TYPE_NONE ? 0 : load_element(BIAS_TYPE, args->bias.data, channel * args->bias.stride),
+        !HAS_SCALE ? 0 : load_element(TYPE_F32, args->scale.data, channel * args->scale.stride),
+        !HAS_OUT_SCALE ? 0 : load_element(TYPE_F32, args->out_scale.data, channel * args->out_scale.stride)};
+    return values;
+}
+
+INLINE void set_channel_values(channel_pair *pair, int index, const epilogue_args *args,
+                               channel_values values)
+{
+    pair->bias[index] = values.bias;
+    pair->factor[index] = HAS_SCALE ? multiply_f32(args->alpha, f32_from_bits(values.scale)) : args->alpha;
+    pair->out_scale[index] = HAS_OUT_SCALE ? f32_from_bits(values.out_scale) : 1;
+}
+
+INLINE channel_pair load_channel_pair(const epilogue_args *args, int first, int end)
+{
+    channel_pair pair = place_channel_pair(first, end);
     UNROLL
-    for (int index = 0; index < 2; index++) {
-        const s64 channel = pair.channel[index];
-        pair.bias[index] = BIAS_TYPE == TYPE_NONE
-                               ? 0
-                               : load_element(BIAS_TYPE, args->bias.data, channel * args->bias.stride);
-        pair.factor[index] =
-            !HAS_SCALE ? args->alpha
-                       : multiply_f32(args->alpha, f32_from_bits(load_element(TYPE_F32, args->scale.data,
-                                                                              channel * args->scale.stride)));
-        pair.out_scale[index] = !HAS_OUT_SCALE
-                                    ? 1
-                                    : f32_from_bits(load_element(TYPE_F32, args->out_scale.data,
-                                                                 channel * args->out_scale.stride));
-    }
+    for (int index = 0; index < 2; index++)
+        set_channel_values(&pair, index, args, load_channel_values(args, pair.channel[index]));
     return pair;
 }
 

@@ -20,17 +20,3 @@ INLINE int quad_column(void)
 {
     return (lane_index() & 3) * 2;
 }
-
-/* Straight from registers to global memory. Columns from `end` on do not exist. */
-INLINE void store_quad(const epilogue_args *args, const sum_type sums[4], output_rows rows, int column,
-                       int end)
-{
-    const channel_pair channels = load_channel_pair(args, column, end);
-    element_pair pairs[2];
-    UNROLL
-    for (int half = 0; half < 2; half++)
-        pairs[half] = finish_pair(args, rows.of_quad[half], &channels, &sums[2 * half]);
-    UNROLL
-    for (int half = 0; half < 2; half++)
-        store_pair(args, rows.of_quad[half], &channels, pairs[half]);
-}

@@ -2,17 +2,16 @@
  * which pixel a row of the instruction stands for, and which channel a column: it asks pixel_of_row() and
  * channel_of_column(), which give each thread runs of outputs that are adjacent in y.
  *
- * Constants: WARP_M and TILE_N, a warp's rows and columns; those of epilogue.cuh; and CHANNEL_RUN and
- * PIXEL_RUN, the elements in one aligned access to y and to the addend. At least one of them is 1. */
+ * Constants: WARP_M and TILE_N, a warp's rows and columns; and those of output_runs.cuh. */
 #pragma once
 
-#include "parts/epilogue.cuh"
+#include "parts/output_runs.cuh"
 
 enum {
     ROWS = WARP_M / 8, /* of a thread */
     PIECES = TILE_N / 8,
     RUN_PIECES = CHANNEL_RUN > 1 ? CHANNEL_RUN / 2 : 1, /* a thread has two columns of each */
-    RUN_BYTES = (CHANNEL_RUN * PIXEL_RUN * OUT_BITS + 7) / 8,
+
 };
 
 typedef sum_type warp_sums[ROWS / 2][PIECES][4];
@@ -30,29 +29,6 @@ INLINE int channel_of_column(int piece, int column)
 INLINE const sum_type *sums_at(warp_sums sums, int row, int piece)
 {
     return &sums[row / 2][piece][row % 2 * 2];
-}
-
-INLINE void load_addend_run(u32 words[4], const epilogue_args *args, output_pixel pixel, int channel)
-{
-    words[0] = words[1] = words[2] = words[3] = 0;
-    if (HAS_ADDEND)
-        load_global(words,
-                    args->addend +
-                        byte_offset(OUT_TYPE, pixel.in_addend + channel * args->addend_strides.channel),
-                    RUN_BYTES);
-}
-
-INLINE void store_run(const u32 words[4], const epilogue_args *args, output_pixel pixel, int channel)
-{
-    const s64 offset = pixel.in_y + (CHANNEL_RUN > 1 ? channel : channel * args->y_strides.channel);
-    store_global(args->y + byte_offset(OUT_TYPE, offset), words, RUN_BYTES);
-}
-
-/* Sets element `to` of zeroed words. */
-INLINE void place_element(u32 *words, int to, element_pair pair, int from)
-{
-    words[to * OUT_BITS / 32] |= element_at_top(OUT_TYPE, pair.words, from) >> (32 - OUT_BITS)
-                                                                                   << to * OUT_BITS % 32;
 }
 
 INLINE void store_channel_runs(const epilogue_args *args, warp_sums sums, const output_pixel *pixels,
@@ -87,22 +63,11 @@ INLINE void store_pixel_runs(const epilogue_args *args, warp_sums sums, const ou
 {
     UNROLL
     for (int run = 0; run < ROWS / PIXEL_RUN; run++) {
-        u32 addends[2][4], words[2][4] = {{0, 0, 0, 0}, {0, 0, 0, 0}};
-        load_addend_run(addends[0], args, runs[run], channels->channel[0]);
-        load_addend_run(addends[1], args, runs[run], channels->channel[1]);
+        sum_type pairs[PIXEL_RUN][2];
         UNROLL
-        for (int pixel = 0; pixel < PIXEL_RUN; pixel++) {
-            const float addend[2] = {unpack(OUT_TYPE, addends[0], pixel),
-                                     unpack(OUT_TYPE, addends[1], pixel)};
-            const element_pair pair =
-                finish_sums(args, channels, sums_at(sums, run * PIXEL_RUN + pixel, piece), addend);
-            place_element(words[0], pixel, pair, 0);
-            place_element(words[1], pixel, pair, 1);
-        }
-        UNROLL
-        for (int index = 0; index < 2; index++)
-            if (runs[run].exists && channels->exists[index])
-                store_run(words[index], args, runs[run], channels->channel[index]);
+        for (int index = 0; index < 2 * PIXEL_RUN; index++)
+            pairs[index / 2][index % 2] = sums_at(sums, run * PIXEL_RUN + index / 2, piece)[index % 2];
+        store_pixel_run(args, runs[run], channels, pairs);
     }
 }
 

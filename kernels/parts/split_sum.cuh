@@ -6,8 +6,8 @@
 #pragma once
 
 #include "arch/mbarrier.cuh"
-#include "parts/quads.cuh"
 #include "parts/schedule.cuh"
+#include "parts/tile_channels.cuh"
 
 enum { PIECES_ACROSS = TILE_N / 8 };
 
@@ -50,7 +50,8 @@ INLINE void add_partial_sums(sum_type total[4], const pipeline_args *pipeline, u
     }
 }
 
-INLINE void store_split_tile(const kernel_args *args, warp_sums sums, tile_origin tile, int warp)
+INLINE void store_split_tile(const kernel_args *args, warp_sums sums, tile_origin tile,
+                             const tile_channels *channels, int warp)
 {
     const pipeline_args *pipeline = &args->pipeline;
     /* Rows beyond the output do not travel. */
@@ -72,6 +73,6 @@ INLINE void store_split_tile(const kernel_args *args, warp_sums sums, tile_origi
         sum_type total[4];
         add_partial_sums(total, pipeline, piece);
         store_quad(&args->epilogue, total, place_rows(args, tile.row + (int)(piece / PIECES_ACROSS) * 16),
-                   tile.column + (int)(piece % PIECES_ACROSS) * 8 + quad_column(), args->schedule.columns);
+                   channels, (int)(piece % PIECES_ACROSS));
     }
 }

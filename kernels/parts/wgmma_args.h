@@ -11,8 +11,12 @@ enum {
     SLAB_ROWS = 64, /* one instruction's rows; each warp holds 16 of them */
     RING_BARRIER_BYTES = 16,
     SPLIT_PIECE_BYTES = 512,
-
 };
+
+/* For store_pixels.cuh: a warpgroup's columns in shared memory, and the bytes of one. The gap spreads a
+ * warp's stores over the banks. */
+#define TURNED_COLUMNS_OF(slabs) ((slabs) > 1 ? 16 : 32)
+#define TURNED_PITCH_OF(slabs) (4 * SLAB_ROWS * (slabs) + 16)
 
 /* Places are offsets into the block's shared memory. */
 typedef struct {
@@ -35,4 +39,5 @@ typedef struct {
     unsigned output_staging; /* of the stores, or of the split sums */
     unsigned turn_barriers;  /* one for each team */
     unsigned split_barrier;
+    unsigned addend_barriers; /* one for each warp */
 } pipeline_args;

@@ -59,27 +59,74 @@ INLINE void release(const stages_in_use *used, const kernel_args *args)
 
 #if IN_TYPE != TYPE_S4
 
+INLINE u64 describe_inputs(const kernel_args *args, const operand_cursor *next, int team_warp)
+{
+    const u32 group_offset = (u32)(team_warp >> 2) * SLABS * x_slab_bytes(args);
+    return describe_tile(next->x.data + group_offset + x_step_offset(args, next->step), X_SWIZZLE_BYTES,
+                         x_eight_rows_bytes(args));
+}
+
+/* Issues one step for `slabs` slabs. */
+INLINE void multiply_step(wgmma_sum (*sums)[TILE_N / 2], u32 slabs, const kernel_args *args, u64 x, u64 w,
+                          bool add)
+{
+    wgmma_fence();
+    UNROLL
+    for (u32 instruction = 0; instruction < INSTRUCTIONS; instruction++) {
+        UNROLL
+        for (u32 slab = 0; slab < slabs; slab++)
+            wgmma_from_shared(sums[slab],
+                              x + slab * (x_slab_bytes(args) / 16) + instruction * X_INSTRUCTION_BYTES / 16,
+                              w + instruction * INSTRUCTION_BYTES / 16, add || instruction > 0);
+    }
+    wgmma_commit();
+}
+
+#endif
+
+#if PROMOTES
+
+/* A warpgroup cannot multiply while it adds, so this needs a second one to keep the Tensor Cores busy. */
 INLINE void multiply_tile(warp_sums sums, const kernel_args *args, operand_cursor *next, stages_in_use *used,
                           int team_warp)
 {
-    const u32 group_offset = (u32)(team_warp >> 2) * SLABS * x_slab_bytes(args);
+    UNROLL
+    for (int index = 0; index < SLABS * TILE_N / 2; index++)
+        sums[index / (TILE_N / 2)][index % (TILE_N / 2)] = 0;
+    NO_UNROLL
+    for (int left = step_count(args); left > 0; left--) {
+        const u64 x = describe_inputs(args, next, team_warp), w = describe_filter(&next->w);
+        ring_wait(&next->w);
+        ring_wait(&next->x);
+        UNROLL
+        for (u32 slab = 0; slab < SLABS; slab++) {
+            wgmma_sum partial[1][TILE_N / 2];
+            multiply_step(partial, 1, args, x + slab * (x_slab_bytes(args) / 16), w, false);
+            if (slab == 0)
+                move_on(next, used, args);
+            wgmma_wait(0);
+            wgmma_hold(partial[0]);
+            if (slab == SLABS - 1 && left > 1)
+                release(used, args);
+            UNROLL
+            for (int index = 0; index < TILE_N / 2; index++)
+                sums[slab][index] += partial[0][index];
+        }
+    }
+}
+
+#elif IN_TYPE != TYPE_S4
+
+INLINE void multiply_tile(warp_sums sums, const kernel_args *args, operand_cursor *next, stages_in_use *used,
+                          int team_warp)
+{
     int step = 0;
     NO_UNROLL
     do {
-        const u64 x = describe_tile(next->x.data + group_offset + x_step_offset(args, next->step),
-                                    X_ROW_BYTES, x_eight_rows_bytes(args));
-        const u64 w = describe_filter(&next->w);
+        const u64 x = describe_inputs(args, next, team_warp), w = describe_filter(&next->w);
         ring_wait(&next->w);
         ring_wait(&next->x);
-        wgmma_fence();
-        UNROLL
-        for (u32 byte = 0; byte < W_ROW_BYTES; byte += INSTRUCTION_BYTES) {
-            UNROLL
-            for (u32 slab = 0; slab < SLABS; slab++)
-                wgmma_from_shared(sums[slab], x + slab * (x_slab_bytes(args) / 16) + byte / 16, w + byte / 16,
-                                  step > 0 || byte > 0);
-        }
-        wgmma_commit();
+        multiply_step(sums, SLABS, args, x, w, step > 0);
         const stages_in_use previous = *used;
         move_on(next, used, args);
         wgmma_wait(1);
@@ -184,7 +231,7 @@ INLINE void finish_tile(warp_sums sums, const kernel_args *args, const stages_in
     for (int slab = 0; slab < SLABS; slab++)
         wgmma_hold(sums[slab]);
     release(used, args);
-#if IN_TYPE == TYPE_S4
+#if IN_TYPE == TYPE_S4 && !SIXTEENFOLD_SUMS
     UNROLL
     for (int index = 0; index < SLABS * TILE_N / 2; index++)
         sums[index / (TILE_N / 2)][index % (TILE_N / 2)] >>= 4; /* x was widened to 16 times its value */

@@ -5,8 +5,12 @@
  *   TEAMS                     1, or 2 that take tiles in turn, so that one stores while the other multiplies
  *   BLOCKS                    that fit one multiprocessor
  *   SHARE, SPLIT_K            what a cluster does, if anything: share an operand, or split the sum
- *   STORE_BYTES, STORE_BUFFERS   see store_tile.cuh
- *   MATH_REGISTERS, LOADER_REGISTERS   what each kind of warp has after an exchange, or 0 for none */
+ *   STORE_BYTES, STORE_BUFFERS, ADDEND_BY_COPY   see store_boxes.cuh; 0 if that is not used
+ *   PIXEL_RUN                 see store_pixels.cuh; likewise
+ *   PROMOTES                  each step is summed apart and then added in f32, which fp8 needs for precision
+ *   SIXTEENFOLD_SUMS          the sums of s4 stay 16 times too large, and the epilogue's factor makes up for
+ * it WGMMA_TRANSPOSES          see arch/wgmma.cuh MATH_REGISTERS, LOADER_REGISTERS   what each kind of warp
+ * has after an exchange, or 0 for none */
 #pragma once
 
 #include "parts/dtype.h"

@@ -1,6 +1,7 @@
 #include "cuda/epilogue.h"
 
 #include "core/arithmetic.h"
+#include "cuda/runs.h"
 
 _Static_assert(ACTIVATION_RELU == WK_RELU && ACTIVATION_CLAMP == WK_CLAMP &&
                    ACTIVATION_LEAKY_RELU == WK_LEAKY_RELU && ACTIVATION_GELU == WK_GELU &&
@@ -8,23 +9,12 @@ _Static_assert(ACTIVATION_RELU == WK_RELU && ACTIVATION_CLAMP == WK_CLAMP &&
                    ACTIVATION_SILU == WK_SILU && ACTIVATION_SIGMOID == WK_SIGMOID,
                "kernels number the activations as warpknit.h does");
 
-static int64_t run_in(const wk_tensor *tensor, int along, int64_t length)
-{
-    if (tensor->strides[along] != 1)
-        return 1;
-    int64_t multiples = length | 8 * tensor->alignment / wk_dtype_bits(tensor->dtype);
-    for (int axis = 0; axis < tensor->rank; axis++)
-        if (axis != along)
-            multiples |= tensor->strides[axis];
-    return multiples & -multiples;
-}
-
 int wk_output_run(const wk_problem *problem, int axis, int64_t length)
 {
     const wk_tensor *y = &problem->operand[WK_Y];
     const wk_tensor *addend = wk_problem_has(problem, WK_ADDEND) ? &problem->operand[WK_ADDEND] : y;
     const int least = y->dtype == WK_S4 && axis == WK_AXIS_CHANNEL ? 2 : 1;
-    return (int)wk_max(wk_min(run_in(y, axis, length), run_in(addend, axis, length)), least);
+    return (int)wk_max(wk_min(wk_run_along(y, axis, length), wk_run_along(addend, axis, length)), least);
 }
 
 bool wk_pairs_are_aligned(const wk_problem *problem)

@@ -6,6 +6,9 @@
 #include "cuda/conv_geometry.h"
 #include "cuda/divisor.h"
 #include "cuda/epilogue.h"
+#include "cuda/runs.h"
+
+#include <math.h>
 
 wk_tensor wk_padded_layout(const wk_tensor *tensor, wk_dtype dtype, int64_t multiple)
 {
@@ -17,50 +20,93 @@ wk_tensor wk_padded_layout(const wk_tensor *tensor, wk_dtype dtype, int64_t mult
     return padded;
 }
 
-static bool goes_pixels_first(const wk_repack_job *job)
+/* How the work falls to the threads. */
+typedef struct {
+    wk_tensor from, to; /* the job's, with whole images as lines where that allows wider reads */
+    int run, read, pixels, lane_runs;
+    int64_t runs, run_blocks, pixel_count, blocks;
+} partition;
+
+static bool has_window(const wk_repack_job *job)
 {
-    return job->from.strides[WK_AXIS_CHANNEL] > 1;
+    return job->window[0].length > 0;
 }
 
-static int64_t target_channels(const wk_repack_job *job)
+static int64_t channels_per_read(const wk_repack_job *job)
 {
-    return wk_round_up(job->to.shape[WK_AXIS_CHANNEL], job->to.dtype == WK_S4 ? 2 : 1);
+    wk_tensor from = job->from;
+    if (!has_window(job))
+        return wk_channels_per_access(&from, from.shape[WK_AXIS_CHANNEL]);
+    int64_t multiples = job->window[0].length;
+    for (int axis = 1; axis < WINDOW_AXES; axis++)
+        multiples |= job->window[axis].stride;
+    from.strides[WK_AXIS_CHANNEL] = job->window[0].stride;
+    return wk_channels_per_access(&from, multiples);
 }
 
-/* Neighbouring threads fill a sector together, unless they go along pixels: then each fills its own. */
-static int64_t run_channels(const wk_repack_job *job)
+static partition partition_of(const wk_repack_job *job)
 {
-    if (job->from.dtype != job->to.dtype)
-        return WIDENED_RUN;
-    const int64_t channels = target_channels(job);
-    return wk_min(channels & -channels, (goes_pixels_first(job) ? 256 : 128) / wk_dtype_bits(job->to.dtype));
-}
-
-static int64_t pixel_count(const wk_repack_job *job)
-{
-    return wk_tensor_elements(&job->to) / job->to.shape[WK_AXIS_CHANNEL];
+    const int bits = wk_dtype_bits(job->from.dtype);
+    const int64_t channels = wk_round_up(job->to.shape[WK_AXIS_CHANNEL], job->to.dtype == WK_S4 ? 2 : 1);
+    partition parts = {.from = job->from, .to = job->to, .pixels = 1, .lane_runs = 1};
+    parts.run =
+        job->from.dtype != job->to.dtype ? WIDENED_RUN : (int)wk_min(channels & -channels, 128 / bits);
+    parts.read = (int)wk_min(wk_max(channels_per_read(job), 8 / bits), parts.run);
+    if (job->shift == 0 && job->from.shape[WK_AXIS_WIDTH] == job->to.shape[WK_AXIS_WIDTH] &&
+        !has_window(job)) {
+        if (wk_join_pixels(&parts.from))
+            (void)wk_join_pixels(&parts.to);
+        if (parts.read == 1)
+            parts.pixels =
+                (int)wk_min(wk_run_along(&parts.from, WK_AXIS_WIDTH, parts.from.shape[WK_AXIS_WIDTH]), 8);
+    }
+    /* Where pixels lie nearer than channels, enough lanes go along them to read a sector. */
+    const int64_t channel_stride =
+        has_window(job) ? job->window[0].stride : job->from.strides[WK_AXIS_CHANNEL];
+    const int64_t most_lanes = channel_stride > 1 ? wk_max(wk_min(parts.pixels * bits / 8, 8), 2) : 8;
+    parts.runs = channels / parts.run;
+    while (parts.lane_runs < wk_min(parts.runs, most_lanes))
+        parts.lane_runs *= 2;
+    parts.run_blocks = wk_divide_up(parts.runs, parts.lane_runs);
+    parts.pixel_count = wk_tensor_elements(&job->to) / job->to.shape[WK_AXIS_CHANNEL];
+    parts.blocks =
+        wk_divide_up(parts.pixel_count / parts.pixels, REPACK_THREADS / parts.lane_runs) * parts.run_blocks;
+    return parts;
 }
 
 bool wk_repack_fits(const wk_repack_job *job)
 {
-    return target_channels(job) < INT32_MAX &&
-           pixel_count(job) * (target_channels(job) / run_channels(job)) < INT32_MAX - REPACK_THREADS;
+    const partition parts = partition_of(job);
+    return wk_max(wk_max(parts.runs * parts.run, parts.pixel_count), parts.blocks) <
+           INT32_MAX - 8 * REPACK_THREADS;
+}
+
+double wk_repack_microseconds(const wk_device_info *device, const wk_repack_job *job)
+{
+    /* Rates are for one multiprocessor and one microsecond. */
+    static const double start = 1.7, byte_rate = 2.6e4, read_rate = 1.2e4;
+    const partition parts = partition_of(job);
+    const double elements = (double)wk_tensor_elements(&job->from);
+    const double bytes = elements * wk_dtype_bits(job->from.dtype) / 8 + (double)wk_tensor_bytes(&job->to);
+    return start +
+           hypot(bytes / byte_rate, elements / (parts.read * parts.pixels) / read_rate) / device->processors;
 }
 
 wk_kernel_spec wk_repack_spec(const wk_repack_job *job)
 {
-    const wk_tensor *from = &job->from;
-    const int bits = wk_dtype_bits(from->dtype);
-    const int64_t read = wk_max(wk_channels_per_access(from, from->shape[WK_AXIS_CHANNEL]), 8 / bits);
+    const partition parts = partition_of(job);
+    const int bits = wk_dtype_bits(job->from.dtype);
     /* Only the size of an element matters, so types of one size share a kernel. */
     const wk_dtype moved = bits == 4 ? WK_S4 : bits == 8 ? WK_S8 : bits == 16 ? WK_F16 : WK_F32;
     return (wk_kernel_spec){.name = "repack",
                             .defines = {
                                 {"FROM_TYPE", (int)moved},
-                                {"RUN", (int)run_channels(job)},
-                                {"READ", (int)wk_min(read, run_channels(job))},
-                                {"WIDEN", from->dtype != job->to.dtype},
-                                {"PIXELS_FIRST", goes_pixels_first(job)},
+                                {"RUN", parts.run},
+                                {"READ", parts.read},
+                                {"PIXELS", parts.pixels},
+                                {"LANE_RUNS", parts.lane_runs},
+                                {"HAS_WINDOW", has_window(job)},
+                                {"WIDEN", job->from.dtype != job->to.dtype},
                             }};
 }
 
@@ -68,25 +114,28 @@ wk_status wk_repack_prepare(wk_device *device, const wk_repack_job *job, bool ov
 {
     if (!wk_repack_fits(job))
         return wk_fail(WK_ERR_UNSUPPORTED,
-                       "the tensor is too large to repack: it has 2^31 or more runs of channels");
-    const int64_t runs = target_channels(job) / run_channels(job), *shape = job->to.shape;
+                       "the tensor is too large to repack: it has 2^31 or more pixels or channels");
+    const partition parts = partition_of(job);
     *repack = (wk_repack){
         .args =
             {
-                .strides = wk_strides_of(&job->from),
-                .channels = (int)job->from.shape[WK_AXIS_CHANNEL],
-                .width = (int)job->from.shape[WK_AXIS_WIDTH],
+                .strides = wk_strides_of(&parts.from),
+                .channels = (int)parts.from.shape[WK_AXIS_CHANNEL],
+                .width = (int)parts.from.shape[WK_AXIS_WIDTH],
                 .shift = job->shift,
-                .runs = wk_divisor(runs),
-                .pixels = wk_divisor(pixel_count(job)),
-                .line = wk_divisor(shape[WK_AXIS_WIDTH]),
-                .plane = wk_divisor(shape[WK_AXIS_HEIGHT]),
-                .volume = wk_divisor(shape[WK_AXIS_DEPTH]),
+                .runs = (int)parts.runs,
+                .pixels = (int)parts.pixel_count,
+                .run_blocks = wk_divisor(parts.run_blocks),
+                .line = wk_divisor(parts.to.shape[WK_AXIS_WIDTH]),
+                .plane = wk_divisor(parts.to.shape[WK_AXIS_HEIGHT]),
+                .volume = wk_divisor(parts.to.shape[WK_AXIS_DEPTH]),
             },
-        .launch = {.blocks = (unsigned)wk_divide_up(runs * pixel_count(job), REPACK_THREADS),
-                   .threads = REPACK_THREADS,
-                   .overlap = overlap},
+        .launch = {.blocks = (unsigned)parts.blocks, .threads = REPACK_THREADS, .overlap = overlap},
     };
+    for (int axis = 0; has_window(job) && axis < WINDOW_AXES; axis++) {
+        repack->args.window[axis].length = wk_divisor(job->window[axis].length);
+        repack->args.window[axis].stride = job->window[axis].stride;
+    }
     const wk_kernel_spec spec = wk_repack_spec(job);
     return wk_cuda_kernel_get(device, &spec, &repack->kernel);
 }

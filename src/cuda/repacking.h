@@ -10,6 +10,11 @@
 typedef struct {
     wk_tensor from, to;
     int shift; /* columns of zeros before the source's first */
+    /* If it has lengths, the source's channels are the places of a window with these axes, the fastest first.
+     */
+    struct {
+        int64_t length, stride;
+    } window[WINDOW_AXES];
 } wk_repack_job;
 
 typedef struct {
@@ -23,6 +28,9 @@ wk_tensor wk_padded_layout(const wk_tensor *tensor, wk_dtype dtype, int64_t mult
 
 /* Whether the kernel's 32-bit indices suffice. */
 bool wk_repack_fits(const wk_repack_job *job);
+
+/* Modelled, with its launch. */
+double wk_repack_microseconds(const wk_device_info *device, const wk_repack_job *job);
 
 wk_kernel_spec wk_repack_spec(const wk_repack_job *job);
 wk_status wk_repack_prepare(wk_device *device, const wk_repack_job *job, bool overlap, wk_repack *repack);

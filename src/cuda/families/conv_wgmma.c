@@ -9,6 +9,7 @@
 #include "cuda/families/conv_wgmma_maps.h"
 #include "cuda/families/conv_wgmma_operands.h"
 #include "cuda/gpu.h"
+#include "cuda/runs.h"
 #include "cuda/tensor_map.h"
 
 #include <stdio.h>
@@ -32,7 +33,7 @@ typedef struct {
     const wk_cuda_kernel *kernel;
     wk_launch_shape launch;
     operand_state x, w;
-    bool stores_by_map;
+    bool stores_by_map, addend_by_map;
 } conv_state;
 
 /* ---- The problem as a matrix product ---- */
@@ -50,8 +51,7 @@ static const char *check_kind(const wk_problem *problem, const wk_device *device
         return "needs compute capability 9.0";
     if (dtype == WK_F32 && problem->math != WK_MATH_TF32)
         return "takes f32 only as tf32";
-    if (wk_dtype_is_fp8(dtype) && problem->math != WK_MATH_FAST_ACCUMULATE)
-        return "takes fp8 only with fast_accumulate";
+
     if (wk_problem_has_zero_points(problem))
         return "takes no zero points";
     if (conv->groups > 1 && (conv->k / conv->groups % 32 != 0 ||
@@ -70,24 +70,15 @@ static const char *check_kind(const wk_problem *problem, const wk_device *device
     return NULL;
 }
 
-static bool can_run(const wk_wgmma_operands *operands)
-{
-    return wk_conv_loaders(&operands->problem) != 0 &&
-           (!operands->x.repacked || wk_repack_fits(&operands->x.job)) &&
-           (!operands->w.repacked || wk_repack_fits(&operands->w.job));
-}
-
 static const char *supports(const wk_problem *problem, const wk_device *device)
 {
     const char *reason = check_kind(problem, device);
     if (reason)
         return reason;
     wk_wgmma_operands operands;
-    for (int fold = 0; fold <= wk_wgmma_can_fold(problem); fold++) {
-        wk_wgmma_arrange_operands(problem, fold, &operands);
-        if (can_run(&operands))
+    for (wk_arrangement arrangement = 0; arrangement < WK_ARRANGEMENTS; arrangement++)
+        if (wk_wgmma_arrange(problem, arrangement, &operands))
             return NULL;
-    }
     return "needs strides of at most 8, and the padding and the dilated filter to reach at most 128 pixels "
            "(16 in 3D)";
 }
@@ -98,16 +89,46 @@ static double inputs_read(const wk_conv_axis *axis)
     return (double)wk_min(axis->in, axis->out * axis->filter);
 }
 
-static wk_wgmma_product product_of(const wk_problem *problem)
+static void find_pixel_runs(const wk_problem *problem, wk_wgmma_product *product)
 {
+    wk_tensor y = problem->operand[WK_Y], addend = problem->operand[product->has_addend ? WK_ADDEND : WK_Y];
+    wk_tensor line = y;
+    if (y.dtype == WK_S4 || (wk_join_pixels(&line) ? line : y).strides[WK_AXIS_WIDTH] != 1)
+        return;
+    product->image_run = product->line_run = wk_output_run(problem, WK_AXIS_WIDTH, y.shape[WK_AXIS_WIDTH]);
+    if (wk_join_pixels(&y) && wk_join_pixels(&addend))
+        product->image_run = (int)wk_min(wk_run_along(&y, WK_AXIS_WIDTH, y.shape[WK_AXIS_WIDTH]),
+                                         wk_run_along(&addend, WK_AXIS_WIDTH, y.shape[WK_AXIS_WIDTH]));
+}
+
+/* A loader that pads the image covers so many pixels of an axis at a time. */
+static int64_t block_side(int loader, int axis)
+{
+    return loader == LOADER_PATCH                            ? PATCH_SIDE
+           : loader == LOADER_STRIP && axis == WK_AXIS_WIDTH ? SLAB_ROWS
+                                                             : 1;
+}
+
+static bool promotes(const wk_problem *problem)
+{
+    return wk_dtype_is_fp8(problem->operand[WK_X].dtype) && problem->math != WK_MATH_FAST_ACCUMULATE;
+}
+
+static wk_wgmma_product product_of(const wk_wgmma_operands *operands)
+{
+    const wk_problem *problem = &operands->problem;
     const wk_conv_geometry *conv = &problem->conv;
     const wk_tensor *x = &problem->operand[WK_X], *y = &problem->operand[WK_Y];
     const int bits = wk_dtype_bits(x->dtype);
-    const int64_t patches = conv->n * conv->depth.out * wk_divide_up(conv->height.out, PATCH_SIDE) *
-                            wk_divide_up(conv->width.out, PATCH_SIDE);
+    const int padding_loader = operands->loaders >> LOADER_STRIP & 1 ? LOADER_STRIP : LOADER_PATCH;
+    const int64_t slabs = conv->n * conv->depth.out *
+                          wk_divide_up(conv->height.out, block_side(padding_loader, WK_AXIS_HEIGHT)) *
+                          wk_divide_up(conv->width.out, block_side(padding_loader, WK_AXIS_WIDTH));
     /* Folded pixels overlap. */
-    const int64_t new_channels = conv->width.in > 1 ? wk_min(conv->c, x->strides[WK_AXIS_WIDTH]) : conv->c;
-    return (wk_wgmma_product){
+    const int64_t new_channels = conv->width.in > 1 && padding_loader != LOADER_STRIP
+                                     ? wk_min(conv->c, x->strides[WK_AXIS_WIDTH])
+                                     : conv->c;
+    wk_wgmma_product product = {
         .rows = (int)pixel_count(conv),
         .columns = (int)conv->k,
         .channels = (int)(conv->c / conv->groups),
@@ -116,53 +137,79 @@ static wk_wgmma_product product_of(const wk_problem *problem)
         .x_bits = bits,
         .w_bits = (int)wk_max(bits, 8),
         .y_bits = wk_dtype_bits(y->dtype),
-        .loaders = wk_conv_loaders(problem) & ~((unsigned)(patches * SLAB_ROWS > max_index) << LOADER_PATCH),
+        .loaders = operands->loaders & ~((unsigned)(slabs * SLAB_ROWS > max_index) << padding_loader),
         .patch_taps = (int)(conv->height.filter * conv->width.filter),
-        .patches = (int)patches,
+        .slabs = (int)slabs,
         .patch_width = (int)wk_patch_side(&conv->width),
         .patch_height = (int)wk_patch_side(&conv->height),
+        .promotes = promotes(problem),
         .y_fits_copy_engine = wk_is_matrix(y),
         .has_addend = wk_problem_has(problem, WK_ADDEND),
+        .addend_fits_copy_engine =
+            wk_problem_has(problem, WK_ADDEND) && wk_is_matrix(&problem->operand[WK_ADDEND]),
         .channel_vectors = wk_problem_has(problem, WK_BIAS) + wk_problem_has(problem, WK_SCALE) +
                            wk_problem_has(problem, WK_OUT_SCALE),
         .input_bytes = (double)(conv->n * new_channels) * inputs_read(&conv->depth) *
                        inputs_read(&conv->height) * inputs_read(&conv->width) * bits / 8,
     };
+    find_pixel_runs(problem, &product);
+    return product;
 }
+
+static const int folds[WK_ARRANGEMENTS] = {[WK_AS_RUNS] = WK_FOLD_WIDTH, [WK_AS_WINDOWS] = WK_FOLD_WINDOW};
 
 static void candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
                        wk_config_list *list)
 {
-    for (int fold = 0; fold <= wk_wgmma_can_fold(problem); fold++) {
+    for (wk_arrangement arrangement = 0; arrangement < WK_ARRANGEMENTS; arrangement++) {
         wk_wgmma_operands operands;
-        wk_wgmma_arrange_operands(problem, fold, &operands);
-        if (!can_run(&operands))
+        if ((pins->knob[WK_FOLD] != WK_UNPINNED && pins->knob[WK_FOLD] != folds[arrangement]) ||
+            !wk_wgmma_arrange(problem, arrangement, &operands))
             continue;
-        const wk_wgmma_product product = product_of(&operands.problem);
-        const wk_config base = {.knob[WK_FOLD] = fold,
-                                .workspace_bytes = operands.workspace_bytes,
-                                .microseconds = operands.microseconds};
+        const wk_wgmma_product product = product_of(&operands);
+        const wk_config base = {
+            .knob[WK_FOLD] = folds[arrangement],
+            .workspace_bytes = operands.workspace_bytes,
+            .microseconds =
+                (operands.x.repacked ? wk_repack_microseconds(&device->info, &operands.x.job) : 0) +
+                (operands.w.repacked ? wk_repack_microseconds(&device->info, &operands.w.job) : 0)};
         wk_wgmma_search(&product, &device->info, &base, pins, list);
     }
 }
 
 /* ---- From a configuration to a launch ---- */
 
+/* All of it is legal, since the search made the knobs. */
 static wk_wgmma_layout lay_out(const wk_problem *problem, const wk_device *device, const int32_t *knob,
                                wk_wgmma_operands *operands)
 {
-    wk_wgmma_arrange_operands(problem, knob[WK_FOLD], operands);
-    const wk_wgmma_product product = product_of(&operands->problem);
+    wk_arrangement arrangement = knob[WK_LOADER] == LOADER_STRIP ? WK_AS_STRIPS : WK_AS_PIXELS;
+    while (folds[arrangement] != knob[WK_FOLD])
+        arrangement++;
+    (void)wk_wgmma_arrange(problem, arrangement, operands);
+    const wk_wgmma_product product = product_of(operands);
     wk_wgmma_layout layout;
-    (void)wk_wgmma_lay_out(&product, &device->info, knob, &layout); /* legal: the search made it */
+    (void)wk_wgmma_lay_out(&product, &device->info, knob, &layout);
     return layout;
 }
 
-static wk_kernel_spec main_spec(const wk_problem *problem, const int32_t *knob, const wk_wgmma_layout *layout)
+/* Dividing the factor instead of the sum saves an instruction for each output. It is exact unless the factor
+ * underflows, and an integer output with nothing to magnify it cannot show that. */
+static bool keeps_sixteenfold_sums(const wk_problem *problem)
+{
+    return problem->operand[WK_X].dtype == WK_S4 && wk_dtype_is_integer(problem->operand[WK_Y].dtype) &&
+           problem->operand[WK_BIAS].dtype != WK_S32 && !wk_problem_stores_exact_sums(problem) &&
+           !wk_problem_has(problem, WK_OUT_SCALE) && problem->activation <= WK_CLAMP &&
+           !problem->expression[0];
+}
+
+/* The spec points into `problem`, which is the caller's. */
+static wk_kernel_spec main_spec(const wk_problem *problem, const wk_wgmma_operands *operands,
+                                const int32_t *knob, const wk_wgmma_layout *layout)
 {
     const wk_define defines[] = {
         {"LOADER", knob[WK_LOADER]},
-        {"HAS_DEPTH", wk_conv_has_depth(&problem->conv)},
+        {"HAS_DEPTH", wk_conv_has_depth(&operands->problem.conv)},
         {"HAS_GROUPS", problem->conv.groups > 1},
         {"TILE_M", knob[WK_TILE_M]},
         {"WGMMA_N", knob[WK_TILE_N]},
@@ -174,6 +221,11 @@ static wk_kernel_spec main_spec(const wk_problem *problem, const int32_t *knob, 
         {"SPLIT_K", knob[WK_SPLIT_K]},
         {"STORE_BYTES", layout->store_bytes},
         {"STORE_BUFFERS", layout->store_buffers},
+        {"ADDEND_BY_COPY", layout->addend_by_copy},
+        {"PIXEL_RUN", layout->pixel_run},
+        {"PROMOTES", promotes(problem)},
+        {"SIXTEENFOLD_SUMS", keeps_sixteenfold_sums(problem)},
+        {"WGMMA_TRANSPOSES", knob[WK_LOADER] == LOADER_STRIP},
         {"MATH_REGISTERS", layout->math_registers},
         {"LOADER_REGISTERS", layout->loader_registers},
         {NULL, 0},
@@ -189,7 +241,7 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
     wk_wgmma_operands operands;
     const wk_wgmma_layout layout = lay_out(problem, device, config->knob, &operands);
     int count = 0;
-    specs[count++] = main_spec(problem, config->knob, &layout);
+    specs[count++] = main_spec(problem, &operands, config->knob, &layout);
     if (operands.x.repacked)
         specs[count++] = wk_repack_spec(&operands.x.job);
     if (operands.w.repacked)
@@ -197,10 +249,10 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
     return count;
 }
 
-static conv_axis_args axis_args(const wk_conv_axis *axis, bool in_squares)
+static conv_axis_args axis_args(const wk_conv_axis *axis, int64_t side)
 {
     return (conv_axis_args){
-        .positions = wk_divisor(in_squares ? wk_divide_up(axis->out, PATCH_SIDE) : axis->out),
+        .positions = wk_divisor(wk_divide_up(axis->out, side)),
         .filter = wk_divisor(axis->filter),
         .out = (int)axis->out,
         .stride = (int)axis->stride,
@@ -226,9 +278,9 @@ static void fill_arguments(const wk_problem *problem, const int32_t *knob, const
     };
     args->pipeline = layout->pipeline;
     args->conv = (conv_geometry_args){
-        .depth = axis_args(&conv->depth, false),
-        .height = axis_args(&conv->height, knob[WK_LOADER] == LOADER_PATCH),
-        .width = axis_args(&conv->width, knob[WK_LOADER] == LOADER_PATCH),
+        .depth = axis_args(&conv->depth, 1),
+        .height = axis_args(&conv->height, block_side(knob[WK_LOADER], WK_AXIS_HEIGHT)),
+        .width = axis_args(&conv->width, block_side(knob[WK_LOADER], WK_AXIS_WIDTH)),
         .images = (int)conv->n,
         .input_depth = (int)conv->depth.in,
         .plane_taps = plane_taps,
@@ -245,7 +297,7 @@ static void fill_arguments(const wk_problem *problem, const int32_t *knob, const
 static wk_status load_kernels(const wk_problem *problem, const int32_t *knob, const wk_wgmma_layout *layout,
                               const wk_wgmma_operands *operands, conv_state *state)
 {
-    const wk_kernel_spec spec = main_spec(problem, knob, layout);
+    const wk_kernel_spec spec = main_spec(problem, operands, knob, layout);
     WK_TRY(wk_cuda_kernel_get(state->device, &spec, &state->kernel));
     /* Warps that wait for registers which the block never had would wait for ever. */
     if (wk_cuda_kernel_registers(state->kernel) < layout->launch_registers)
@@ -286,9 +338,10 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
         .x.offset = operands.x.offset,
         .w.offset = operands.w.offset,
         .stores_by_map = layout.store_bytes > 0,
+        .addend_by_map = layout.addend_by_copy,
     };
     fill_arguments(&operands.problem, knob, &layout, &state->args);
-    WK_TRY(wk_conv_make_maps(device, &operands.problem, knob, layout.store_bytes, &state->args));
+    WK_TRY(wk_conv_make_maps(device, &operands.problem, knob, &layout, &state->args));
     name_instruction(problem, knob[WK_TILE_N], prepared);
     return load_kernels(problem, knob, &layout, &operands, state);
 }
@@ -313,6 +366,8 @@ static wk_status launch(const conv_state *state, const wk_buffers *buffers, wk_s
     WK_TRY(supply(state, &state->x, buffers->operand[WK_X], buffers->workspace, &args.x, stream));
     if (state->stores_by_map)
         WK_TRY(wk_tensor_map_point(state->device, &args.y, buffers->operand[WK_Y]));
+    if (state->addend_by_map)
+        WK_TRY(wk_tensor_map_point(state->device, &args.addend, buffers->operand[WK_ADDEND]));
     return wk_cuda_launch(state->kernel, &state->launch, &args, stream);
 }
 

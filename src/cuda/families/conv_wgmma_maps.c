@@ -111,15 +111,29 @@ static bool fits_im2col(const wk_conv_axis *axis, int bits)
            upper_corner(axis) >= -half && reach(axis) < 2 * half;
 }
 
+bool wk_conv_is_pointwise(const wk_conv_geometry *conv)
+{
+    return is_pointwise(&conv->depth) && is_pointwise(&conv->height) && is_pointwise(&conv->width);
+}
+
+/* wgmma transposes only 16-bit types. */
+bool wk_has_strips(const wk_tensor *x)
+{
+    const int64_t channel = stride_bytes(x, WK_AXIS_CHANNEL), image = stride_bytes(x, WK_AXIS_BATCH);
+    return wk_dtype_bits(x->dtype) == 16 && x->strides[WK_AXIS_WIDTH] == 1 && x->alignment >= MAP_ALIGNMENT &&
+           channel > 0 && (image > 0 || x->shape[WK_AXIS_BATCH] == 1) &&
+           (channel | image) % MAP_ALIGNMENT == 0 && wk_max(channel, image) < max_map_stride;
+}
+
 unsigned wk_conv_loaders(const wk_problem *problem)
 {
+
     const wk_conv_axis *depth = &problem->conv.depth, *height = &problem->conv.height,
                        *width = &problem->conv.width;
     const wk_tensor *x = &problem->operand[WK_X];
     const int bits = wk_conv_has_depth(&problem->conv) ? IM2COL_BITS_3D : IM2COL_BITS_2D;
     const bool im2col = fits_im2col(depth, bits) && fits_im2col(height, bits) && fits_im2col(width, bits);
-    const bool matrix = is_pointwise(depth) && is_pointwise(height) && is_pointwise(width) &&
-                        merged_stride(x, FROM_WIDTH) > 0;
+    const bool matrix = wk_conv_is_pointwise(&problem->conv) && merged_stride(x, FROM_WIDTH) > 0;
     const bool patch = im2col && height->filter * width->filter > 1 && fits_patch(height) &&
                        fits_patch(width) && merged_stride(x, FROM_DEPTH) > 0;
     return (unsigned)matrix << LOADER_MATRIX | (unsigned)im2col << LOADER_IM2COL |
@@ -136,6 +150,15 @@ static wk_status map_input(wk_device *device, const wk_problem *problem, const i
     if (knob[WK_LOADER] == LOADER_MATRIX) {
         const wk_map_tensor matrix = merged_from(x, FROM_WIDTH, 2);
         return wk_tensor_map_tiled(device, &matrix, (int[]){row_bytes, rows}, map);
+    }
+    if (knob[WK_LOADER] == LOADER_STRIP) {
+        const int64_t channel = stride_bytes(x, WK_AXIS_CHANNEL), images = x->shape[WK_AXIS_BATCH];
+        const wk_map_tensor lines = {2,
+                                     3,
+                                     {width->in, x->shape[WK_AXIS_CHANNEL], images},
+                                     {0, channel, images > 1 ? stride_bytes(x, WK_AXIS_BATCH) : channel}};
+        const int box[] = {SLAB_ROWS, knob[WK_TILE_K] / (knob[WK_SHARE] == SHARE_X ? 2 : 1), 1};
+        return wk_tensor_map_tiled(device, &lines, box, map);
     }
     if (knob[WK_LOADER] == LOADER_PATCH) {
         const wk_map_tensor planes = merged_from(x, FROM_DEPTH, 4);
@@ -170,21 +193,24 @@ static wk_status map_filter(wk_device *device, const wk_problem *problem, const 
 }
 
 /* A box is a warp's 16 rows: a run of pixels, or two lines of a square. */
-static wk_status map_output(wk_device *device, const wk_tensor *y, bool squares, int box_bytes,
-                            tensor_map *map)
+static wk_status map_output(wk_device *device, const wk_tensor *y, int loader, int box_bytes, tensor_map *map)
 {
-    const wk_map_tensor tensor = merged_from(y, squares ? FROM_DEPTH : FROM_WIDTH, 4);
+    const bool squares = loader == LOADER_PATCH;
+    const wk_map_tensor tensor =
+        merged_from(y, squares || loader == LOADER_STRIP ? FROM_DEPTH : FROM_WIDTH, 4);
     const int box[] = {box_bytes, squares ? PATCH_SIDE : 16, squares ? 16 / PATCH_SIDE : 1, 1};
     return wk_tensor_map_tiled(device, &tensor, box, map);
 }
 
 wk_status wk_conv_make_maps(wk_device *device, const wk_problem *problem, const int32_t *knob,
-                            int store_bytes, conv_wgmma_args *args)
+                            const wk_wgmma_layout *layout, conv_wgmma_args *args)
 {
     WK_TRY(map_input(device, problem, knob, &args->x));
     WK_TRY(map_filter(device, problem, knob, &args->w));
-    if (store_bytes == 0)
-        return WK_OK;
-    return map_output(device, &problem->operand[WK_Y], knob[WK_LOADER] == LOADER_PATCH, store_bytes,
-                      &args->y);
+    if (layout->store_bytes > 0)
+        WK_TRY(map_output(device, &problem->operand[WK_Y], knob[WK_LOADER], layout->store_bytes, &args->y));
+    if (layout->addend_by_copy)
+        WK_TRY(map_output(device, &problem->operand[WK_ADDEND], knob[WK_LOADER], layout->store_bytes,
+                          &args->addend));
+    return WK_OK;
 }

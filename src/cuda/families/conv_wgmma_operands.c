@@ -4,13 +4,11 @@
 #include "core/tensor.h"
 #include "cuda/families/conv_wgmma_maps.h"
 #include "cuda/packed_filter.h"
+#include "cuda/runs.h"
 
 enum { MAP_ALIGNMENT_BITS = 128, FEW_CHANNEL_BITS = 128, SECTION_ALIGNMENT = 256 };
 
-/* Estimates, not yet fitted. */
-static const double launch_microseconds = 1.5, bytes_per_microsecond = 2.5e6;
-
-bool wk_wgmma_can_fold(const wk_problem *problem)
+static bool has_runs(const wk_problem *problem)
 {
     const wk_conv_geometry *conv = &problem->conv;
     const int bits = wk_dtype_bits(problem->operand[WK_X].dtype);
@@ -25,7 +23,7 @@ static wk_tensor with_width(const wk_tensor *tensor, int64_t width, int64_t chan
     return wk_padded_layout(&wider, tensor->dtype, channel_multiple);
 }
 
-static void fold_width(const wk_problem *problem, wk_wgmma_operands *operands)
+static void arrange_runs(const wk_problem *problem, wk_wgmma_operands *operands)
 {
     const wk_conv_axis *width = &problem->conv.width;
     const wk_tensor *x = &problem->operand[WK_X], w = wk_filter_as_given(problem);
@@ -36,8 +34,9 @@ static void fold_width(const wk_problem *problem, wk_wgmma_operands *operands)
         channels *= 2;
     const int64_t line = wk_round_up((width->out - 1) * width->stride + width->filter, aligned / channels);
     const int64_t taps = wk_round_up(width->filter, aligned / channels);
-    operands->x.job = (wk_repack_job){*x, with_width(x, line, channels), (int)width->pad_before};
-    operands->w.job = (wk_repack_job){w, with_width(&w, taps, channels), 0};
+    operands->x.job =
+        (wk_repack_job){.from = *x, .to = with_width(x, line, channels), .shift = (int)width->pad_before};
+    operands->w.job = (wk_repack_job){.from = w, .to = with_width(&w, taps, channels)};
     operands->x.repacked = operands->w.repacked = true;
 
     /* x's runs end with the real taps, so that a NaN beyond them meets no padding of the filter. */
@@ -53,43 +52,140 @@ static void fold_width(const wk_problem *problem, wk_wgmma_operands *operands)
         (wk_conv_axis){.in = width->out, .filter = 1, .out = width->out, .stride = 1, .dilation = 1};
 }
 
-static void pad_channels(const wk_problem *problem, wk_wgmma_operands *operands)
+static bool has_separate_windows(const wk_conv_axis *axis)
 {
-    const wk_tensor *x = &problem->operand[WK_X], *w = &problem->operand[WK_W];
-    operands->x.job =
-        (wk_repack_job){*x, wk_padded_layout(x, x->dtype, MAP_ALIGNMENT_BITS / wk_dtype_bits(x->dtype)), 0};
-    operands->w.job = (wk_repack_job){*w, wk_wgmma_filter(problem), 0};
-    operands->x.repacked = !wk_fits_copy_engine(x);
+    return axis->pad_before == 0 && axis->pad_after == 0 && (axis->out == 1 || axis->filter <= axis->stride);
+}
+
+static bool has_windows(const wk_problem *problem)
+{
+    const wk_conv_geometry *conv = &problem->conv;
+    return has_separate_windows(&conv->depth) && has_separate_windows(&conv->height) &&
+           has_separate_windows(&conv->width) && !wk_conv_is_pointwise(conv) && conv->groups == 1 &&
+           !conv->mirrored && problem->operand[WK_X].dtype != WK_S4 &&
+           (!wk_fits_copy_engine(&problem->operand[WK_X]) || wk_conv_loaders(problem) == 0 ||
+            conv->c * wk_dtype_bits(problem->operand[WK_X].dtype) < 512);
+}
+
+/* A job whose channels are the terms of a sum. `taps` has a filter's shape, and the strides from tap to tap.
+ */
+static wk_repack_job window_job(wk_tensor pixels, const wk_tensor *taps, bool channels_first)
+{
+    wk_repack_job job = {.window = {{1, 0}, {1, 0}, {1, 0}, {1, 0}}};
+    int last = 0;
+    pixels.shape[WK_AXIS_CHANNEL] = pixels.strides[WK_AXIS_CHANNEL] = 1;
+    for (int place = 0; place < WINDOW_AXES; place++) {
+        const int axis = channels_first ? WK_AXIS_WIDTH - place
+                         : place == 0   ? WK_AXIS_CHANNEL
+                                        : WK_CONV_RANK - place;
+        if (taps->shape[axis] == 1)
+            continue;
+        /* An axis that continues the one before it joins it. */
+        last += job.window[last].length > 1 &&
+                taps->strides[axis] != job.window[last].length * job.window[last].stride;
+        job.window[last].stride = job.window[last].length > 1 ? job.window[last].stride : taps->strides[axis];
+        job.window[last].length *= taps->shape[axis];
+        pixels.shape[WK_AXIS_CHANNEL] *= taps->shape[axis];
+    }
+    job.from = pixels;
+    job.to = wk_padded_layout(&pixels, pixels.dtype, MAP_ALIGNMENT_BITS / wk_dtype_bits(pixels.dtype));
+    return job;
+}
+
+static void arrange_windows(const wk_problem *problem, wk_wgmma_operands *operands)
+{
+    wk_conv_geometry *conv = &operands->problem.conv;
+    wk_conv_axis *axes[WK_CONV_RANK] = {[WK_AXIS_DEPTH] = &conv->depth, &conv->height, &conv->width};
+    const wk_tensor w = wk_filter_as_given(problem);
+    wk_tensor corners = problem->operand[WK_X], taps = corners, filters = w;
+    for (int axis = WK_AXIS_DEPTH; axis < WK_CONV_RANK; axis++) {
+        const int64_t out = axes[axis]->out;
+        taps.shape[axis] = axes[axis]->filter;
+        taps.strides[axis] *= axes[axis]->dilation;
+        corners.shape[axis] = out;
+        corners.strides[axis] *= out > 1 ? axes[axis]->stride : 0;
+        filters.shape[axis] = 1;
+        filters.strides[axis] = 0;
+        *axes[axis] = (wk_conv_axis){.in = out, .filter = 1, .out = out, .stride = 1, .dilation = 1};
+    }
+    /* The terms go in the order of x's memory, in which the caller's filter usually is too. */
+    const bool channels_first = taps.strides[WK_AXIS_CHANNEL] > taps.strides[WK_AXIS_WIDTH];
+    const wk_repack_job *job = &operands->w.job;
+    operands->x.job = window_job(corners, &taps, channels_first);
+    operands->w.job = window_job(filters, &w, channels_first);
+    operands->x.repacked = true;
+    operands->w.repacked = job->window[0].stride != 1 ||
+                           job->window[0].length != job->to.shape[WK_AXIS_CHANNEL] ||
+                           !wk_tensor_same_layout(&job->from, &job->to) ||
+                           (w.alignment < WK_USEFUL_ALIGNMENT && !problem->filter_is_packed);
+    operands->problem.operand[WK_X] = operands->x.job.to;
+    conv->c = job->to.shape[WK_AXIS_CHANNEL];
+}
+
+static void pad_filter(const wk_problem *problem, wk_wgmma_operands *operands)
+{
+    const wk_tensor *w = &problem->operand[WK_W];
+    operands->w.job = (wk_repack_job){.from = *w, .to = wk_wgmma_filter(problem)};
     if (problem->filter_is_packed)
         operands->w.offset = wk_wgmma_filter_offset(problem);
     else
         operands->w.repacked = wk_wgmma_filter_offset(problem) > 0 ||
                                !wk_tensor_same_layout(w, &operands->w.job.to) ||
                                w->alignment < WK_USEFUL_ALIGNMENT;
-    if (operands->x.repacked)
-        operands->problem.operand[WK_X] = operands->x.job.to;
     operands->problem.conv.c = operands->w.job.to.shape[WK_AXIS_CHANNEL] * problem->conv.groups;
+}
+
+static void arrange_pixels(const wk_problem *problem, wk_wgmma_operands *operands)
+{
+    const wk_tensor *x = &problem->operand[WK_X];
+    operands->x.repacked = !wk_fits_copy_engine(x);
+    if (operands->x.repacked) {
+        operands->x.job = (wk_repack_job){
+            .from = *x, .to = wk_padded_layout(x, x->dtype, MAP_ALIGNMENT_BITS / wk_dtype_bits(x->dtype))};
+        operands->problem.operand[WK_X] = operands->x.job.to;
+    }
+    pad_filter(problem, operands);
+}
+
+static bool arrange_strips(const wk_problem *problem, wk_wgmma_operands *operands)
+{
+    wk_problem *joined = &operands->problem;
+    wk_tensor *x = &joined->operand[WK_X];
+    if (!wk_conv_is_pointwise(&problem->conv) || !wk_join_pixels(x) || !wk_has_strips(x) ||
+        !wk_join_pixels(&joined->operand[WK_Y]) ||
+        (wk_problem_has(problem, WK_ADDEND) && !wk_join_pixels(&joined->operand[WK_ADDEND])))
+        return false;
+    joined->conv.depth = joined->conv.height =
+        (wk_conv_axis){.in = 1, .filter = 1, .out = 1, .stride = 1, .dilation = 1};
+    joined->conv.width.in = joined->conv.width.out = x->shape[WK_AXIS_WIDTH];
+    pad_filter(problem, operands);
+    return true;
 }
 
 static int64_t add_to_workspace(wk_wgmma_operands *operands, const wk_repack_job *job)
 {
-    const int64_t offset = wk_round_up(operands->workspace_bytes, SECTION_ALIGNMENT),
-                  bytes = wk_tensor_bytes(&job->to);
-    const double read = (double)wk_tensor_elements(&job->from) * wk_dtype_bits(job->from.dtype) / 8;
-    operands->workspace_bytes = offset + bytes;
-    operands->microseconds += launch_microseconds + (read + (double)bytes) / bytes_per_microsecond;
+    const int64_t offset = wk_round_up(operands->workspace_bytes, SECTION_ALIGNMENT);
+    operands->workspace_bytes = offset + wk_tensor_bytes(&job->to);
     return offset;
 }
 
-void wk_wgmma_arrange_operands(const wk_problem *problem, bool fold, wk_wgmma_operands *operands)
+bool wk_wgmma_arrange(const wk_problem *problem, wk_arrangement arrangement, wk_wgmma_operands *operands)
 {
     *operands = (wk_wgmma_operands){.problem = *problem};
-    if (fold)
-        fold_width(problem, operands);
-    else
-        pad_channels(problem, operands);
+    if (arrangement == WK_AS_PIXELS)
+        arrange_pixels(problem, operands);
+    else if (arrangement == WK_AS_RUNS && has_runs(problem))
+        arrange_runs(problem, operands);
+    else if (arrangement == WK_AS_WINDOWS && has_windows(problem))
+        arrange_windows(problem, operands);
+    else if (arrangement != WK_AS_STRIPS || !arrange_strips(problem, operands))
+        return false;
     if (operands->w.repacked)
         operands->w.offset = add_to_workspace(operands, &operands->w.job);
     if (operands->x.repacked)
         operands->x.offset = add_to_workspace(operands, &operands->x.job);
+    operands->loaders =
+        arrangement == WK_AS_STRIPS ? 1U << LOADER_STRIP : wk_conv_loaders(&operands->problem);
+    return operands->loaders != 0 && (!operands->x.repacked || wk_repack_fits(&operands->x.job)) &&
+           (!operands->w.repacked || wk_repack_fits(&operands->w.job));
 }

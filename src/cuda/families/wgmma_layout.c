@@ -46,6 +46,8 @@ static bool knobs_are_legal(const wk_wgmma_product *product, const int32_t *knob
         return false;
     if (knob[WK_RESIDENT] && knob[WK_SHARE] == SHARE_W)
         return false;
+    if (knob[WK_STORE] == WK_STORE_PIXELS)
+        return product->line_run > 0;
     return knob[WK_STORE] == WK_STORE_DIRECT || product->y_fits_copy_engine;
 }
 
@@ -57,12 +59,16 @@ static int registers_at_launch(int warps)
 
 static bool fit_registers(const wk_wgmma_product *product, const int32_t *knob, wk_wgmma_layout *layout)
 {
-    /* Beside the sums: addresses and cursors, and the larger of x's fragments and the epilogue's values. */
+    /* Beside the sums: addresses and cursors, and the larger of the loop's and the epilogue's values. */
     const int groups = knob[WK_GROUPS] * knob[WK_TEAMS],
               slabs = knob[WK_TILE_M] / SLAB_ROWS / knob[WK_GROUPS];
-    const int fragments = product->x_bits < product->w_bits ? 8 + 24 * slabs : 0;
-    const int epilogue = 16 + (product->channel_vectors ? 16 : 0) + (product->has_addend ? 16 : 0);
-    const int needed = slabs * knob[WK_TILE_N] / 2 + 24 + (fragments > epilogue ? fragments : epilogue);
+    const int loop = product->promotes                   ? knob[WK_TILE_N] / 2
+                     : product->x_bits < product->w_bits ? 8 + 24 * slabs
+                                                         : 0;
+    const int epilogue = 16 + (product->has_addend ? 8 + 8 * !layout->addend_by_copy : 0) +
+                         (knob[WK_STORE] == WK_STORE_PIXELS ? 2 * slabs * (1 + product->has_addend) : 0);
+    const int channels = product->channel_vectors * 2 * (int)wk_divide_up(knob[WK_TILE_N], 64);
+    const int needed = slabs * knob[WK_TILE_N] / 2 + 24 + channels + (loop > epilogue ? loop : epilogue);
 
     /* The estimate is rough, so a large tile that only just fits takes the loaders' registers too. */
     const int margin = slabs * knob[WK_TILE_N] > 128 ? 8 : 0;
@@ -118,19 +124,30 @@ static bool fit_grid(const wk_wgmma_product *product, const wk_device_info *devi
     return clusters > 0;
 }
 
-static int64_t fit_output_staging(const wk_wgmma_product *product, const int32_t *knob,
-                                  wk_wgmma_layout *layout)
+static void fit_stores(const wk_wgmma_product *product, const int32_t *knob, wk_wgmma_layout *layout)
 {
     const int row_bytes = knob[WK_TILE_N] * product->y_bits / 8;
-    if (knob[WK_SPLIT_K] > 1)
-        return wk_round_up((int64_t)knob[WK_TILE_M] / 16 * (knob[WK_TILE_N] / 8), knob[WK_SPLIT_K]) *
-               SPLIT_PIECE_BYTES;
-    if (knob[WK_STORE] == WK_STORE_DIRECT)
-        return 0;
+    if (knob[WK_STORE] == WK_STORE_PIXELS)
+        layout->pixel_run =
+            (int)wk_min(knob[WK_LOADER] == LOADER_PATCH ? product->line_run : product->image_run, 4);
+    if (knob[WK_STORE] != WK_STORE_BOXES && knob[WK_STORE] != WK_STORE_TILE)
+        return;
     layout->store_bytes = (int)wk_min(row_bytes & -row_bytes, 128);
     layout->store_boxes = knob[WK_TILE_M] / SLAB_ROWS / knob[WK_GROUPS] * (row_bytes / layout->store_bytes);
     layout->store_buffers = (int)wk_min(layout->store_boxes, knob[WK_STORE] == WK_STORE_BOXES ? 2 : 8);
-    return (int64_t)layout->store_buffers * 16 * layout->store_bytes * 4 * knob[WK_GROUPS] * knob[WK_TEAMS];
+    layout->addend_by_copy = product->addend_fits_copy_engine && layout->store_buffers == layout->store_boxes;
+}
+
+static int64_t staging_bytes(const int32_t *knob, const wk_wgmma_layout *layout)
+{
+    const int slabs = knob[WK_TILE_M] / SLAB_ROWS / knob[WK_GROUPS];
+    const int64_t groups = (int64_t)knob[WK_GROUPS] * knob[WK_TEAMS];
+    if (knob[WK_SPLIT_K] > 1)
+        return wk_round_up((int64_t)knob[WK_TILE_M] / 16 * (knob[WK_TILE_N] / 8), knob[WK_SPLIT_K]) *
+               SPLIT_PIECE_BYTES;
+    if (knob[WK_STORE] == WK_STORE_PIXELS)
+        return groups * TURNED_COLUMNS_OF(slabs) * TURNED_PITCH_OF(slabs);
+    return groups * layout->store_buffers * SLAB_ROWS * layout->store_bytes;
 }
 
 /* Shares `room` between the rings. Neither gets more stages than the block will ever fill. */
@@ -174,15 +191,15 @@ static unsigned take(unsigned *used, int64_t bytes)
     return *used - (unsigned)bytes;
 }
 
-static bool fit_shared_memory(const wk_wgmma_product *product, const wk_device_info *device,
-                              const int32_t *knob, wk_wgmma_layout *layout)
+static bool fit_shared_memory(const wk_device_info *device, const int32_t *knob, wk_wgmma_layout *layout)
 {
     pipeline_args *pipeline = &layout->pipeline;
     const int64_t budget =
         wk_min(device->shared_bytes_per_block,
                device->shared_bytes_per_processor / knob[WK_BLOCKS] - RESERVED_SHARED_BYTES);
-    const int64_t staging = fit_output_staging(product, knob, layout), turn_bytes = 16, split_bytes = 8;
-    if (!fit_stages(knob, budget - staging - turn_bytes - split_bytes, layout))
+    const int64_t staging = staging_bytes(knob, layout), turn_bytes = 16, split_bytes = 8;
+    const int64_t addend_bytes = layout->addend_by_copy ? layout->threads / 32 * 8 : 0;
+    if (!fit_stages(knob, budget - staging - turn_bytes - split_bytes - addend_bytes, layout))
         return false;
 
     /* In order of falling alignment. */
@@ -195,6 +212,7 @@ static bool fit_shared_memory(const wk_wgmma_product *product, const wk_device_i
     pipeline->w.first_barrier = take(used, (int64_t)pipeline->w.stages * RING_BARRIER_BYTES);
     pipeline->turn_barriers = take(used, turn_bytes);
     pipeline->split_barrier = take(used, split_bytes);
+    pipeline->addend_barriers = take(used, addend_bytes);
     measure_tile(&pipeline->x, layout->loads);
     measure_tile(&pipeline->w, layout->loads * layout->steps_per_load);
     pipeline->filter_is_resident = knob[WK_RESIDENT];
@@ -210,7 +228,9 @@ bool wk_wgmma_lay_out(const wk_wgmma_product *product, const wk_device_info *dev
                       wk_wgmma_layout *layout)
 {
     *layout = (wk_wgmma_layout){0};
-    return knobs_are_legal(product, knob) && fit_registers(product, knob, layout) &&
-           fit_loads(product, knob, layout) && fit_grid(product, device, knob, layout) &&
-           fit_shared_memory(product, device, knob, layout);
+    if (!knobs_are_legal(product, knob))
+        return false;
+    fit_stores(product, knob, layout);
+    return fit_registers(product, knob, layout) && fit_loads(product, knob, layout) &&
+           fit_grid(product, device, knob, layout) && fit_shared_memory(device, knob, layout);
 }

@@ -3,11 +3,19 @@
 #include "core/arithmetic.h"
 #include "cuda/families/wgmma_tier.h"
 
-static const char *const loader_words[] = {
-    [LOADER_MATRIX] = "matrix", [LOADER_IM2COL] = "im2col", [LOADER_PATCH] = "patch", NULL};
+static const char *const loader_words[] = {[LOADER_MATRIX] = "matrix",
+                                           [LOADER_IM2COL] = "im2col",
+                                           [LOADER_PATCH] = "patch",
+                                           [LOADER_STRIP] = "strip",
+                                           NULL};
 static const char *const share_words[] = {[SHARE_NONE] = "none", [SHARE_X] = "x", [SHARE_W] = "w", NULL};
-static const char *const store_words[] = {
-    [WK_STORE_DIRECT] = "direct", [WK_STORE_BOXES] = "boxes", [WK_STORE_TILE] = "tile", NULL};
+static const char *const store_words[] = {[WK_STORE_DIRECT] = "direct",
+                                          [WK_STORE_BOXES] = "boxes",
+                                          [WK_STORE_TILE] = "tile",
+                                          [WK_STORE_PIXELS] = "pixels",
+                                          NULL};
+static const char *const fold_words[] = {
+    [WK_FOLD_NONE] = "none", [WK_FOLD_WIDTH] = "width", [WK_FOLD_WINDOW] = "window", NULL};
 
 const wk_knob wk_wgmma_knobs[] = {
     {.name = "loader", .words = loader_words},
@@ -19,7 +27,7 @@ const wk_knob wk_wgmma_knobs[] = {
     {.name = "store", .words = store_words},
     {.name = "stages", .at_run_time = true},
     {.name = "overlap", .at_run_time = true},
-    {.name = "fold", .at_run_time = true, .orders_sums = true},
+    {.name = "fold", .words = fold_words, .at_run_time = true, .orders_sums = true},
     {.name = NULL},
 };
 _Static_assert(WK_COUNT(wk_wgmma_knobs) == WK_WGMMA_KNOBS - WK_FIRST_OWN_KNOB + 1, "a name for each knob");
@@ -67,9 +75,10 @@ static bool blocks_loop(const search *at)
 
 static void loaders(const search *at, proposals *out)
 {
-    const bool is_matrix = at->product->loaders >> LOADER_MATRIX & 1;
-    propose(out, is_matrix ? LOADER_MATRIX : LOADER_IM2COL, true);
-    propose(out, LOADER_PATCH, at->product->loaders >> LOADER_PATCH & 1);
+    const unsigned able = at->product->loaders,
+                   worthwhile = able >> LOADER_MATRIX & 1 ? 1U << LOADER_MATRIX : able;
+    for (int loader = LOADER_MATRIX; loader <= LOADER_STRIP; loader++)
+        propose(out, loader, worthwhile >> loader & 1);
 }
 
 /* A shorter row only where it multiplies fewer zeros than every longer one. */
@@ -149,11 +158,13 @@ static void stores(const search *at, proposals *out)
 {
     const int32_t *knob = at->config.knob;
     const bool staged = knob[WK_SPLIT_K] == 1 && at->product->y_fits_copy_engine;
-    propose(out, WK_STORE_DIRECT, !staged || (!blocks_loop(at) && tile_area(at) <= 64L * 64));
+    const bool turned = knob[WK_SPLIT_K] == 1 && at->product->line_run > 0;
+    const bool has_many_boxes =
+        tile_area(at) * at->product->y_bits / 8 > (int64_t)knob[WK_GROUPS] * 2 * SLAB_ROWS * 128;
+    propose(out, WK_STORE_DIRECT, !(staged || turned) || (!blocks_loop(at) && tile_area(at) <= 64L * 64));
     propose(out, WK_STORE_BOXES, staged);
-    propose(out, WK_STORE_TILE,
-            staged &&
-                tile_area(at) * at->product->y_bits / 8 > (int64_t)knob[WK_GROUPS] * 2 * SLAB_ROWS * 128);
+    propose(out, WK_STORE_TILE, staged && has_many_boxes);
+    propose(out, WK_STORE_PIXELS, turned);
 }
 
 static void stages(const search *at, proposals *out)

@@ -16,12 +16,14 @@ enum {
     WK_STAGES,   /* of x; the filter's follow from them */
     WK_OVERLAP,  /* 1 for programmatic dependent launch */
 
-    WK_FOLD, /* the family's own: see conv_wgmma_operands.h */
+    WK_FOLD, /* WK_FOLD_*: see conv_wgmma_operands.h */
     WK_WGMMA_KNOBS
 };
 
-/* From registers; through two buffers for each warp; through buffers for the whole tile. */
-enum { WK_STORE_DIRECT, WK_STORE_BOXES, WK_STORE_TILE };
+/* From registers; through two buffers for each warp; through buffers for the whole tile; turned over. */
+enum { WK_STORE_DIRECT, WK_STORE_BOXES, WK_STORE_TILE, WK_STORE_PIXELS };
+
+enum { WK_FOLD_NONE, WK_FOLD_WIDTH, WK_FOLD_WINDOW };
 
 extern const wk_knob wk_wgmma_knobs[];
 
@@ -29,12 +31,16 @@ extern const wk_knob wk_wgmma_knobs[];
  * terms. */
 typedef struct {
     int rows, columns, channels, taps;
-    int groups;                             /* of columns, each with `channels` channels of its own */
-    int x_bits, w_bits, y_bits;             /* w's as the Tensor Cores read it */
-    unsigned loaders;                       /* a bit for each LOADER_* that can fetch x */
-    int patch_taps;                         /* that one load serves */
-    int patches, patch_width, patch_height; /* for LOADER_PATCH: how many, and the input pixels of one */
-    bool y_fits_copy_engine, has_addend;
+    int groups;                    /* of columns, each with `channels` channels of its own */
+    int x_bits, w_bits, y_bits;    /* w's as the Tensor Cores read it */
+    unsigned loaders;              /* a bit for each LOADER_* that can fetch x */
+    int patch_taps;                /* that one load serves */
+    int slabs;                     /* of LOADER_PATCH or LOADER_STRIP, which pad the image's edges */
+    int patch_width, patch_height; /* in input pixels */
+    bool promotes;                 /* each step's sums move to f32 */
+    bool y_fits_copy_engine, has_addend, addend_fits_copy_engine;
+    int line_run,
+        image_run; /* pixels in one access to y, within a line or an image; 0 if they are not adjacent */
     int channel_vectors; /* the bias and the scales */
     double input_bytes;  /* of x, that must come from memory */
 } wk_wgmma_product;
@@ -42,6 +48,8 @@ typedef struct {
 typedef struct {
     int threads, cluster_blocks, math_registers, loader_registers, launch_registers;
     int store_bytes, store_boxes, store_buffers; /* of a box, and a warp's for one tile */
+    bool addend_by_copy;
+    int pixel_run;
     int steps_per_load, x_slab_bytes;
     int jobs, jobs_across, clusters, loads; /* the loads of x for a whole tile, over all slices */
 
@@ -52,7 +60,8 @@ typedef struct {
 /* The matrix's rows, with those that a loader adds. */
 static inline int64_t wk_wgmma_rows(const wk_wgmma_product *product, int loader)
 {
-    return loader == LOADER_PATCH ? (int64_t)product->patches * SLAB_ROWS : product->rows;
+    return loader == LOADER_PATCH || loader == LOADER_STRIP ? (int64_t)product->slabs * SLAB_ROWS
+                                                            : product->rows;
 }
 
 /* False if the knobs are not legal for this product on this device. If knob[WK_STAGES] is WK_UNPINNED it

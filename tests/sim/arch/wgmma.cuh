@@ -5,12 +5,14 @@
 #include "parts/dtype.h"
 
 /* A comes from `a_words`, or from the descriptor `a` if that is NULL. */
-ENGINE void wgmma_issue(int type, int b_type, int n, void *sums, const u32 *a_words, u64 a, u64 b, bool add);
+ENGINE void wgmma_issue(int type, int b_type, int n, int transposes, void *sums, const u32 *a_words, u64 a,
+                        u64 b, bool add);
 ENGINE void wgmma_fence(void);
 ENGINE void wgmma_commit(void);
 ENGINE void wgmma_wait(int pending);
 ENGINE void wgmma_hold(void *sums);
 ENGINE void wgmma_hold_fragment(u32 *a);
+ENGINE void sync_warpgroup(void);
 ENGINE void warpgroup_shrink_registers(int count);
 ENGINE void warpgroup_grow_registers(int count);
 
@@ -24,12 +26,12 @@ typedef float wgmma_sum;
 
 INLINE void wgmma_from_shared(wgmma_sum *sums, u64 a, u64 b, bool add)
 {
-    wgmma_issue(WGMMA_TYPE, WGMMA_B_TYPE, WGMMA_N, sums, 0, a, b, add);
+    wgmma_issue(WGMMA_TYPE, WGMMA_B_TYPE, WGMMA_N, WGMMA_TRANSPOSES, sums, 0, a, b, add);
 }
 
 INLINE void wgmma_from_registers(wgmma_sum *sums, const u32 *a, u64 b, bool add)
 {
-    wgmma_issue(WGMMA_TYPE, WGMMA_B_TYPE, WGMMA_N, sums, a, 0, b, add);
+    wgmma_issue(WGMMA_TYPE, WGMMA_B_TYPE, WGMMA_N, WGMMA_TRANSPOSES, sums, a, 0, b, add);
 }
 
 #endif

@@ -19,7 +19,7 @@ enum { ROWS = 64, MAX_N = 256, K_BYTES = 32, STRIP = 8 };
 /* What all 128 threads must agree on. */
 typedef struct {
     u64 a, b;
-    int type, b_type, n, group;
+    int type, b_type, n, transposes, group;
     bool add, a_in_registers;
 } wgmma_form;
 
@@ -33,33 +33,52 @@ struct sim_wgmma {
 
 typedef u8 operand_row[K_BYTES];
 
-/* Where one half of an operand's row lies in shared memory. */
-static u32 chunk_offset(u64 descriptor, u32 row, u32 half)
+typedef struct {
+    u32 start, span, leading_stride, eight_rows_stride;
+    bool is_transposed;
+} operand_layout;
+
+static operand_layout layout_of(u64 descriptor, bool is_transposed)
 {
     static const u32 spans[] = {CHUNK, 128, 64, 32};
-    const u32 span = spans[descriptor >> 62];
-    const u32 start = (u32)(descriptor & 0x3FFF) * CHUNK - SHARED_START;
-    const u32 half_stride = span == CHUNK ? (descriptor >> 16 & 0x3FFF) * CHUNK : CHUNK;
-    const u32 eight_rows_stride = (descriptor >> 32 & 0x3FFF) * CHUNK;
-    return sim_swizzle(start + row / 8 * eight_rows_stride + row % 8 * span + half * half_stride, span);
+    return (operand_layout){(u32)(descriptor & 0x3FFF) * CHUNK - SHARED_START, spans[descriptor >> 62],
+                            (descriptor >> 16 & 0x3FFF) * CHUNK, (descriptor >> 32 & 0x3FFF) * CHUNK,
+                            is_transposed};
 }
 
-static void check_operand(const char *name, u64 descriptor, int rows)
+/* Where an operand's chunks lie in shared memory. Chunk 2 * r + h is half h of row r; or, transposed, chunk
+ * 16 * r + k is term k of the eight rows from 8 * r on. */
+static u32 chunk_offset(const operand_layout *at, u32 chunk)
 {
-    if ((descriptor >> 49 & 7) != 0)
-        sim_fail(SIM_ILLEGAL, "%s has a base offset, which the simulator does not model", name);
-    for (u32 i = 0; i < 2 * (u32)rows; i++) {
-        const u32 offset = chunk_offset(descriptor, i / 2, i % 2);
-        sim_check_fenced(name, sim_shared_offset(name, sim_own_address(offset), CHUNK, CHUNK), CHUNK);
-    }
+    const u32 line = at->is_transposed ? chunk % 16 : chunk / 2,
+              place = at->is_transposed ? chunk / 16 : chunk % 2;
+    const u32 in_line = place * CHUNK / at->span * at->leading_stride + place * CHUNK % at->span;
+    return sim_swizzle(at->start + line / 8 * at->eight_rows_stride + line % 8 * at->span + in_line,
+                       at->span);
 }
 
-static void read_shared(operand_row *to, u64 descriptor, int rows)
+static void check_operand(const char *name, u64 descriptor, bool is_transposed, int rows)
 {
-    const u8 *shared = sim_self->block->shared;
-    for (u32 row = 0; row < (u32)rows; row++) {
-        memcpy(to[row], shared + chunk_offset(descriptor, row, 0), CHUNK);
-        memcpy(to[row] + CHUNK, shared + chunk_offset(descriptor, row, 1), CHUNK);
+    const operand_layout at = layout_of(descriptor, is_transposed);
+    if ((descriptor >> 49 & 7) != 0 || (is_transposed && at.span == CHUNK))
+        sim_fail(
+            SIM_ILLEGAL,
+            "%s has a base offset, or is transposed without a swizzle, which the simulator does not model",
+            name);
+    for (u32 chunk = 0; chunk < 2 * (u32)rows; chunk++)
+        sim_check_fenced(
+            name, sim_shared_offset(name, sim_own_address(chunk_offset(&at, chunk)), CHUNK, CHUNK), CHUNK);
+}
+
+static void read_shared(operand_row *to, u64 descriptor, bool is_transposed, int rows)
+{
+    const operand_layout at = layout_of(descriptor, is_transposed);
+    for (size_t chunk = 0; chunk < 2 * (size_t)rows; chunk++) {
+        const u8 *from = sim_self->block->shared + chunk_offset(&at, (u32)chunk);
+        if (!is_transposed)
+            memcpy(to[chunk / 2] + chunk % 2 * CHUNK, from, CHUNK);
+        for (size_t row = 0; is_transposed && row < 8; row++)
+            memcpy(to[chunk / 16 * 8 + row] + chunk % 16 * 2, from + 2 * row, 2);
     }
 }
 
@@ -158,8 +177,8 @@ static void execute(const sim_wgmma *op)
     if (form->a_in_registers)
         read_registers(bits, op);
     else
-        read_shared(bits, form->a, ROWS);
-    read_shared(bits + ROWS, form->b, form->n);
+        read_shared(bits, form->a, form->transposes & 1, ROWS);
+    read_shared(bits + ROWS, form->b, form->transposes & 2, form->n);
     widen(values, (const u8 *)bits, ROWS * depth, form->type);
     widen(&values[(ptrdiff_t)ROWS * depth], bits[ROWS], form->n * depth, form->b_type);
     multiply(products, values, &values[(ptrdiff_t)ROWS * depth], form->n, depth);
@@ -174,6 +193,8 @@ static sim_wgmma *record(sim_warpgroup *group, const wgmma_form *form)
     const int n = form->n;
     if (n < 8 || n > MAX_N || n % (TYPE_IS_INTEGER(form->type) && n > 24 ? 16 : 8) != 0)
         sim_fail(SIM_ILLEGAL, "wgmma has no form with N = %d for this type", n);
+    if (form->transposes && TYPE_BITS(form->type) != 16)
+        sim_fail(SIM_ILLEGAL, "wgmma transposes only 16-bit types");
     if (group->wgmma_count == group->wgmma_capacity) {
         group->wgmma_capacity = 2 * group->wgmma_capacity + 8;
         group->wgmmas = sim_need(realloc(group->wgmmas, (size_t)group->wgmma_capacity * sizeof(sim_wgmma)));
@@ -190,11 +211,13 @@ static bool same_form(const wgmma_form *x, const wgmma_form *y)
            x->a_in_registers == y->a_in_registers;
 }
 
-void wgmma_issue(int type, int b_type, int n, void *sums, const u32 *a_words, u64 a, u64 b, bool add)
+void wgmma_issue(int type, int b_type, int n, int transposes, void *sums, const u32 *a_words, u64 a, u64 b,
+                 bool add)
 {
     if (!sim_self->wgmma_fenced)
         sim_fail(SIM_RACE, "wgmma without a wgmma_fence since its registers were in ordinary use");
-    const wgmma_form form = {a, b, type, b_type, n, sim_self->wgmma_commits, add, a_words != NULL};
+    const wgmma_form form = {
+        a, b, type, b_type, n, transposes, sim_self->wgmma_commits, add, a_words != NULL};
     sim_warpgroup *group = sim_own_warpgroup();
     const int index = sim_self->wgmmas_in_flight++, thread = sim_self->index % WARPGROUP;
     sim_wgmma *op = index < group->wgmma_count ? &group->wgmmas[index] : record(group, &form);
@@ -209,9 +232,14 @@ void wgmma_issue(int type, int b_type, int n, void *sums, const u32 *a_words, u6
     }
     if (++op->issuers == WARPGROUP) {
         if (!a_words)
-            check_operand("wgmma's A", a, ROWS);
-        check_operand("wgmma's B", b, n);
+            check_operand("wgmma's A", a, transposes & 1, ROWS);
+        check_operand("wgmma's B", b, transposes & 2, n);
     }
+}
+
+void sync_warpgroup(void)
+{
+    sim_meet_warpgroup(__func__);
 }
 
 void wgmma_fence(void)

@@ -59,6 +59,14 @@ KERNEL(from_registers, test_args, 128, 1)
     multiply(&args, true);
 }
 
+/* Each of two warpgroups reverses its words. */
+KERNEL(reverse_in_warpgroup, test_args, 256, 1)
+{
+    store_shared(shared_base() + 4 * (u32)thread_index(), &args.in[thread_index()], 4);
+    sync_warpgroup();
+    load_shared(&args.out[thread_index()], shared_base() + 4 * (u32)(thread_index() ^ 127), 4);
+}
+
 /* Each thread starts with 168 registers, so this takes the whole pool. */
 KERNEL(trade_registers, test_args, 384, 1)
 {

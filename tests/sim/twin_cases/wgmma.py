@@ -8,6 +8,7 @@ from runner import Launch
 from twin_cases.arithmetic import S32_MAX, S32_MIN, nearest_bf16
 from twin_cases.case import Case, random_words, swizzled, unwritten
 
+SWIZZLE_MODES = {128: 1 << 30, 64: -(2 << 30), 32: -(1 << 30)}
 FP8_OF_0_TO_4 = {"f8e4m3": (0, 0x38, 0x40, 0x44, 0x48), "f8e5m2": (0, 0x3C, 0x40, 0x42, 0x44)}
 
 
@@ -60,11 +61,19 @@ def wgmma_layout(a, b, span, skip, pitch):
     )
     memory = swizzled(np.concatenate([gap[:skip], a, gap, b, gap[skip:]]))
     starts = [1 << 16 | row * span // 16 for row in (skip, skip + len(a) + len(gap))]
-    return memory, (*starts, {128: 1 << 30, 64: -(2 << 30), 32: -(1 << 30)}[span] | pitch * span // 16)
+    return memory, (*starts, SWIZZLE_MODES[span] | pitch * span // 16)
 
 
-def wgmma_case(rng, kernel, kind, n, span, add, skip=0, pitch=8):
-    steps = max(span // 32, 1)
+def transposed_layout(a, b, span):
+    """As wgmma_layout, for one step: each operand in slices of `span` bytes of its rows, with a line for each term."""
+    slices = [m.view(np.uint16).reshape(-1, span // 2, 16).transpose(0, 2, 1) for m in (a, b)]
+    memory = swizzled(np.concatenate(slices).reshape(-1, span // 2).copy().view(np.uint8))
+    starts = [span << 16 | start // 16 for start in (0, a.size)]
+    return memory, (*starts, SWIZZLE_MODES[span] | 8 * span // 16)
+
+
+def wgmma_case(rng, kernel, kind, n, span, add, skip=0, pitch=8, transposes=0):
+    steps = 1 if transposes else max(span // 32, 1)
     kind, b_kind = kind.split()[0], kind.split()[-1]
     depth = steps * {"f32": 8, "f16": 16, "bf16": 16}.get(kind, 32)
     integer = kind in ("s8", "u8")
@@ -80,7 +89,10 @@ def wgmma_case(rng, kernel, kind, n, span, add, skip=0, pitch=8):
     sum_type = np.int32 if integer else np.float32
     sums = np.clip(sums, S32_MIN, S32_MAX) if integer else sums
 
-    memory, descriptors = wgmma_layout(a_bytes, b_bytes, span, skip, pitch)
+    if transposes:
+        memory, descriptors = transposed_layout(a_bytes, b_bytes, span)
+    else:
+        memory, descriptors = wgmma_layout(a_bytes, b_bytes, span, skip, pitch)
     a_words = a_bytes.view(np.uint32).reshape(4, 2, 8, steps, 2, 4).transpose(3, 0, 2, 5, 4, 1)
     parts = [memory, by_thread(first).astype(sum_type), a_words]
     launch = Launch(kernel, np.concatenate([part.ravel().view(np.uint8) for part in parts]), threads=128)
@@ -89,9 +101,10 @@ def wgmma_case(rng, kernel, kind, n, span, add, skip=0, pitch=8):
         ("WGMMA_TYPE", f"TYPE_{kind.upper()}"),
         ("WGMMA_B_TYPE", f"TYPE_{b_kind.upper()}"),
         ("WGMMA_N", n),
+        ("WGMMA_TRANSPOSES", transposes),
     )
     name = f"{kernel}, {kind} by {b_kind}, N {n}, swizzle {span}, from row {skip}, pitch {pitch}, add {add}"
-    return Case(name, launch, by_thread(sums).astype(sum_type), defines)
+    return Case(name + ", transposed" * bool(transposes), launch, by_thread(sums).astype(sum_type), defines)
 
 
 def cases(rng):
@@ -107,6 +120,14 @@ def cases(rng):
     for kind in ("f32", "u8 s8", "f8e4m3 f8e5m2"):
         for kernel in ("from_shared", "from_registers"):
             yield wgmma_case(rng, kernel, kind, 16, 64, add=1)
+
+    for span in (32, 64, 128):
+        for kernel in ("from_shared", "from_registers"):
+            yield wgmma_case(rng, kernel, "f16", 128, span, add=1, transposes=3)
+
+    data = random_words(rng, 256)
+    launch = Launch("reverse_in_warpgroup", data, threads=256, shared_bytes=data.nbytes)
+    yield Case("reverse in warpgroups", launch, data.reshape(2, 128)[:, ::-1].ravel(), case.defines)
 
     data = random_words(rng, 384)
     expected = np.concatenate([~data[:128], data[128:]])
