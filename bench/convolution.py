@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import torch
 
 from support.python.binding import (
-    Activation,
     ConvArgs,
     ConvDesc,
     Device,
@@ -20,11 +19,10 @@ from support.python.binding import (
     Error,
     Library,
     Plan,
-    conv_desc,
 )
 
 from . import cudnn
-from .layers import Layer, logical
+from .layers import Layer
 from .operands import FLOATS, Operands, Pool, WrongOutputError, aligned, alpha_for, device_bytes
 from .peers import Int8Peer, float_peer, pytorch_peer
 from .report import Results, Row, row_heading
@@ -72,26 +70,7 @@ class Bench:
         return work.tuned and not self.default_only
 
     def describe(self, work: Work, layer: Layer) -> ConvDesc:
-        library = self.device.library
-        lay_out = library.contiguous if layer.channels_first else library.channels_last
-        x, w, y = (lay_out(work.dtype, logical(one)) for one in (layer.x, layer.w, layer.y))
-        return conv_desc(
-            x,
-            w,
-            y,
-            stride=(*layer.stride, 1)[:3],
-            dilation=(*layer.dilation, 1)[:3],
-            pad_before=layer.pad,
-            pad_after=layer.pad,
-            groups=layer.groups,
-            math=work.math,
-            filter_is_packed=work.packed,
-            alpha=alpha_for(layer, work.dtype),
-            beta=float(work.fused),
-            bias=library.contiguous(Dtype.F32, layer.w[:1]) if work.fused else None,
-            addend=y if work.fused else None,
-            activation=Activation.RELU if work.fused else Activation.IDENTITY,
-        )
+        return work.describe(self.device.library, layer, alpha_for(layer, work.dtype))
 
     def compile_ahead(self, work: Work, layers: list[Layer]) -> None:
         """The tuner would compile these a layer at a time, with most cores idle. Nothing depends on it: what

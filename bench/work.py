@@ -4,9 +4,9 @@ import dataclasses
 import enum
 from dataclasses import dataclass, field
 
-from support.python.binding import Dtype, Math
+from support.python.binding import Activation, ConvDesc, Dtype, Library, Math, conv_desc
 
-from .layers import TABLES, Layer, byte_count, bytes_per_us, read_layers
+from .layers import TABLES, Layer, byte_count, bytes_per_us, logical, read_layers
 
 
 class Peer(enum.Enum):
@@ -48,6 +48,27 @@ class Work:
             for layer in read_layers(TABLES / f"{self.table}.csv")
             if self.row in (None, layer.name)
         ]
+
+    def describe(self, library: Library, layer: Layer, alpha: float) -> ConvDesc:
+        lay_out = library.contiguous if layer.channels_first else library.channels_last
+        x, w, y = (lay_out(self.dtype, logical(one)) for one in (layer.x, layer.w, layer.y))
+        return conv_desc(
+            x,
+            w,
+            y,
+            stride=(*layer.stride, 1)[:3],
+            dilation=(*layer.dilation, 1)[:3],
+            pad_before=layer.pad,
+            pad_after=layer.pad,
+            groups=layer.groups,
+            math=self.math,
+            filter_is_packed=self.packed,
+            alpha=alpha,
+            beta=float(self.fused),
+            bias=library.contiguous(Dtype.F32, layer.w[:1]) if self.fused else None,
+            addend=y if self.fused else None,
+            activation=Activation.RELU if self.fused else Activation.IDENTITY,
+        )
 
     def of_peer(self, layers: list[Layer]) -> "tuple[Work, list[Layer]] | None":
         """The work and the layers of a peer that is a convolution of our own."""

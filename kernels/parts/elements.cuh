@@ -44,8 +44,8 @@ INLINE u32 round_to_s4_pair(float first, float second)
 {
 #if __CUDA_ARCH__ >= 900
     const float rounder = 16 * 12582912.0F; /* 1.5 * 2^23, whose last place is worth 1 */
-    const float sixteenfold = fma_f32(fma_f32(second, 16, rounder), 1, -rounder);
-    return pack_s4(round_to_s32(first), 0) | (pack_s8(round_to_s32(sixteenfold), round_to_s32(0)) & 0xF0);
+    const s32 sixteenfold = round_to_s32(fma_f32(fma_f32(second, 16, rounder), 1, -rounder));
+    return pack_s4(round_to_s32(first), 0) | (pack_s8(sixteenfold, sixteenfold) & 0xF0);
 #else
     return pack_s4(round_to_s32(first), round_to_s32(second));
 #endif

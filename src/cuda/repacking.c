@@ -6,6 +6,7 @@
 #include "cuda/conv_geometry.h"
 #include "cuda/divisor.h"
 #include "cuda/epilogue.h"
+#include "cuda/families/fitted.h"
 #include "cuda/runs.h"
 
 #include <math.h>
@@ -19,6 +20,15 @@ wk_tensor wk_padded_layout(const wk_tensor *tensor, wk_dtype dtype, int64_t mult
         padded.strides[axis] *= padded.shape[axis] > 1; /* as in every tensor of a problem */
     return padded;
 }
+
+/* In microseconds, and for one multiprocessor in one microsecond. */
+FITTED struct {
+    double start, byte_rate, read_rate;
+} wk_repack_model = {
+    .start = 1.7,
+    .byte_rate = 2.6e4,
+    .read_rate = 1.2e4,
+};
 
 /* How the work falls to the threads. */
 typedef struct {
@@ -83,13 +93,13 @@ bool wk_repack_fits(const wk_repack_job *job)
 
 double wk_repack_microseconds(const wk_device_info *device, const wk_repack_job *job)
 {
-    /* Rates are for one multiprocessor and one microsecond. */
-    static const double start = 1.7, byte_rate = 2.6e4, read_rate = 1.2e4;
+
     const partition parts = partition_of(job);
     const double elements = (double)wk_tensor_elements(&job->from);
     const double bytes = elements * wk_dtype_bits(job->from.dtype) / 8 + (double)wk_tensor_bytes(&job->to);
-    return start +
-           hypot(bytes / byte_rate, elements / (parts.read * parts.pixels) / read_rate) / device->processors;
+    const double reads = elements / (parts.read * parts.pixels);
+    return wk_repack_model.start +
+           hypot(bytes / wk_repack_model.byte_rate, reads / wk_repack_model.read_rate) / device->processors;
 }
 
 wk_kernel_spec wk_repack_spec(const wk_repack_job *job)

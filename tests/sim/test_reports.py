@@ -55,7 +55,13 @@ def run(driver, sim_compiler):
     """Runs a kernel's body, once for each seed."""
 
     def run_body(body, seeds=(0,), threads=32, shared_bytes=4112, **options):
-        defines = {"WGMMA_TYPE": "TYPE_F16", "WGMMA_B_TYPE": "TYPE_F16", "WGMMA_N": 8, "WGMMA_TRANSPOSES": 0, "THREADS": threads}
+        defines = {
+            "WGMMA_TYPE": "TYPE_F16",
+            "WGMMA_B_TYPE": "TYPE_F16",
+            "WGMMA_N": 8,
+            "WGMMA_TRANSPOSES": 0,
+            "THREADS": threads,
+        }
         module = driver.load(sim_compiler.compile(INCLUDES + TEMPLATE.replace("BODY", body), defines))
         launch = Launch("slip", DATA, threads=threads, shared_bytes=shared_bytes, **options)
         outputs = []

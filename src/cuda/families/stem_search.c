@@ -5,6 +5,7 @@
 #include "core/arithmetic.h"
 #include "core/tensor.h"
 #include "cuda/epilogue.h"
+#include "cuda/families/fitted.h"
 
 #include <math.h>
 
@@ -126,11 +127,11 @@ bool wk_stem_lay_out(const wk_problem *problem, const wk_device_info *device, co
 /* Microseconds: of a launch, of a trip to memory, and of one warp's instruction or access on a
  * multiprocessor.
  */
-static const struct {
+FITTED struct {
     double start, trip;
     double multiply, shared_access, instruction, lone_instruction, line;
     double memory_rate; /* bytes in a microsecond, for each multiprocessor */
-} model = {
+} wk_stem_model = {
     .start = 1.5,
     .trip = 0.8,
     .multiply = 0.00095,
@@ -140,6 +141,7 @@ static const struct {
     .line = 0.001,
     .memory_rate = 2.6e4,
 };
+#define MODEL wk_stem_model
 
 static double microseconds(const wk_problem *problem, const wk_device_info *device, const int32_t *knob,
                            const wk_stem_layout *layout)
@@ -158,16 +160,16 @@ static double microseconds(const wk_problem *problem, const wk_device_info *devi
     const double gather = 20 + 6 * elements;
     const double turn =
         cells->steps * (4 + rows * (4 + pieces / 2) + pieces / 2) + rows * (35 + 4 * pieces) + 4 * stores;
-    const double multiplying = turns * cells->steps * rows * pieces / 2 * model.multiply;
+    const double multiplying = turns * cells->steps * rows * pieces / 2 * MODEL.multiply;
     const double accessing =
-        turns * cells->steps * (2 + 2 * rows + 2 * pieces) * model.shared_access +
-        (turns * stores * (layout->channel_run > 1 ? 8 : 4) + gathers * elements * 2) * model.line;
-    const double issuing = (turns * turn + gathers * gather) * model.instruction;
+        turns * cells->steps * (2 + 2 * rows + 2 * pieces) * MODEL.shared_access +
+        (turns * stores * (layout->channel_run > 1 ? 8 : 4) + gathers * elements * 2) * MODEL.line;
+    const double issuing = (turns * turn + gathers * gather) * MODEL.instruction;
 
     const double in_flight = warps * 32 / elements;
     const double alone =
-        ceil(gathers / in_flight) * model.trip +
-        (ceil(pixels / knob[WK_TILE_M]) * turn + gathers / warps * gather) * model.lone_instruction;
+        ceil(gathers / in_flight) * MODEL.trip +
+        (ceil(pixels / knob[WK_TILE_M]) * turn + gathers / warps * gather) * MODEL.lone_instruction;
     const double rounds = ceil((double)(layout->tiles * layout->filter_tiles) / (double)layout->grid);
     const double blocks = ceil((double)layout->grid / device->processors);
     const double tiles = ceil((double)(layout->tiles * layout->filter_tiles) / device->processors);
@@ -175,12 +177,12 @@ static double microseconds(const wk_problem *problem, const wk_device_info *devi
                          outputs * (double)wk_tensor_elements(&problem->operand[WK_Y]) *
                              wk_dtype_bits(problem->operand[WK_Y].dtype) / 8;
     const double limits[] = {tiles * multiplying, tiles * accessing, tiles * issuing, rounds * alone,
-                             bytes / model.memory_rate / device->processors};
+                             bytes / MODEL.memory_rate / device->processors};
     double cubes = 0;
     for (int index = 0; index < WK_COUNT(limits); index++)
         cubes += limits[index] * limits[index] * limits[index];
-    return model.start + ceil(filter_gathers / in_flight) * model.trip +
-           blocks * filter_gathers * elements * 8 * model.line + cbrt(cubes);
+    return MODEL.start + ceil(filter_gathers / in_flight) * MODEL.trip +
+           blocks * filter_gathers * elements * 8 * MODEL.line + cbrt(cubes);
 }
 
 /* ---- The search ---- */

@@ -1,14 +1,9 @@
 /* A model of the wgmma main loop's time. It works out how long each resource would take alone, on the busiest
  * multiprocessor and on the whole GPU, and blends those with a soft maximum. It knows no particular layer. */
+#include "cuda/families/fitted.h"
 #include "cuda/families/wgmma_tier.h"
 
 #include <math.h>
-
-#ifdef WK_FIT_MODEL
-#define FITTED WK_API /* so that bench/model.py can vary them */
-#else
-#define FITTED static const
-#endif
 
 /* Fitted on an H200. Times are in microseconds, and rates are for one microsecond. */
 FITTED struct {
@@ -23,6 +18,11 @@ FITTED struct {
         nibble_rate;    /* the last two convert outputs */
     double buffer_wait; /* if a warp has to use a buffer twice in a tile: its stores queue behind loads */
     double split_end, cluster_rate;
+    double promotion;             /* of one column of a slab's sums to f32 */
+    double overlapping_rows;      /* such rows are not aligned, and cost this many times as much */
+    double turn_rate, turn_lines; /* outputs turned over, and pieces of y's lines written */
+    double addend_rate, loaded_addend,
+        addend_wait; /* outputs; how much slower without the copy engine; latency */
 } wk_wgmma_model = {
     .start = 1.42,
     .pair_start = 0.382,
@@ -44,6 +44,13 @@ FITTED struct {
     .buffer_wait = 0.223,
     .split_end = 0.151,
     .cluster_rate = 2.91e+04,
+    .promotion = 0.0007,
+    .overlapping_rows = 2,
+    .turn_rate = 2e+04,
+    .turn_lines = 500,
+    .addend_rate = 6e+04,
+    .loaded_addend = 8,
+    .addend_wait = 0.3,
 };
 #define MODEL wk_wgmma_model
 
@@ -87,34 +94,54 @@ static double step_time(const wk_wgmma_product *product, const int32_t *knob, co
     const double n = knob[WK_TILE_N], x_ahead = (double)layout->pipeline.x.stages * layout->steps_per_load;
     const double multiplying = work->instructions * fmax(n / 2, MODEL.slab_read_cycles + n / 4) * MODEL.cycle;
     const double issuing =
-        MODEL.step + (product->x_bits < product->w_bits) * MODEL.widening / knob[WK_GROUPS];
+        MODEL.step + (product->x_bits < product->w_bits) * MODEL.widening / knob[WK_GROUPS] +
+        product->promotes * (multiplying + MODEL.promotion * knob[WK_TILE_M] / SLAB_ROWS * n) /
+            knob[WK_GROUPS];
     const bool refills = work->steps * work->rounds > x_ahead;
     const double waiting =
         refills * MODEL.load_latency / (knob[WK_RESIDENT] ? x_ahead : layout->pipeline.w.stages);
     return soft_maximum(multiplying, issuing / work->blocks, waiting / work->blocks);
 }
 
-static double store_time(const wk_wgmma_product *product, const int32_t *knob)
+/* Of one output. */
+static double write_time(const wk_wgmma_product *product, const int32_t *knob, const wk_wgmma_layout *layout)
+{
+    const double slabs = (double)knob[WK_TILE_M] / SLAB_ROWS / knob[WK_GROUPS], bytes = product->y_bits / 8.0;
+    /* Where pixels are adjacent, so many go into one piece of a line. */
+    const double piece = knob[WK_STORE] != WK_STORE_PIXELS ? 8
+                         : knob[WK_LOADER] == LOADER_PATCH ? PATCH_SIDE * fmin(slabs, layout->pixel_run)
+                                                           : fmin(32 * layout->pixel_run, SLAB_ROWS);
+    const double lines = (product->line_run > 0) / (piece * MODEL.turn_lines);
+    if (knob[WK_STORE] == WK_STORE_PIXELS)
+        return lines + (1 + 1.0 / layout->pixel_run) / MODEL.turn_rate;
+    return lines +
+           bytes / MODEL.store_rate * (knob[WK_STORE] == WK_STORE_DIRECT ? MODEL.direct_store_factor : 1);
+}
+
+static double store_time(const wk_wgmma_product *product, const int32_t *knob, const wk_wgmma_layout *layout)
 {
     const double sums = (double)knob[WK_TILE_M] * knob[WK_TILE_N], outputs = sums / knob[WK_SPLIT_K];
     const double gathering =
         knob[WK_SPLIT_K] > 1 ? MODEL.split_end + 4 * (sums - outputs) / MODEL.cluster_rate : 0;
     const double converting =
         (product->y_bits == 8) / MODEL.byte_rate + (product->y_bits == 4) / MODEL.nibble_rate;
-    const double writing = product->y_bits / 8.0 / MODEL.store_rate *
-                           (knob[WK_STORE] == WK_STORE_DIRECT ? MODEL.direct_store_factor : 1);
-    return MODEL.tile_end + gathering + outputs * (converting + writing);
+    const double adding =
+        product->has_addend * (layout->addend_by_copy ? 1 : MODEL.loaded_addend) / MODEL.addend_rate;
+    return MODEL.tile_end + gathering + outputs * (converting + adding + write_time(product, knob, layout));
 }
 
 /* What one step fetches from L2. Sharing the filter saves too little here to be fitted. */
 static double step_traffic(const wk_wgmma_product *product, const int32_t *knob,
                            const wk_wgmma_layout *layout, const workload *work)
 {
-    const double x_row = knob[WK_TILE_K] * product->x_bits / 8.0,
+    const double x_row =
+                     (knob[WK_LOADER] == LOADER_STRIP ? SLAB_ROWS : knob[WK_TILE_K]) * product->x_bits / 8.0,
                  w_row = knob[WK_TILE_K] * product->w_bits / 8.0;
     const double x = layout->pipeline.x.load_bytes * (1 + MODEL.row_bytes / x_row) / layout->steps_per_load;
     const double w = layout->pipeline.w.load_bytes * (1 + MODEL.row_bytes / w_row);
-    return x * (knob[WK_SHARE] == SHARE_X ? MODEL.shared : 1) + w / (knob[WK_RESIDENT] ? work->rounds : 1);
+    return x * (knob[WK_FOLD] == WK_FOLD_WIDTH ? MODEL.overlapping_rows : 1) *
+               (knob[WK_SHARE] == SHARE_X ? MODEL.shared : 1) +
+           w / (knob[WK_RESIDENT] ? work->rounds : 1);
 }
 
 double wk_wgmma_microseconds(const wk_wgmma_product *product, const wk_device_info *device,
@@ -122,17 +149,20 @@ double wk_wgmma_microseconds(const wk_wgmma_product *product, const wk_device_in
 {
     const workload work = workload_of(product, device, knob, layout);
     const double loop = work.steps * step_time(product, knob, layout, &work),
-                 store = store_time(product, knob);
+                 store = store_time(product, knob, layout);
     /* With a second team or block, one tile's store overlaps another's loop. The last store never does. */
     const double lanes = knob[WK_TEAMS] * work.blocks;
-    const double whole = loop + store + (layout->store_boxes > layout->store_buffers) * MODEL.buffer_wait;
+    const double whole = loop + store + (layout->store_boxes > layout->store_buffers) * MODEL.buffer_wait +
+                         product->has_addend * MODEL.addend_wait;
     const double busiest =
         lanes > 1 ? work.tiles * soft_maximum(loop, whole / lanes, store) : (work.tiles - 1) * whole + loop;
 
     const double all_steps = (double)layout->jobs * layout->cluster_blocks * work.steps;
     const double filter_bits = (double)product->taps * product->channels * product->w_bits;
     const double bytes =
-        product->input_bytes + product->columns * (filter_bits + (double)product->rows * product->y_bits) / 8;
+        product->input_bytes +
+        product->columns *
+            (filter_bits + (double)product->rows * product->y_bits * (1 + product->has_addend)) / 8;
     const double l2 = all_steps * step_traffic(product, knob, layout, &work) / MODEL.l2_rate;
     const double power =
         all_steps * work.instructions * knob[WK_TILE_N] / 2 / device->processors * MODEL.powered_cycle;

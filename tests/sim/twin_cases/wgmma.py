@@ -65,7 +65,7 @@ def wgmma_layout(a, b, span, skip, pitch):
 
 
 def transposed_layout(a, b, span):
-    """As wgmma_layout, for one step: each operand in slices of `span` bytes of its rows, with a line for each term."""
+    """As wgmma_layout, for one step: slices of `span` bytes of rows, with a line for each term."""
     slices = [m.view(np.uint16).reshape(-1, span // 2, 16).transpose(0, 2, 1) for m in (a, b)]
     memory = swizzled(np.concatenate(slices).reshape(-1, span // 2).copy().view(np.uint8))
     starts = [span << 16 | start // 16 for start in (0, a.size)]
