@@ -80,6 +80,19 @@ static bool complain(sim_text *log, const char *deed, const char *name, int caus
     return false;
 }
 
+/* GCC starts with a line for each -fdisable- flag. */
+static void drop_notes_on_passes(sim_text *log)
+{
+    static const char note[] = "cc1: note: disable pass";
+    const char *rest = log->bytes;
+    if (!rest)
+        return;
+    while (strncmp(rest, note, strlen(note)) == 0 && strchr(rest, '\n'))
+        rest = strchr(rest, '\n') + 1;
+    log->length -= (size_t)(rest - log->bytes);
+    memmove(log->bytes, rest, log->length + 1);
+}
+
 static bool run_compiler(int folder, const char *source, const char *const *defines, sim_text *log)
 {
     int count = 0;
@@ -105,6 +118,7 @@ static bool run_compiler(int folder, const char *source, const char *const *defi
         if (errno != EINTR)
             return complain(log, "wait for", words[0], errno);
     read_file(folder, LOG_FILE, log);
+    drop_notes_on_passes(log);
     return status == 0;
 }
 
