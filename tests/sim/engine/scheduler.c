@@ -23,6 +23,7 @@ static u64 random_state;
 static u32 ready_lanes[MAX_WARPS];
 static int ready_warps[MAX_WARPS], ready_count;
 static int current_warp; /* not in ready_warps, whatever its lanes */
+static u32 current_lane, lane_step;
 
 u32 sim_random(u32 limit)
 {
@@ -38,12 +39,33 @@ static void make_ready(const sim_thread *thread)
     ready_lanes[warp] |= 1U << thread->index % WARP;
 }
 
+/* Leaves `from` for the current warp's next lane that is ready, or for the host if none is. Going from lane to
+ * lane directly is the quickest, since both mostly stand in the same call, whose return is then predicted. */
+static void run_next_lane(sim_fiber *from)
+{
+    u32 *ready = &ready_lanes[current_warp];
+    if (*ready == 0) {
+        sim_fiber_switch(from, &host);
+        return;
+    }
+    u32 lane = current_lane;
+    while (!(*ready >> lane & 1))
+        lane = (lane + lane_step) % WARP;
+    *ready &= ~(1U << lane);
+    current_lane = (lane + lane_step) % WARP;
+
+    const u32 rank = (u32)current_warp / BLOCK_WARPS, index = (u32)current_warp % BLOCK_WARPS * WARP + lane;
+    sim_self = &sim_cluster.blocks[rank].threads[index];
+    running = &fibers[rank][index];
+    sim_fiber_switch(from, running);
+}
+
 void sim_sleep(sim_thread **waiters, const char *instruction)
 {
     sim_self->waits_in = instruction;
     sim_self->next_waiter = *waiters;
     *waiters = sim_self;
-    sim_fiber_switch(running, &host);
+    run_next_lane(running);
 }
 
 void sim_wake(sim_thread **waiters)
@@ -103,25 +125,18 @@ static void run_thread(void)
     sim_leave_gates();
     if (sim_self->block->gate.live == 0)
         check_block_exit(sim_self->block);
-    sim_fiber_switch(running, &host);
+    run_next_lane(running);
 }
 
 static void run_warp(int warp)
 {
-    const int rank = warp / BLOCK_WARPS, first = warp % BLOCK_WARPS * WARP;
-    const int lane_step = 2 * (int)sim_random(WARP / 2) + 1; /* odd, so that it reaches every lane */
     current_warp = warp;
-    for (int lane = (int)sim_random(WARP); ready_lanes[warp] != 0; lane = (lane + lane_step) % WARP) {
-        if (!(ready_lanes[warp] >> lane & 1))
-            continue;
-        ready_lanes[warp] &= ~(1U << lane);
-        sim_self = &sim_cluster.blocks[rank].threads[first + lane];
-        running = &fibers[rank][first + lane];
-        sim_fiber_switch(&host, running);
-        running = NULL;
-        if (launch_fault)
-            longjmp(on_fault, 1);
-    }
+    lane_step = 2 * sim_random(WARP / 2) + 1; /* odd, so that it reaches every lane */
+    current_lane = sim_random(WARP);
+    run_next_lane(&host);
+    running = NULL;
+    if (launch_fault)
+        longjmp(on_fault, 1);
     current_warp = -1;
 }
 
