@@ -8,6 +8,8 @@ JOBS ?= $(shell nproc)
 ARGS ?=
 
 export WARPKNIT_BUILD = $(abspath $(BUILD))
+# The tests give numpy no large products, and its idle threads spin.
+test-plain test-sanitized test-gpu: export OPENBLAS_NUM_THREADS = 1
 PYTEST = -m pytest -n $(JOBS) --dist worksteal
 
 # $(call cmake,FOLDER,OPTIONS) configures and builds.
@@ -35,7 +37,7 @@ test-plain: $(VENV)/tests.installed
 	$(VENV)/bin/python $(PYTEST) $(ARGS)
 
 # Python is not built with ASan, so the runtime is preloaded; leaks are checked in the programs alone.
-test-sanitized: SANITIZE = -DWARPKNIT_TESTS=ON -DWARPKNIT_SANITIZE=address,undefined
+test-sanitized: SANITIZE = -DCMAKE_BUILD_TYPE=RelWithDebInfo -DWARPKNIT_TESTS=ON -DWARPKNIT_SANITIZE=address,undefined
 test-sanitized: $(VENV)/tests.installed
 	$(call cmake,$(BUILD)/sanitized,$(SANITIZE))
 	WARPKNIT_BUILD=$(WARPKNIT_BUILD)/sanitized LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) \
@@ -45,7 +47,7 @@ test-sanitized: $(VENV)/tests.installed
 test-gpu:
 	$(call cmake,$(BUILD),-DWARPKNIT_TESTS=ON)
 	$(call python_with,hypothesis numpy pytest pytest_timeout xdist) $(PYTEST) -m gpu \
-		--timeout=120 --max-worker-restart=4 $(ARGS)
+		--timeout=120 --max-worker-restart=4 --durations=10 $(ARGS)
 
 # Downloads a trained layer for tests/test_real_layer.py. Copy .test-data to a machine that has no network.
 test-data: $(VENV)/tests.installed

@@ -1,6 +1,7 @@
 """Fixtures that all tests share. docs/testing.md says how the suite is laid out."""
 
 import contextlib
+import itertools
 import os
 from pathlib import Path
 
@@ -25,6 +26,20 @@ def pytest_collection_modifyitems(items):
     for item in items:
         for name in {"sim", "gpu"}.intersection(item.fixturenames):
             item.add_marker(name)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_finish(session):
+    """Each worker starts on an equal stretch of the list, so the long tests go to the heads of those."""
+    workers, items = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")), session.items
+    long = [item for item in items if item.get_closest_marker("long")]
+    others = (item for item in items if item not in long)
+    ordered = []
+    for worker in range(workers):
+        own = long[worker::workers]
+        stretch = (len(items) - len(ordered)) // (workers - worker)
+        ordered += [*own, *itertools.islice(others, max(stretch - len(own), 0))]
+    items[:] = ordered
 
 
 @pytest.fixture(scope="session", autouse=True)

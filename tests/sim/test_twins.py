@@ -10,6 +10,8 @@ from runner import HERE, KERNELS, Compiler
 from twin_cases import FILES, cases_of, load_modules, run_cases, source_of
 
 each_file = pytest.mark.parametrize("name", FILES)
+# These run none of the library, so the sanitized run would only repeat them.
+pytestmark = pytest.mark.conformance
 
 
 def code_of(path):

@@ -39,8 +39,9 @@ static void make_ready(const sim_thread *thread)
     ready_lanes[warp] |= 1U << thread->index % WARP;
 }
 
-/* Leaves `from` for the current warp's next lane that is ready, or for the host if none is. Going from lane to
- * lane directly is the quickest, since both mostly stand in the same call, whose return is then predicted. */
+/* Leaves `from` for the current warp's next lane that is ready, or for the host if none is. Going from lane
+ * to lane directly is the quickest, since both mostly stand in the same call, whose return is then predicted.
+ */
 static void run_next_lane(sim_fiber *from)
 {
     u32 *ready = &ready_lanes[current_warp];
