@@ -5,6 +5,7 @@
 #include "core/arithmetic.h"
 #include "core/tensor.h"
 #include "cuda/epilogue.h"
+#include "cuda/families/fitted.h"
 
 #include <math.h>
 
@@ -13,6 +14,8 @@ enum {
     MOST_TILE_SIDE = 4096,
     MOST_WARPS = 32, /* on a multiprocessor of any chip */
     LANE_REGISTERS = 2048,
+    LEAST_SLACK = 16,
+    AMPLE_SLACK = 40, /* registers; with the second nothing is spilled */
     RESERVED_SHARED_BYTES = 1024,
 };
 
@@ -68,14 +71,17 @@ static void fit_runs(const wk_problem *problem, const int32_t *knob, wk_stem_lay
             : (int)wk_min(wk_output_run(problem, WK_AXIS_WIDTH, problem->conv.width.out), most_pixels);
 }
 
-static int registers_of(const wk_problem *problem, const int32_t *knob)
+/* As many as the registers hold, if a thread needs `slack` beyond those that can be counted. */
+static int blocks_of(const wk_problem *problem, const int32_t *knob, int slack)
 {
     const int rows = knob[WK_STEM_WARP_M] / 8, pieces = knob[WK_TILE_N] / 8;
     const int vectors = wk_problem_has(problem, WK_BIAS) + wk_problem_has(problem, WK_SCALE) +
                         wk_problem_has(problem, WK_OUT_SCALE);
     const int64_t loop = 3 * rows + 2 * pieces;
     const int64_t epilogue = (wk_problem_has(problem, WK_ADDEND) ? 8 : 3) * rows + 8 * vectors;
-    return (int)wk_max(2 * rows * pieces + wk_max(loop, epilogue) + 32, 80);
+    const int64_t registers = wk_max(2 * rows * pieces + wk_max(loop, epilogue), 48) + slack;
+    const int64_t warps = wk_min(LANE_REGISTERS / 4 / wk_round_up(registers, 8) * 4, MOST_WARPS);
+    return (int)wk_max(warps * knob[WK_STEM_WARP_M] / knob[WK_TILE_M], 1);
 }
 
 bool wk_stem_lay_out(const wk_problem *problem, const wk_device_info *device, const int32_t *knob,
@@ -83,7 +89,8 @@ bool wk_stem_lay_out(const wk_problem *problem, const wk_device_info *device, co
 {
     const wk_conv_axis *height = &problem->conv.height, *width = &problem->conv.width;
     const wk_stem_cells cells = wk_stem_cells_of(problem);
-    if (!knobs_are_legal(problem, knob))
+    if (!knobs_are_legal(problem, knob) || knob[WK_STEM_BLOCKS] < 1 ||
+        knob[WK_STEM_BLOCKS] > blocks_of(problem, knob, LEAST_SLACK))
         return false;
     const int warps = knob[WK_TILE_M] / knob[WK_STEM_WARP_M];
     const int64_t last_cell = (knob[WK_STEM_COLUMNS] - 1) * width->stride +
@@ -91,8 +98,7 @@ bool wk_stem_lay_out(const wk_problem *problem, const wk_device_info *device, co
     *layout = (wk_stem_layout){
         .cells = cells,
         .threads = 32 * warps,
-        .register_blocks = (int)wk_max(
-            wk_min(LANE_REGISTERS / wk_round_up(registers_of(problem, knob), 8), MOST_WARPS) / warps, 1),
+
         .tiles_across = wk_divide_up(width->out, knob[WK_STEM_COLUMNS]),
         .tiles_down = wk_divide_up(height->out, knob[WK_STEM_ROWS]),
         .filter_tiles = wk_divide_up(problem->conv.k, knob[WK_TILE_N]),
@@ -107,10 +113,10 @@ bool wk_stem_lay_out(const wk_problem *problem, const wk_device_info *device, co
         layout->filter_offset + (int64_t)cells.steps * STEM_STEP_SLOTS * knob[WK_TILE_N] * STEM_CELL_BYTES;
     layout->shared_bytes =
         layout->patch_offset + cells.planes * layout->patch_height * layout->patch_width * STEM_CELL_BYTES;
-    layout->blocks = (int)wk_min(layout->register_blocks, device->shared_bytes_per_processor /
-                                                              (layout->shared_bytes + RESERVED_SHARED_BYTES));
+    const int64_t blocks = wk_min(knob[WK_STEM_BLOCKS], device->shared_bytes_per_processor /
+                                                            (layout->shared_bytes + RESERVED_SHARED_BYTES));
     layout->tiles = problem->conv.n * problem->conv.depth.out * layout->tiles_down * layout->tiles_across;
-    const int64_t room = wk_max((int64_t)device->processors * layout->blocks / layout->filter_tiles, 1);
+    const int64_t room = wk_max((int64_t)device->processors * blocks / layout->filter_tiles, 1);
     layout->grid = wk_min(layout->tiles, room) * layout->filter_tiles;
     fit_runs(problem, knob, layout);
     return layout->shared_bytes <= device->shared_bytes_per_block && layout->tiles < INT32_MAX / 2;
@@ -121,11 +127,11 @@ bool wk_stem_lay_out(const wk_problem *problem, const wk_device_info *device, co
 /* Microseconds: of a launch, of a trip to memory, and of one warp's instruction or access on a
  * multiprocessor.
  */
-static const struct {
+FITTED struct {
     double start, trip;
     double multiply, shared_access, instruction, lone_instruction, line;
     double memory_rate; /* bytes in a microsecond, for each multiprocessor */
-} model = {
+} wk_stem_model = {
     .start = 1.5,
     .trip = 0.8,
     .multiply = 0.00095,
@@ -135,6 +141,7 @@ static const struct {
     .line = 0.001,
     .memory_rate = 2.6e4,
 };
+#define MODEL wk_stem_model
 
 static double microseconds(const wk_problem *problem, const wk_device_info *device, const int32_t *knob,
                            const wk_stem_layout *layout)
@@ -153,16 +160,16 @@ static double microseconds(const wk_problem *problem, const wk_device_info *devi
     const double gather = 20 + 6 * elements;
     const double turn =
         cells->steps * (4 + rows * (4 + pieces / 2) + pieces / 2) + rows * (35 + 4 * pieces) + 4 * stores;
-    const double multiplying = turns * cells->steps * rows * pieces / 2 * model.multiply;
+    const double multiplying = turns * cells->steps * rows * pieces / 2 * MODEL.multiply;
     const double accessing =
-        turns * cells->steps * (2 + 2 * rows + 2 * pieces) * model.shared_access +
-        (turns * stores * (layout->channel_run > 1 ? 8 : 4) + gathers * elements * 2) * model.line;
-    const double issuing = (turns * turn + gathers * gather) * model.instruction;
+        turns * cells->steps * (2 + 2 * rows + 2 * pieces) * MODEL.shared_access +
+        (turns * stores * (layout->channel_run > 1 ? 8 : 4) + gathers * elements * 2) * MODEL.line;
+    const double issuing = (turns * turn + gathers * gather) * MODEL.instruction;
 
     const double in_flight = warps * 32 / elements;
     const double alone =
-        ceil(gathers / in_flight) * model.trip +
-        (ceil(pixels / knob[WK_TILE_M]) * turn + gathers / warps * gather) * model.lone_instruction;
+        ceil(gathers / in_flight) * MODEL.trip +
+        (ceil(pixels / knob[WK_TILE_M]) * turn + gathers / warps * gather) * MODEL.lone_instruction;
     const double rounds = ceil((double)(layout->tiles * layout->filter_tiles) / (double)layout->grid);
     const double blocks = ceil((double)layout->grid / device->processors);
     const double tiles = ceil((double)(layout->tiles * layout->filter_tiles) / device->processors);
@@ -170,12 +177,12 @@ static double microseconds(const wk_problem *problem, const wk_device_info *devi
                          outputs * (double)wk_tensor_elements(&problem->operand[WK_Y]) *
                              wk_dtype_bits(problem->operand[WK_Y].dtype) / 8;
     const double limits[] = {tiles * multiplying, tiles * accessing, tiles * issuing, rounds * alone,
-                             bytes / model.memory_rate / device->processors};
+                             bytes / MODEL.memory_rate / device->processors};
     double cubes = 0;
     for (int index = 0; index < WK_COUNT(limits); index++)
         cubes += limits[index] * limits[index] * limits[index];
-    return model.start + ceil(filter_gathers / in_flight) * model.trip +
-           blocks * filter_gathers * elements * 8 * model.line + cbrt(cubes);
+    return MODEL.start + ceil(filter_gathers / in_flight) * MODEL.trip +
+           blocks * filter_gathers * elements * 8 * MODEL.line + cbrt(cubes);
 }
 
 /* ---- The search ---- */
@@ -196,6 +203,8 @@ static void add_tiles(const wk_problem *problem, const wk_device *device, const 
                       wk_config config, wk_config_list *list)
 {
     const int first = list->count;
+    config.knob[WK_STEM_BLOCKS] =
+        pinned_or(pins, WK_STEM_BLOCKS, blocks_of(problem, config.knob, AMPLE_SLACK));
     for (int64_t shape = 0; shape < 8; shape++) {
         const int64_t pixels = (int64_t)config.knob[WK_TILE_M] << shape / 2;
         const int64_t columns = even_part(problem->conv.width.out, wk_min(shape % 2 ? 128 : 32, pixels), 4);
