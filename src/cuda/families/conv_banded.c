@@ -15,6 +15,8 @@ enum { OCTET = 8, LOW_STRIP = 16, HIGH_STRIP = 32, MOST_COLUMNS = 64, MOST_PLANE
 enum { MOST_STRIDE = 2, MOST_FILTER_SIDE = 64, MOST_FILTER_DEPTH = 7 };
 enum { OTHER_REGISTERS = 32, FILTER_PASSES_IN_FLIGHT = 14, MOST_REGISTERS = 200 };
 
+static const wk_direct_pace pace = {.launch = 2, .round_trip = 0.8, .stalled_warps = 0.6, .lone_cycles = 1.2, .multiply_cycles = 6, .l1_factor = 1, .l2_rate = 4e4, .memory_rate = 3.2e6, .unhidden = 0.2};
+
 /* Instructions. */
 static const struct {
     double start, staged_tap, plane, strip, band, result;
@@ -133,6 +135,7 @@ const wk_direct_family wk_conv_banded = {
                .knobs = knobs,
                .supports = supports,
                WK_DIRECT_FUNCTIONS},
+    .pace = &pace,
     .long_axis = WK_AXIS_WIDTH,
     .phases_width = true,
     .propose = propose,

@@ -26,6 +26,8 @@ enum { LONGEST_LOOP = 1100 };
 /* A branch around a row's additions pays if they are this many, and many steps have rows to skip. */
 enum { SKIPPED_ADDITIONS = 24, SKIPPING_LIVE_ROWS = 4 };
 
+static const wk_direct_pace pace = {.launch = 2, .round_trip = 0.8, .stalled_warps = 0.6, .lone_cycles = 1.2, .l1_factor = 1, .l2_rate = 4e4, .memory_rate = 3.2e6, .unhidden = 0.2};
+
 /* Instructions. */
 static const struct {
     double start, staged_tap, step, load, store, result;
@@ -200,6 +202,7 @@ static void define(const wk_direct_view *view, const int32_t *knob, wk_kernel_sp
 
 const wk_direct_family wk_conv_depthwise = {
     .family = {.name = "conv_depthwise", .knobs = knobs, .supports = supports, WK_DIRECT_FUNCTIONS},
+    .pace = &pace,
     .long_axis = WK_AXIS_HEIGHT,
     .phases_width = true,
     .propose = propose,

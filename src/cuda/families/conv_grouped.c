@@ -16,6 +16,8 @@ enum { MOST_FILTER_REGISTERS = 54, OTHER_REGISTERS = 32, MOST_REGISTERS = 200 };
 /* In the unrolled loop: with more it takes too long to compile. */
 enum { MOST_MULTIPLIES = 160 };
 
+static const wk_direct_pace pace = {.launch = 2, .round_trip = 0.8, .stalled_warps = 0.6, .lone_cycles = 1.2, .multiply_cycles = 6, .l1_factor = 1, .l2_rate = 4e4, .memory_rate = 3.2e6, .unhidden = 0.2};
+
 /* Instructions. */
 static const struct {
     double start, filter_load, turn, result, direct_result, mask;
@@ -128,6 +130,7 @@ const wk_direct_family wk_conv_grouped = {
                .knobs = knobs,
                .supports = supports,
                WK_DIRECT_FUNCTIONS},
+    .pace = &pace,
     .long_axis = WK_AXIS_WIDTH,
     .phases_width = true,
     .propose = propose,

@@ -14,6 +14,8 @@ static const wk_knob knobs[] = {
 enum { MOST_THREADS = 256, MOST_RUN = 32, MOST_WINDOW = 64, MOST_VECTOR = 4, MOST_PATCH_COLUMNS = 1 << 16 };
 enum { OTHER_REGISTERS = 32, BOX_REGISTERS = 48 };
 
+static const wk_direct_pace pace = {.launch = 2, .round_trip = 0.8, .stalled_warps = 0.6, .lone_cycles = 1.2, .l1_factor = 1, .l2_rate = 4e4, .memory_rate = 3.2e6, .unhidden = 0.2};
+
 /* Instructions, and the vectors of a box that a thread has in flight. */
 static const struct {
     double start, filter_row, result, line_vector, box_vector, box_element, in_flight;
@@ -216,6 +218,7 @@ const wk_direct_family wk_conv_planar = {
                .knobs = knobs,
                .supports = wk_direct_supports_depthwise,
                WK_DIRECT_FUNCTIONS},
+    .pace = &pace,
     .long_axis = WK_AXIS_WIDTH,
     .phases_width = false,
     .propose = propose,

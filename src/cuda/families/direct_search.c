@@ -1,95 +1,17 @@
-/* The direct convolutions' search and cost model. The search models every combination of the proposed values,
+/* The direct convolutions' search. It models every combination of the proposed values,
  * and keeps the best configuration that has each value, so that the tuner gets a few that really differ. */
 #include "core/arithmetic.h"
 #include "cuda/families/direct_tier.h"
 #include "cuda/target.h"
 
-#include <math.h>
-
 enum { MOST_CONFIGURATIONS = 16, MOST_TILES = INT32_MAX - 1024 };
-enum {
-    SCHEDULERS = 4,
-    LANE_REGISTERS = 512,
-    MOST_WARPS = 48,
-    MOST_BLOCKS = 24,
-    RESERVED_SHARED_BYTES = 1024
-};
-
-/* Times are in microseconds and rates in bytes a microsecond. */
-static const struct {
-    double launch, cycle, round_trip;
-    double issue_share,
-        stalled_warps; /* w warps keep a scheduler issue_share * w / (w + stalled_warps) busy */
-    double l2_rate, memory_rate;
-} model = {
-    .launch = 2,
-    .cycle = 0.00057,
-    .round_trip = 0.8,
-    .issue_share = 0.95,
-    .stalled_warps = 0.5,
-    .l2_rate = 5e6,
-    .memory_rate = 3.2e6,
-};
 
 typedef struct {
     const wk_direct_family *family;
     const wk_device_info *device;
     wk_direct_view view;
     int64_t shared_limit;
-    double memory_bytes;
 } search;
-
-int wk_direct_blocks_by_registers(const wk_direct_layout *layout, int most_warps)
-{
-    const int64_t warps = SCHEDULERS * (LANE_REGISTERS / wk_round_up(layout->registers, 8));
-    return (int)(wk_min(warps, most_warps) / (layout->threads / 32));
-}
-
-double wk_sector_bytes(double bytes)
-{
-    return bytes < 32 ? 48 : bytes + 16; /* on average the ends waste half a sector */
-}
-
-static double fourth_power(double value)
-{
-    return value * value * value * value;
-}
-
-/* Works out how long each resource would take alone, and blends those with a soft maximum. */
-static double microseconds(const search *job, const wk_direct_layout *layout, int64_t all_blocks)
-{
-    const int64_t by_shared =
-        job->device->shared_bytes_per_processor / (layout->shared_bytes + RESERVED_SHARED_BYTES);
-    const int64_t room =
-        wk_min(wk_direct_blocks_by_registers(layout, MOST_WARPS), wk_min(by_shared, MOST_BLOCKS));
-    const int64_t blocks = wk_divide_up(all_blocks, job->device->processors); /* of the busiest processor */
-    const int64_t resident = wk_min(wk_max(room, 1), blocks), warps = layout->threads / 32;
-    const double rivals = fmax((double)(resident * warps) / SCHEDULERS, 1);
-
-    const double issue = (double)wk_divide_up(blocks * warps, SCHEDULERS) * layout->instructions *
-                         model.cycle * (rivals + model.stalled_warps) / (rivals * model.issue_share);
-    const double l1 = (double)(blocks * warps) * layout->l1_cycles * model.cycle;
-    const double tensor = (double)wk_divide_up(blocks * warps, SCHEDULERS) * layout->multiplies * 6 * model.cycle;
-    const double wait = fmax(model.round_trip - layout->instructions_under_trip * rivals * model.cycle, 0);
-    const double latency = (double)wk_divide_up(blocks, resident) *
-                           (layout->round_trips * wait + layout->instructions * model.cycle);
-    const double l2 = (double)all_blocks * layout->l2_bytes / model.l2_rate;
-    const double memory = job->memory_bytes / model.memory_rate;
-    return model.launch + sqrt(sqrt(fourth_power(issue) + fourth_power(l1) + fourth_power(latency) +
-                                    fourth_power(l2) + fourth_power(tensor) + fourth_power(memory)));
-}
-
-static double memory_bytes(const wk_direct_view *view)
-{
-    const wk_conv_geometry *conv = &view->problem->conv;
-    const wk_conv_axis *axes[] = {&conv->depth, &conv->height, &conv->width};
-    double x_bits = (double)conv->c * view->x_bits, y_bits = (double)conv->k * view->y_bits;
-    for (int axis = 0; axis < WK_COUNT(axes); axis++) {
-        x_bits *= (double)wk_min(axes[axis]->in, axes[axis]->out * axes[axis]->filter);
-        y_bits *= (double)axes[axis]->out;
-    }
-    return (double)conv->n * (x_bits + y_bits * (1 + view->has_addend)) / 8;
-}
 
 /* Fills in tile M and the cost. False if the configuration cannot run. */
 static bool complete(const search *job, wk_config *config)
@@ -105,7 +27,7 @@ static bool complete(const search *job, wk_config *config)
     if (blocks > INT32_MAX || wk_direct_tiles(&job->view, &layout) > MOST_TILES)
         return false;
     config->knob[WK_TILE_M] = layout.tile_m;
-    config->microseconds = microseconds(job, &layout, blocks);
+    config->microseconds = wk_direct_microseconds(job->family->pace, job->device, &job->view, &layout, blocks);
     return true;
 }
 
@@ -179,8 +101,7 @@ void wk_direct_search(const wk_problem *problem, const wk_device *device, const 
 {
     const wk_direct_family *family = wk_direct_family_of(pins);
     search job = {family, &device->info, wk_direct_view_of(family, problem),
-                  wk_target_shared_bytes(problem->compute_capability, &device->info), 0};
-    job.memory_bytes = memory_bytes(&job.view);
+                  wk_target_shared_bytes(problem->compute_capability, &device->info)};
     const wk_proposals proposals = proposals_for(&job, pins);
     champion champions[CHAMPIONS] = {0};
     int place[WK_DIRECT_KNOBS] = {0}, number = 0;

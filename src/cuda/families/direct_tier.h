@@ -47,6 +47,16 @@ typedef struct {
     double instructions_under_trip; /* that a warp issues while it waits for one */
 } wk_direct_layout;
 
+/* How fast a family's kernel gets through that. Times are in microseconds, and rates in bytes a microsecond. */
+typedef struct {
+    double launch, round_trip;
+    double stalled_warps; /* w warps keep a scheduler w / (w + stalled_warps) busy */
+    double lone_cycles;   /* for an instruction of a warp that has no rival */
+    double multiply_cycles, l1_factor;
+    double l2_rate, memory_rate; /* of a multiprocessor, and of all */
+    double unhidden;             /* of the shorter of work and traffic, in one wave */
+} wk_direct_pace;
+
 enum { WK_MOST_PROPOSALS = 16 };
 
 /* The search tries every combination. */
@@ -57,6 +67,7 @@ typedef struct {
 
 typedef struct {
     wk_family family;  /* first, so that the shared functions find the rest from a configuration */
+    const wk_direct_pace *pace;
     int long_axis;     /* WK_AXIS_HEIGHT or WK_AXIS_WIDTH: where it wants an image that is one line */
     bool phases_width; /* or else it copes with the width's dilation by itself */
     /* Values for tile N and for the knobs from WK_DIRECT_ROWS on. */
@@ -105,11 +116,16 @@ wk_status wk_direct_run(const void *prepared, const wk_buffers *buffers, wk_stre
 /* Adds the values that are new, up to a 0. One above `most` counts as `most`. */
 void wk_propose(wk_proposals *proposals, int knob, const int64_t *values, int64_t most);
 
+void wk_direct_search(const wk_problem *problem, const wk_device *device, const wk_config *pins,
+                      wk_config_list *list);
+
+/* ---- direct_cost.c ---- */
+
 /* As many as the registers of a multiprocessor hold. */
 int wk_direct_blocks_by_registers(const wk_direct_layout *layout, int most_warps);
 
 /* What fetching or storing so many adjacent bytes takes of the L2 cache's bandwidth. */
 double wk_sector_bytes(double bytes);
 
-void wk_direct_search(const wk_problem *problem, const wk_device *device, const wk_config *pins,
-                      wk_config_list *list);
+double wk_direct_microseconds(const wk_direct_pace *pace, const wk_device_info *device, const wk_direct_view *view,
+                              const wk_direct_layout *layout, int64_t all_blocks);
