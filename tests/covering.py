@@ -120,10 +120,10 @@ def pick(candidates, enough):
     return picked
 
 
-def variety(plan, count):
-    """Up to `count` of the choices for a plan's problem, which differ as much as they can."""
-    choices = list(plan.choices())
-    return [choices[index] for index in pick(traits_of(choices), count)[:count]]
+def variety(plan, count, **settings):
+    """Up to `count` of the choices for a plan's problem that have these settings, as different as can be."""
+    choices = [choice for choice in plan.choices() if settings.items() <= settings_of(choice).items()]
+    return [choices[index] for index in pick(traits_of(choices), count)[:count]] if choices and count else []
 
 
 def cover(device, dtype, enough):

@@ -35,6 +35,7 @@ LARGE = {
     ),
     "past 2^31 elements with a stride": STRIDED,
     "past 2^32 elements in one image": Case("s8", n=1, image=(8200, 8200), groups=64, pad=1, alpha=1),
+    "past 2^31 pixels": Case("s8", n=33_000, c=1, k=1, image=(255, 257), pad=1, alpha=1),
     "one channel, large filter": FIRST.but(dtype="f32", n=75, c=1, k=1, image=(572, 572), filter=51),
     "short depthwise filter": FIRST.but(
         dtype="bf16", n=1, c=12288, k=12288, groups=12288, image=(16384,), filter=4

@@ -1,0 +1,51 @@
+"""conv_wgmma's ways to arrange operands and to store, each on the problems that draw it out."""
+
+import pytest
+
+from cases import CHANNELS_FIRST, Case
+from covering import settings_of, variety
+from trials import check
+
+pytestmark = pytest.mark.conformance
+
+FIRST = Case(n=3, c=40, k=50, image=(12, 14), **CHANNELS_FIRST)
+FUSED = Case(n=3, c=32, k=160, image=(19, 22), pad=1, beta=0.5, bias="f32")
+PATCHES = Case(n=3, c=3, k=40, image=(21, 30), filter=(7, 6), stride=(7, 6))
+CASES = {
+    "strips": ("loader=strip store=pixels", FIRST.but(filter=1, beta=0.5, bias="f16")),
+    "strips to channels-last": (
+        "loader=strip store=tile",
+        FIRST.but(filter=1, k=256, y_layout="last", beta=1),
+    ),
+    "shared strips": ("loader=strip share=x", FIRST.but(dtype="bf16", filter=1, c=264, k=128)),
+    "strips in a split sum": ("loader=strip split_k=2", FIRST.but(filter=1, n=1, c=256, scales="each")),
+    "strips of groups": ("loader=strip", FIRST.but(filter=1, c=64, k=64, groups=2, image=(2, 5, 8))),
+    "squares turned over": ("loader=patch store=pixels", FIRST.but(image=(12, 20), pad=1, out="f32")),
+    "odd images turned over": ("store=pixels", FIRST.but(dtype="s8", image=(9, 9), k=33, beta=0.5)),
+    "turned over, the addend not": ("store=pixels", FIRST.but(pad=1, beta=1, addend_layout="last")),
+    "a copied addend": ("store=tile", FUSED.but(addend_layout="last", activation="relu")),
+    "a copied addend of f32": ("store=tile loader=patch", FUSED.but(out="f32", k=72)),
+    "a copied addend of s8": ("store=boxes split_k=1", FUSED.but(dtype="s8", k=96, out_scales="each")),
+    "a copied addend of s4": ("store=boxes split_k=1", FUSED.but(dtype="s4", k=96, scales="each")),
+    "windows": ("fold=window", PATCHES),
+    "windows, channels-first": ("fold=window", PATCHES.but(c=4, **CHANNELS_FIRST)),
+    "windows with gaps": ("fold=window", PATCHES.but(dtype="s8", filter=(2, 3), dilation=2, packed=True)),
+    "windows in 3D": ("fold=window", PATCHES.but(image=(4, 9, 33), filter=(2, 3, 11), stride=(2, 3, 11))),
+    "every other pixel": ("fold=window", FIRST.but(filter=1, stride=2)),
+    "fp8 summed in f32": ("split_k=1", Case("f8e4m3", w_dtype="f8e5m2", c=304, pad=1, out="f32")),
+}
+CHOICES = {"sim": 1, "gpu": 4}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_named_problems(cuda, name):
+    device, (settings, case) = cuda.device, CASES[name]
+    if device.info().compute_capability != 90:
+        pytest.skip("needs Hopper")
+    pin = f"family=conv_wgmma {settings}"
+    with device.plan_conv(case.descriptor(), pin=pin) as default:
+        check(device, case, default)
+        others = variety(default, CHOICES[cuda.name] - 1, **settings_of(pin))
+    for choice in others:
+        with device.plan_conv(case.descriptor(), pin=choice) as plan:
+            check(device, case, plan)
