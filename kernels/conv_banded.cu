@@ -9,13 +9,13 @@
  * Constants: those of parts/bricks.cuh, BLOCKS, and
  *   STRIP_ROWS   32, with A's lower half below its upper half; or 16, with it in the tile's right half
  * Ordering:  a strip's results take the place of rows that no later strip reads.
- * Numerics:  terms are added in one order, whatever the configuration. The band's zeros would spread a NaN or an
- *            infinity of x sideways, so a sum that comes out as NaN is made again, term by term. */
+ * Numerics:  terms are added in one order, whatever the configuration. See also parts/redo_nans.cuh. */
 #define MMA_A_TYPE IN_TYPE
 #define MMA_B_TYPE W_TYPE
 #include "arch/mma.cuh"
 #include "parts/bricks.cuh"
 #include "parts/quads.cuh"
+#include "parts/redo_nans.cuh"
 
 enum {
     HALF_COLUMNS = STRIP_ROWS == 16 ? COLUMNS / 2 : COLUMNS,
@@ -37,7 +37,7 @@ enum {
 #define UNROLL_SHORT_FILTER NO_UNROLL
 #endif
 
-typedef float strip_sums[2 * Y_OCTETS][4]; /* for each octet, of the even rows and of the odd ones */
+typedef float strip_sums[8 * Y_OCTETS]; /* for each octet, four of the even rows and four of the odd ones */
 typedef u32 row_band[BAND_OCTETS];
 
 /* Of an output within its strip. */
@@ -119,7 +119,7 @@ INLINE void add_two_rows(strip_sums sums, row_band bands[4], u32 corner, u32 fil
             const u32 b[2] = {bands[2 - odd * STRIDE_H][piece], bands[3 - odd * STRIDE_H][piece]};
             if ((!at_edge || (down >= -1 && down < FILTER_H)) && across >= 0 && across % STRIDE_W == 0 &&
                 across / STRIDE_W < Y_OCTETS)
-                mma_32_bytes(sums[across / STRIDE_W * 2 + odd], a, b);
+                mma_32_bytes(&sums[across / STRIDE_W * 8 + odd * 4], a, b);
         }
     }
 }
@@ -139,44 +139,25 @@ INLINE void add_slice(strip_sums sums, u32 strip, u32 filter)
         add_two_rows(sums, bands, corner, filter, row, true);
 }
 
-INLINE float sum_term_by_term(u32 strip, u32 filter, strip_place place)
+struct sum_source {
+    u32 strip, filter;
+};
+
+INLINE float sum_term_by_term(const sum_source *source, u32 index)
 {
+    const strip_place place = place_of_sum(index);
     float sum = 0;
     NO_UNROLL
     for (u32 line = 0; line < FILTER_D * FILTER_H; line++) {
         const u32 slice = line / FILTER_H, down = line % FILTER_H;
         const u32 inputs =
-            strip + slice * SLICE_PITCH + row_offset(place.row * STRIDE_H + down) + 2 * (SKEW + place.column * STRIDE_W);
-        const u32 taps = filter + slice * FILTER_SLICE_BYTES + down * FILTER_ROW_BYTES;
+            source->strip + slice * SLICE_PITCH + row_offset(place.row * STRIDE_H + down) + 2 * (SKEW + place.column * STRIDE_W);
+        const u32 taps = source->filter + slice * FILTER_SLICE_BYTES + down * FILTER_ROW_BYTES;
         NO_UNROLL
-        for (u32 tap = 0; tap < FILTER_W; tap++) {
-            u32 word;
-            load_shared(&word, (inputs + 2 * tap) & ~3U, 4);
-            word >>= (inputs + 2 * tap) % 4 * 8;
-            sum = fma_f32(unpack(IN_TYPE, &word, 0), load_tap(taps + 4 * tap), sum);
-        }
+        for (u32 tap = 0; tap < FILTER_W; tap++)
+            sum = fma_f32(patch_element(inputs + 2 * tap), load_tap(taps + 4 * tap), sum);
     }
     return sum;
-}
-
-INLINE void redo_nans(strip_sums sums, u32 strip, u32 filter)
-{
-    /* An input that is not finite leaves no finite sum in its row of a product, so one of each pair tells. */
-    float total = 0;
-    UNROLL
-    for (int index = 0; index < 8 * Y_OCTETS; index += 2)
-        total += sums[index / 4][index % 4];
-    if ((bits_of_f32(total) >> 23 & 0xFF) != 0xFF)
-        return;
-    NO_UNROLL
-    for (u32 chosen = 0; chosen < 8 * Y_OCTETS; chosen++) {
-        const float again = sum_term_by_term(strip, filter, place_of_sum(chosen));
-        UNROLL
-        for (u32 index = 0; index < 8 * Y_OCTETS; index++) {
-            float *sum = &sums[index / 4][index % 4];
-            *sum = index == chosen && *sum != *sum ? again : *sum;
-        }
-    }
 }
 
 INLINE void compute_strip(const epilogue_args *args, const channel_pair *channel, u32 plane, u32 filter, u32 top)
@@ -186,7 +167,8 @@ INLINE void compute_strip(const epilogue_args *args, const channel_pair *channel
     NO_UNROLL
     for (u32 slice = 0; slice < FILTER_D; slice++)
         add_slice(sums, strip + slice * SLICE_PITCH, filter + slice * FILTER_SLICE_BYTES);
-    redo_nans(sums, strip, filter);
+    const sum_source source = {strip, filter};
+    redo_nans(sums, 8 * Y_OCTETS, &source);
     sync_warp();
     const strip_place first = place_of_sum(0);
     const u32 corner = plane + RESULTS_START + row_offset(top + first.row) + 2 * first.column;
@@ -194,7 +176,7 @@ INLINE void compute_strip(const epilogue_args *args, const channel_pair *channel
     for (u32 index = 0; index < 8 * Y_OCTETS; index += 2) {
         const strip_place own = place_of_sum(index);
         const u32 place = corner + row_offset(own.row - first.row) + 2 * (own.column - first.column);
-        const u32 word = finish_word(args, channel, &sums[index / 4][index % 4], place);
+        const u32 word = finish_word(args, channel, &sums[index], place);
         store_shared(place, &word, 4);
     }
 }

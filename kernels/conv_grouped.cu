@@ -11,16 +11,16 @@
  *   W_PAIRS   two input channels of w are one aligned access
  *   RUN, BLOCKS
  * Ordering:  a run's results take the place of inputs that no later run reads, and only of the warp's channels.
- * Numerics:  slots are added in one order, whatever the configuration. */
+ * Numerics:  slots are added in one order, whatever the configuration. See also parts/redo_nans.cuh. */
 #define MMA_A_TYPE IN_TYPE
 #define MMA_B_TYPE W_TYPE
 #include "arch/mma.cuh"
 #include "parts/bricks.cuh"
 #include "parts/quads.cuh"
+#include "parts/redo_nans.cuh"
 
 enum {
     OCTETS = (GROUP + 7) / 8,        /* of a warp */
-    PARTS = (8 + GROUP - 1) / GROUP, /* groups in an octet */
     ROW_SLOTS = FILTER_D * FILTER_W * OCTETS,
     SLOTS = FILTER_H * ROW_SLOTS,
     STEPS = (SLOTS + 1) / 2,
@@ -29,7 +29,7 @@ enum {
 };
 
 typedef u32 warp_filter[OCTETS][2 * STEPS];
-typedef float run_sums[RUN][OCTETS][4];
+typedef float run_sums[RUN * OCTETS * 4];
 
 typedef struct {
     int depth, height, width, octet;
@@ -65,49 +65,69 @@ INLINE void load_filter(warp_filter filter, const direct_args *args, int first_c
     }
 }
 
-/* The groups of an octet have sums of their own, and see zeros in place of one another's inputs. Zeros in the
- * filter alone would let a NaN through. */
-INLINE void multiply_step(float sums[OCTETS * PARTS][4], const u32 a[4], warp_filter filter, int step)
+/* The first input of a run. `own` is where the warp's channels start in shared memory. */
+INLINE u32 window_of(u32 own, int run)
 {
-    UNROLL
-    for (int index = 0; index < OCTETS * PARTS; index++) {
-        const u32 kept = PARTS == 1 || quad_column() / GROUP == index ? ~0U : 0;
-        const u32 own[4] = {a[0] & kept, a[1] & kept, a[2] & kept, a[3] & kept};
-        mma_32_bytes(sums[index], own, &filter[index / PARTS][2 * step]);
-    }
+    const u32 named = (u32)smaller(run, RUNS - 1);
+    return own + row_offset(named / COLUMNS * RUN * STRIDE_H) + (SKEW + named % COLUMNS * STRIDE_W) * COLUMN_PITCH;
 }
 
-/* `window` is the first input of the run that this lane names. */
+INLINE u32 slot_offset(int row, slot_place tap)
+{
+    return row_offset((u32)(row * STRIDE_H + tap.height)) +
+           (u32)(tap.depth * SLICE_PITCH + tap.width * COLUMN_PITCH + tap.octet * OCTET_PITCH);
+}
+
+/* `window` is that of the run that this lane names. */
 INLINE void multiply_runs(run_sums sums, warp_filter filter, u32 window)
 {
     u32 inputs[(RUN - 1) * NEW_SLOTS + SLOTS][2];
     UNROLL
     for (int row = 0; row < RUN; row++) {
-        float parts[OCTETS * PARTS][4] = {0};
         UNROLL
         for (int step = 0; step < STEPS; step++) {
             u32 a[4] = {0, 0, 0, 0};
             UNROLL
             for (int slot = 2 * step; slot < smaller(2 * step + 2, SLOTS); slot++) {
-                const slot_place tap = place_of_slot(slot);
                 u32 *input = inputs[row * NEW_SLOTS + slot];
                 if (row == 0 || slot >= SLOTS - NEW_SLOTS)
-                    load_matrices_x2(input, window + row_offset((u32)(row * STRIDE_H + tap.height)) +
-                                                (u32)(tap.depth * SLICE_PITCH + tap.width * COLUMN_PITCH +
-                                                      tap.octet * OCTET_PITCH));
+                    load_matrices_x2(input, window + slot_offset(row, place_of_slot(slot)));
                 a[slot % 2 * 2] = input[0];
                 a[slot % 2 * 2 + 1] = input[1];
             }
-            multiply_step(parts, a, filter, step);
+            UNROLL
+            for (int octet = 0; octet < OCTETS; octet++)
+                mma_32_bytes(&sums[4 * (row * OCTETS + octet)], a, &filter[octet][2 * step]);
         }
-        UNROLL
-        for (int index = 0; index < 4 * OCTETS * PARTS; index++)
-            if (index < 4 * OCTETS || quad_column() / GROUP == index / 4)
-                sums[row][index / (4 * PARTS)][index % 4] = parts[index / 4][index % 4];
     }
 }
 
-/* `own` is where the warp's channels start in shared memory. */
+/* Only for octets of several groups. */
+struct sum_source {
+    const direct_args *args;
+    u32 own;
+    int first_channel, first_run;
+};
+
+INLINE float sum_term_by_term(const sum_source *source, u32 index)
+{
+    const direct_args *args = source->args;
+    const int channel = smaller(source->first_channel + quad_column() + (int)index % 2, args->channels - 1);
+    const u32 window = window_of(source->own, source->first_run + (int)index / 2 % 2 * 8 + quad_row()) +
+                       2 * (u32)(quad_column() / GROUP * GROUP);
+    float sum = 0;
+    NO_UNROLL
+    for (int term = 0; term < SLOTS * GROUP; term++) {
+        const slot_place tap = place_of_slot(term / GROUP);
+        const u32 weight = load_element(W_TYPE, args->w,
+                                        offset_of_pixel(&args->w_strides, channel, tap.depth, tap.height, tap.width) +
+                                            term % GROUP * args->w_strides.channel);
+        sum = fma_f32(patch_element(window + slot_offset((int)index / 4, tap) + 2 * (u32)(term % GROUP)),
+                      unpack(W_TYPE, &weight, 0), sum);
+    }
+    return sum;
+}
+
 INLINE void stage_run(const epilogue_args *args, u32 own, u32 run, int half, run_sums sums,
                       const channel_pair channels[OCTETS])
 {
@@ -117,7 +137,7 @@ INLINE void stage_run(const epilogue_args *args, u32 own, u32 run, int half, run
     for (int index = 0; index < RUN * OCTETS; index++) {
         const int row = index / OCTETS, octet = index % OCTETS;
         const u32 place = top + row_offset((u32)row) + (u32)octet * OCTET_PITCH;
-        const u32 word = finish_word(args, &channels[octet], &sums[row][octet][2 * half], place);
+        const u32 word = finish_word(args, &channels[octet], &sums[4 * index + 2 * half], place);
         store_shared(place, &word, 4);
     }
 }
@@ -134,7 +154,7 @@ INLINE void store_run(const direct_args *args, const pixel_tile *tile, int run, 
             tile->depth.first_output, tile->height.first_output + row * args->height.spacing.value,
             tile->width.first_output + column * args->width.spacing.value);
         store_pair(&args->epilogue, pixel, &channels[octet],
-                   finish_pair(&args->epilogue, pixel, &channels[octet], &sums[index / OCTETS][octet][2 * half]));
+                   finish_pair(&args->epilogue, pixel, &channels[octet], &sums[4 * index + 2 * half]));
     }
 }
 
@@ -161,11 +181,11 @@ KERNEL(conv_grouped, direct_args, THREADS, BLOCKS)
     const int runs = first_channel + in_block < args.channels ? (tile.height.outputs + RUN - 1) / RUN * COLUMNS : 0;
     NO_UNROLL
     for (int first = 0; first < runs; first += 16) {
-        const u32 named = (u32)smaller(first + lane_index() % 16, RUNS - 1);
-        run_sums sums;
-        multiply_runs(sums, filter,
-                      own + row_offset(named / COLUMNS * RUN * STRIDE_H) +
-                          (SKEW + named % COLUMNS * STRIDE_W) * COLUMN_PITCH);
+        run_sums sums = {0};
+        multiply_runs(sums, filter, window_of(own, first + lane_index() % 16));
+        const sum_source source = {&args, own, first_channel + in_block, first};
+        if (GROUP < 8)
+            redo_nans(sums, 4 * RUN, &source);
         sync_warp();
         UNROLL
         for (int half = 0; half < 2; half++) {

@@ -263,6 +263,14 @@ INLINE void load_tile_inputs(const direct_args *args, const pixel_tile *tile, in
         load_bricks(&addend);
 }
 
+INLINE float patch_element(u32 place)
+{
+    u32 word;
+    load_shared(&word, place & ~3U, 4);
+    word >>= place % 4 * 8;
+    return unpack(IN_TYPE, &word, 0);
+}
+
 /* The word of two output elements that belongs at `place` in the tile of results. */
 INLINE u32 finish_word(const epilogue_args *args, const channel_pair *channels, const float sums[2], u32 place)
 {

@@ -20,12 +20,12 @@ static const wk_direct_pace pace = {.launch = 2, .round_trip = 0.8, .stalled_war
 
 /* Instructions. */
 static const struct {
-    double start, filter_load, turn, result, direct_result, mask;
-} cost = {.start = 150, .filter_load = 5, .turn = 40, .result = 4, .direct_result = 30, .mask = 4};
+    double start, filter_load, turn, result, direct_result, multiply;
+} cost = {.start = 150, .filter_load = 5, .turn = 40, .result = 4, .direct_result = 30, .multiply = 3};
 
 /* In the kernel's terms. */
 typedef struct {
-    int group, octets, parts, slots, new_slots;
+    int group, octets, slots, new_slots;
     bool w_pairs;
 } warp_shape;
 
@@ -50,7 +50,7 @@ static warp_shape warp_of(const wk_direct_view *view)
 {
     const int group = group_of(view->problem), octets = (int)wk_divide_up(group, OCTET);
     const int slots = view->taps / group * octets, height = (int)view->height.conv.filter;
-    return (warp_shape){group, octets, (int)wk_divide_up(OCTET, group), slots,
+    return (warp_shape){group, octets, slots,
                         slots / height * (int)wk_min(view->height.stride, height),
                         wk_vector_along(&view->w, WK_AXIS_CHANNEL, 2) == 2};
 }
@@ -73,9 +73,9 @@ static void count_work(const wk_direct_view *view, const int32_t *knob, const wa
     const double loads = turns * ((knob[RUN] - 1) * warp->new_slots + warp->slots);
     const double results = turns * knob[RUN] * warp->octets * 2, outputs = 1 + view->has_addend;
     const bool is_staged = view->y_bits == 16;
-    layout->multiplies = turns * knob[RUN] * ceil(warp->slots / 2.0) * warp->octets * warp->parts;
+    layout->multiplies = turns * knob[RUN] * ceil(warp->slots / 2.0) * warp->octets;
     layout->instructions += cost.start + filter_loads * cost.filter_load + turns * cost.turn + loads +
-                            layout->multiplies * (2 + (warp->parts > 1) * cost.mask) +
+                            layout->multiplies * cost.multiply +
                             results * outputs * (is_staged ? cost.result : cost.direct_result);
     layout->l1_cycles += filter_loads * OCTET + loads * 2 * (view->width.stride % 2 == 0 ? 2 : 1) +
                          results * outputs * (is_staged ? 1 : OCTET);
@@ -91,13 +91,13 @@ static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_l
     if (knob[WK_TILE_N] % (OCTET * warp.octets) != 0 || warps < 1 || warps > MOST_WARPS || knob[COLUMNS] < 2 ||
         knob[COLUMNS] % 2 != 0 || knob[COLUMNS] > WK_DIRECT_MOST_ROWS || knob[RUN] < 1 || knob[RUN] > MOST_RUN ||
         knob[ROWS] % knob[RUN] != 0 ||
-        knob[RUN] * (warp.slots + 1) / 2 * warp.octets * warp.parts > MOST_MULTIPLIES)
+        knob[RUN] * (warp.slots + 1) / 2 * warp.octets > MOST_MULTIPLIES)
         return false;
     const wk_bricks bricks = bricks_of(view, knob);
     if (!wk_bricks_lay_out(view, &bricks, 32 * warps, layout))
         return false;
-    const int filter = warp.slots * warp.octets, kept = knob[RUN] > 1 ? 2 * warp.parts * (warp.slots - warp.new_slots) : 0;
-    const int multiplying = 4 * warp.octets * (knob[RUN] + warp.parts + 2) + kept + 4 * warp.parts + (warp.parts > 1) * 2 * knob[RUN] +
+    const int filter = warp.slots * warp.octets, kept = knob[RUN] > 1 ? 2 * (warp.slots - warp.new_slots) : 0;
+    const int multiplying = 4 * warp.octets * (knob[RUN] + 3) + kept + (warp.group < OCTET) * OCTET +
                             (view->y_bits != 16) * 2 * OCTET;
     layout->registers = OTHER_REGISTERS + filter + 2 * warp.octets * view->epilogue_registers +
                         (int)wk_max(layout->registers + !warp.w_pairs * filter, multiplying);

@@ -12,20 +12,19 @@ static const wk_knob knobs[] = {
 };
 
 enum { MOST_THREADS = 256, MOST_RUN = 32, MOST_WINDOW = 64, MOST_VECTOR = 4, MOST_PATCH_COLUMNS = 1 << 16 };
-enum { OTHER_REGISTERS = 32, BOX_REGISTERS = 48 };
+enum { OTHER_REGISTERS = 32, BOX_REGISTERS = 48, IN_FLIGHT = 14 /* vectors of a box, in a thread */ };
 
 static const wk_direct_pace pace = {.launch = 2, .round_trip = 0.8, .stalled_warps = 0.6, .lone_cycles = 1.2, .l1_factor = 1, .l2_rate = 4e4, .memory_rate = 3.2e6, .unhidden = 0.2};
 
-/* Instructions, and the vectors of a box that a thread has in flight. */
+/* Instructions. */
 static const struct {
-    double start, filter_row, result, line_vector, box_vector, box_element, in_flight;
+    double start, filter_row, result, line_vector, box_vector, box_element;
 } cost = {.start = 280,
           .filter_row = 8,
           .result = 3,
           .line_vector = 6,
           .box_vector = 18,
-          .box_element = 1,
-          .in_flight = 14};
+          .box_element = 1};
 
 /* The part of the kernel's box_shape that the host decides. */
 typedef struct {
@@ -141,7 +140,7 @@ static void count_work(const wk_direct_view *view, const int32_t *knob, const bo
     const box *patch = &shapes->patch;
     layout->round_trips = 0.5 + view->has_addend +
                           slices * ceil((double)patch->planes * patch->rows * patch->columns / patch->vector /
-                                        layout->threads / cost.in_flight);
+                                        layout->threads / IN_FLIGHT);
 }
 
 static int64_t shared_bytes(const wk_direct_view *view, const boxes *shapes)
@@ -166,7 +165,9 @@ static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_l
         !box_is_near(&shapes.results, &view->addend, view->height.spacing))
         return false;
     /* Only with several depth taps do the sums live while a patch is loaded. */
-    const int loading = BOX_REGISTERS + (view->depth.conv.filter > 1) * (knob[RUN] + BOX_REGISTERS / 2);
+    const int64_t slice_taps = knob[WK_TILE_N] * view->height.conv.filter * view->width.conv.filter;
+    const int64_t more_taps = wk_min(slice_taps / wk_round_up(runs, 32), IN_FLIGHT); /* held meanwhile */
+    const int64_t loading = BOX_REGISTERS + 2 * more_taps + (view->depth.conv.filter > 1) * (knob[RUN] + BOX_REGISTERS / 2);
     const int64_t early = wk_min(view->width.conv.filter, MOST_RUN) / 2; /* loads that the compiler moves up */
     *layout = (wk_direct_layout){
         .threads = (int)wk_round_up(runs, 32),
