@@ -2,15 +2,17 @@
  * would fetch x in pieces of a few bytes, once for each tap. Here a block brings a patch of TILE_N channels into
  * shared memory once, channels last, and every tap reads it there.
  *
- * A warp takes one group, or as many as make up an octet of 8 channels, and keeps their filters in registers.
+ * A warp takes one or two octets of 8 output channels, and keeps their filters in registers. An octet is a part
+ * of one group, or several whole groups with zeros between them.
  * A run is RUN outputs, one below the other, which share most of their inputs; the warp goes through the tile
- * 16 runs at a time. A slot is one tap of one octet, and an instruction takes two.
+ * 16 runs at a time. A slot is one tap of one octet of x, and an instruction takes two.
  *
  * Constants: those of parts/bricks.cuh, and
- *   GROUP     channels in a group, of x and of y: 2, 4, 8 or 16
+ *   GROUP     channels in a group, of x and of y: 2, 4 or a multiple of 8
+ *   OCTETS    of y, in a warp
  *   W_PAIRS   two input channels of w are one aligned access
  *   RUN, BLOCKS
- * Ordering:  a run's results take the place of inputs that no later run reads, and only of the warp's channels.
+ * Ordering:  if a warp has whole groups, its results may take the place of inputs that no later run reads.
  * Numerics:  slots are added in one order, whatever the configuration. See also parts/redo_nans.cuh. */
 #define MMA_A_TYPE IN_TYPE
 #define MMA_B_TYPE W_TYPE
@@ -20,8 +22,8 @@
 #include "parts/redo_nans.cuh"
 
 enum {
-    OCTETS = (GROUP + 7) / 8,        /* of a warp */
-    ROW_SLOTS = FILTER_D * FILTER_W * OCTETS,
+    X_OCTETS = (GROUP + 7) / 8, /* that a warp reads */
+    ROW_SLOTS = FILTER_D * FILTER_W * X_OCTETS,
     SLOTS = FILTER_H * ROW_SLOTS,
     STEPS = (SLOTS + 1) / 2,
     NEW_SLOTS = STRIDE_H < FILTER_H ? STRIDE_H * ROW_SLOTS : SLOTS, /* for each further output of a run */
@@ -37,8 +39,7 @@ typedef struct {
 
 INLINE slot_place place_of_slot(int slot)
 {
-    const slot_place place = {slot % ROW_SLOTS / (FILTER_W * OCTETS), slot / ROW_SLOTS,
-                              slot / OCTETS % FILTER_W, slot % OCTETS};
+    const slot_place place = {slot % ROW_SLOTS / (FILTER_W * X_OCTETS), slot / ROW_SLOTS, slot / X_OCTETS % FILTER_W, slot % X_OCTETS};
     return place;
 }
 
@@ -65,11 +66,11 @@ INLINE void load_filter(warp_filter filter, const direct_args *args, int first_c
     }
 }
 
-/* The first input of a run. `own` is where the warp's channels start in shared memory. */
-INLINE u32 window_of(u32 own, int run)
+/* The first input of a run. `inputs` is where the warp's channels of x start in shared memory. */
+INLINE u32 window_of(u32 inputs, int run)
 {
     const u32 named = (u32)smaller(run, RUNS - 1);
-    return own + row_offset(named / COLUMNS * RUN * STRIDE_H) + (SKEW + named % COLUMNS * STRIDE_W) * COLUMN_PITCH;
+    return inputs + row_offset(named / COLUMNS * RUN * STRIDE_H) + (SKEW + named % COLUMNS * STRIDE_W) * COLUMN_PITCH;
 }
 
 INLINE u32 slot_offset(int row, slot_place tap)
@@ -105,7 +106,7 @@ INLINE void multiply_runs(run_sums sums, warp_filter filter, u32 window)
 /* Only for octets of several groups. */
 struct sum_source {
     const direct_args *args;
-    u32 own;
+    u32 inputs;
     int first_channel, first_run;
 };
 
@@ -113,7 +114,7 @@ INLINE float sum_term_by_term(const sum_source *source, u32 index)
 {
     const direct_args *args = source->args;
     const int channel = smaller(source->first_channel + quad_column() + (int)index % 2, args->channels - 1);
-    const u32 window = window_of(source->own, source->first_run + (int)index / 2 % 2 * 8 + quad_row()) +
+    const u32 window = window_of(source->inputs, source->first_run + (int)index / 2 % 2 * 8 + quad_row()) +
                        2 * (u32)(quad_column() / GROUP * GROUP);
     float sum = 0;
     NO_UNROLL
@@ -128,6 +129,7 @@ INLINE float sum_term_by_term(const sum_source *source, u32 index)
     return sum;
 }
 
+/* `own` is where the warp's channels start in a pixel of shared memory. */
 INLINE void stage_run(const epilogue_args *args, u32 own, u32 run, int half, run_sums sums,
                       const channel_pair channels[OCTETS])
 {
@@ -178,12 +180,13 @@ KERNEL(conv_grouped, direct_args, THREADS, BLOCKS)
     wait_for_bricks();
 
     const u32 own = shared_base() + 2 * (u32)in_block;
+    const u32 inputs = shared_base() + 2 * (u32)(in_block - in_block % (8 * X_OCTETS));
     const int runs = first_channel + in_block < args.channels ? (tile.height.outputs + RUN - 1) / RUN * COLUMNS : 0;
     NO_UNROLL
     for (int first = 0; first < runs; first += 16) {
         run_sums sums = {0};
-        multiply_runs(sums, filter, window_of(own, first + lane_index() % 16));
-        const sum_source source = {&args, own, first_channel + in_block, first};
+        multiply_runs(sums, filter, window_of(inputs, first + lane_index() % 16));
+        const sum_source source = {&args, inputs, first_channel + in_block, first};
         if (GROUP < 8)
             redo_nans(sums, 4 * RUN, &source);
         sync_warp();

@@ -57,6 +57,7 @@ FOR_GROUPED = {
     "groups of 4": Case("bf16", c=24, k=24, groups=6, stride=2, pad=1, mirrored=True, w_layout="first"),
     "groups of 2": Case(c=16, k=16, groups=8, image=(13, 17), filter=(2, 4), dilation=(3, 2), out="s4"),
     "groups of 16": Case(c=48, k=48, groups=3, pad=1, x_layout="slice", y_layout="first", scales="each"),
+    "groups of 24": Case(c=72, k=72, groups=3, image=(9, 10), pad=1, bias="f32"),
     "1D": Case(c=16, k=16, groups=2, image=(150,), filter=7, pad=3, packed=True),
     "3D": Case(c=8, k=8, groups=2, image=(3, 5, 6), dilation=(2, 1, 1), pad=2, beta=1, **UNALIGNED),
     "channels-first": Case(c=20, k=20, groups=5, image=(14, 18), pad=1, beta=0.5, **FIRST),

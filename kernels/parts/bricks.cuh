@@ -2,8 +2,7 @@
  * in shared memory. A thread takes a brick, which is an octet of 8 channels by 2 adjacent pixels, and turns it
  * over in registers where the two layouts differ. Threads take bricks in the order of global memory.
  *
- * Shared memory has a patch of x. The tile of results has the same pitches, and takes the patch's place unless
- * the addend has to wait in it.
+ * Shared memory has a patch of x. The tile of results has the same pitches, and the addend waits in it.
  *
  * Constants: those of parts/direct.cuh, and
  *   ROWS, COLUMNS        of a tile; COLUMNS is even
@@ -13,7 +12,8 @@
  *   WHOLE_OCTETS         the channels are a multiple of 8
  *   AHEAD                bricks whose loads a thread has in flight
  *   PLANE_PITCH          in bytes, like the other pitches; 0 if a pixel's channels lie side by side
- *   OCTET_PITCH, SLICE_PITCH, ROW_PITCH, COLUMN_PITCH */
+ *   OCTET_PITCH, COLUMN_PITCH
+ *   RESULTS_START        0 if the results take the patch's place */
 #pragma once
 
 #include "arch/async_copy.cuh"
@@ -22,14 +22,16 @@
 enum {
     IN_PLANES = PLANE_PITCH > 0,
     PATCH_ROWS = (ROWS - 1) * STRIDE_H + FILTER_H,
-    RESULTS_START = HAS_ADDEND ? FILTER_D * SLICE_PITCH : 0,
+    ROW_PITCH = PATCH_COLUMNS * COLUMN_PITCH,
+    /* Planes are read at every second output row. Gaps put eight such rows into different banks. */
+    ROW_GAP = IN_PLANES ? 16 : 0,
+    SLICE_PITCH = PATCH_ROWS * ROW_PITCH + PATCH_ROWS / (2 * STRIDE_H) * ROW_GAP,
     TILE_OCTETS = TILE_N / 8
 };
 
-/* Planes are read at every second output row. Gaps of 16 bytes put eight such rows into different banks. */
 INLINE u32 row_offset(u32 row)
 {
-    return row * ROW_PITCH + (IN_PLANES ? row / (2 * STRIDE_H) * 16 : 0);
+    return row * ROW_PITCH + row / (2 * STRIDE_H) * ROW_GAP;
 }
 
 typedef struct {

@@ -10,7 +10,7 @@ static const wk_knob knobs[] = {
     {.name = "overlap", .at_run_time = true}, {.name = "rows"}, {.name = "columns"}, {.name = "run"}, {.name = "ahead"}, {0},
 };
 
-enum { OCTET = 8, RUNS_AT_ONCE = 16, MOST_GROUP = 16, MOST_WARPS = 8, MOST_RUN = 8 };
+enum { OCTET = 8, RUNS_AT_ONCE = 16, MOST_GROUP = 48, MOST_WARPS = 8, MOST_RUN = 8 };
 enum { MOST_FILTER_REGISTERS = 54, OTHER_REGISTERS = 32, MOST_REGISTERS = 200 };
 
 /* In the unrolled loop: with more it takes too long to compile. */
@@ -38,18 +38,21 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
 {
     (void)device;
     const int group = group_of(problem);
-    if (group < 2 || MOST_GROUP % group != 0 || problem->conv.k != problem->conv.c)
-        return "needs groups of 2, 4, 8 or 16 channels, in x and in y";
-    const int64_t octets = wk_divide_up(group, OCTET);
-    if (wk_problem_terms(problem) / group > MOST_FILTER_REGISTERS / (octets * octets))
-        return "needs at most 54 taps, or 13 with groups of 16";
+    if (group < 2 || group > MOST_GROUP || (OCTET % group != 0 && group % OCTET != 0) ||
+        problem->conv.k != problem->conv.c)
+        return "needs groups of 2, 4, or a multiple of 8 channels up to 48, in x and in y";
+    if (problem->conv.groups == 1 && group > 2 * OCTET)
+        return "leaves a single group of over 16 channels to the dense families";
+    if (wk_problem_terms(problem) / wk_min(group, OCTET) > MOST_FILTER_REGISTERS)
+        return "needs at most 54 taps, with a tap counted for each 8 channels of a group";
     return wk_bricks_limit(problem);
 }
 
 static warp_shape warp_of(const wk_direct_view *view)
 {
-    const int group = group_of(view->problem), octets = (int)wk_divide_up(group, OCTET);
-    const int slots = view->taps / group * octets, height = (int)view->height.conv.filter;
+    const int group = group_of(view->problem), slots = view->taps / (int)wk_min(group, OCTET);
+    const int octets = group % (2 * OCTET) == 0 && 2 * slots <= MOST_FILTER_REGISTERS ? 2 : 1;
+    const int height = (int)view->height.conv.filter;
     return (warp_shape){group, octets, slots,
                         slots / height * (int)wk_min(view->height.stride, height),
                         wk_vector_along(&view->w, WK_AXIS_CHANNEL, 2) == 2};
@@ -58,6 +61,8 @@ static warp_shape warp_of(const wk_direct_view *view)
 static wk_bricks bricks_of(const wk_direct_view *view, const int32_t *knob)
 {
     wk_bricks bricks = {.channels = knob[WK_TILE_N], .rows = knob[ROWS], .columns = knob[COLUMNS], .ahead = knob[AHEAD]};
+    const warp_shape warp = warp_of(view);
+    bricks.shares_inputs = warp.group > OCTET * warp.octets;
     bricks.skew = wk_bricks_read_pairs(view) ? wk_bricks_skew(view) : 0;
     bricks.patch_columns =
         (int)wk_round_up(bricks.skew + (knob[COLUMNS] - 1) * view->width.stride + view->width.conv.filter, 2);
@@ -88,7 +93,7 @@ static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_l
 {
     const warp_shape warp = warp_of(view);
     const int warps = knob[WK_TILE_N] / (OCTET * warp.octets);
-    if (knob[WK_TILE_N] % (OCTET * warp.octets) != 0 || warps < 1 || warps > MOST_WARPS || knob[COLUMNS] < 2 ||
+    if (knob[WK_TILE_N] % wk_max(warp.group, OCTET) != 0 || warps < 1 || warps > MOST_WARPS || knob[COLUMNS] < 2 ||
         knob[COLUMNS] % 2 != 0 || knob[COLUMNS] > WK_DIRECT_MOST_ROWS || knob[RUN] < 1 || knob[RUN] > MOST_RUN ||
         knob[ROWS] % knob[RUN] != 0 ||
         knob[RUN] * (warp.slots + 1) / 2 * warp.octets > MOST_MULTIPLIES)
@@ -108,7 +113,10 @@ static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_l
 static void propose(const wk_direct_view *view, wk_proposals *proposals)
 {
     const int64_t rows = view->height.outputs, pairs = wk_divide_up(view->width.outputs, 2);
-    wk_propose(proposals, WK_TILE_N, (int64_t[]){16, 32, 64, 128, 0}, wk_round_up(view->problem->conv.k, OCTET));
+    const int64_t unit = wk_round_up(group_of(view->problem), OCTET);
+    wk_propose(proposals, WK_TILE_N,
+               (int64_t[]){wk_round_up(16, unit), wk_round_up(32, unit), 64 / unit * unit, 128 / unit * unit, 0},
+               wk_round_up(view->problem->conv.k, OCTET));
     wk_propose(proposals, ROWS, (int64_t[]){2, 4, 8, 16, wk_divide_up(rows, 4), wk_divide_up(rows, 2), rows, 0},
                wk_min(rows, 32));
     wk_propose(proposals, COLUMNS, (int64_t[]){8, 16, 32, 64, 128, 256, 2 * wk_divide_up(pairs, 2), 0}, 2 * pairs);
@@ -121,7 +129,7 @@ static void define(const wk_direct_view *view, const int32_t *knob, wk_kernel_sp
     const warp_shape warp = warp_of(view);
     const wk_bricks bricks = bricks_of(view, knob);
     wk_bricks_define(view, &bricks, spec);
-    wk_add_defines(spec, (wk_define[]){{"GROUP", warp.group}, {"W_PAIRS", warp.w_pairs}, {"RUN", knob[RUN]}, {0}});
+    wk_add_defines(spec, (wk_define[]){{"GROUP", warp.group}, {"OCTETS", warp.octets}, {"W_PAIRS", warp.w_pairs}, {"RUN", knob[RUN]}, {0}});
 }
 
 const wk_direct_family wk_conv_grouped = {

@@ -38,11 +38,6 @@ bool wk_bricks_read_pairs(const wk_direct_view *view)
     return access_to(&view->x, view->width.conv.dilation) == BY_PAIRS;
 }
 
-static bool stages_addend(const wk_direct_view *view)
-{
-    return view->has_addend && view->y_bits == 16;
-}
-
 void wk_bricks_propose_ahead(const wk_direct_view *view, bool in_planes, int knob, wk_proposals *proposals)
 {
     const bool only_copies = !in_planes && access_to(&view->x, 1) == BY_OCTETS;
@@ -52,7 +47,7 @@ void wk_bricks_propose_ahead(const wk_direct_view *view, bool in_planes, int kno
 /* As the kernel's row_offset. */
 static int64_t bytes_of_rows(const wk_direct_view *view, const wk_bricks *bricks, int rows)
 {
-    return rows * bricks->row_pitch + (bricks->in_planes ? rows / (2 * view->height.stride) * OCTET_BYTES : 0);
+    return rows * bricks->column_pitch * bricks->patch_columns + (bricks->in_planes ? rows / (2 * view->height.stride) * OCTET_BYTES : 0);
 }
 
 void wk_bricks_arrange(const wk_direct_view *view, wk_bricks *bricks)
@@ -61,10 +56,12 @@ void wk_bricks_arrange(const wk_direct_view *view, wk_bricks *bricks)
     bricks->patch_rows = (bricks->rows - 1) * view->height.stride + (int)view->height.conv.filter;
     /* Pixels are an odd number of octets apart, so that eight fall into different banks. */
     bricks->column_pitch = bricks->in_planes ? 2 : OCTET_BYTES * (octets | 1);
-    bricks->row_pitch = bricks->patch_columns * bricks->column_pitch;
-    bricks->slice_pitch = bytes_of_rows(view, bricks, bricks->patch_rows);
-    bricks->bytes = view->depth.conv.filter * bricks->slice_pitch +
-                    stages_addend(view) * bytes_of_rows(view, bricks, bricks->rows);
+    bricks->bytes = view->depth.conv.filter * bytes_of_rows(view, bricks, bricks->patch_rows);
+    bricks->results_start = 0;
+    if (view->y_bits == 16 && (view->has_addend || bricks->shares_inputs)) {
+        bricks->results_start = bricks->bytes;
+        bricks->bytes += bytes_of_rows(view, bricks, bricks->rows);
+    }
     bricks->plane_pitch = 0;
     bricks->octet_pitch = OCTET_BYTES;
     if (bricks->in_planes) {
@@ -137,7 +134,7 @@ bool wk_bricks_lay_out(const wk_direct_view *view, const wk_bricks *bricks, int 
     };
     count_load(bricks, &view->x, view->width.conv.dilation, (double)view->depth.conv.filter * bricks->patch_rows,
                bricks->patch_columns, layout);
-    if (stages_addend(view))
+    if (view->y_bits == 16 && view->has_addend)
         count_load(bricks, &view->addend, across, bricks->rows, bricks->columns, layout);
     if (view->y_bits == 16)
         (void)count_box(bricks, &view->y, across, bricks->rows, bricks->columns, layout);
@@ -160,8 +157,7 @@ void wk_bricks_define(const wk_direct_view *view, const wk_bricks *bricks, wk_ke
                              {"ADDEND_ACCESS", access_to(&view->addend, view->width.spacing)},
                              {"PLANE_PITCH", (int)bricks->plane_pitch},
                              {"OCTET_PITCH", (int)bricks->octet_pitch},
-                             {"SLICE_PITCH", (int)bricks->slice_pitch},
-                             {"ROW_PITCH", (int)bricks->row_pitch},
+                             {"RESULTS_START", (int)bricks->results_start},
                              {"COLUMN_PITCH", (int)bricks->column_pitch},
                              {0},
                          });

@@ -6,11 +6,12 @@
 /* The family fills in the first part, and wk_bricks_arrange the rest. */
 typedef struct {
     bool in_planes;
+    bool shares_inputs; /* between warps, so that none may overwrite them */
     int channels, rows, columns; /* of a tile */
     int skew, patch_columns, ahead;
 
     int patch_rows;
-    int64_t plane_pitch, octet_pitch, slice_pitch, row_pitch, column_pitch, bytes;
+    int64_t plane_pitch, octet_pitch, column_pitch, results_start, bytes;
 } wk_bricks;
 
 /* NULL, or the reason why a problem's x cannot be moved in bricks and multiplied. */
