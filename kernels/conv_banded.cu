@@ -1,10 +1,10 @@
-/* Depthwise convolution on the Tensor Cores, for f16 and bf16 in any layout. A block brings a patch into shared
- * memory as planes, one for each of TILE_N channels, and a warp takes a plane at a time, in strips.
+/* Depthwise convolution on the Tensor Cores, for f16 and bf16 in any layout. A block brings a patch into
+ * shared memory as planes, one for each of TILE_N channels, and a warp takes a plane at a time, in strips.
  *
  * One row of the filter, sliding along a row of x, is a product with a banded matrix: its column n holds the
- * taps, moved down by n strides. A row of A is an octet of 8 columns from each of two adjacent rows of x. B has
- * the two 8 by 8 pieces of bands that link those to an octet of outputs. A's rows are two output rows apart, and
- * each A serves the even rows and the odd ones with different bands, which halves the loads.
+ * taps, moved down by n strides. A row of A is an octet of 8 columns from each of two adjacent rows of x. B
+ * has the two 8 by 8 pieces of bands that link those to an octet of outputs. A's rows are two output rows
+ * apart, and each A serves the even rows and the odd ones with different bands, which halves the loads.
  *
  * Constants: those of parts/bricks.cuh, BLOCKS, and
  *   STRIP_ROWS   32, with A's lower half below its upper half; or 16, with it in the tile's right half
@@ -49,7 +49,8 @@ INLINE strip_place place_of_sum(u32 index)
 {
     const u32 half = index / 2 % 2;
     const strip_place place = {half * (STRIP_ROWS - 16) + 2 * (u32)quad_row() + index / 4 % 2,
-                               half * (COLUMNS - HALF_COLUMNS) + index / 8 * 8 + (u32)quad_column() + index % 2};
+                               half * (COLUMNS - HALF_COLUMNS) + index / 8 * 8 + (u32)quad_column() +
+                                   index % 2};
     return place;
 }
 
@@ -150,8 +151,8 @@ INLINE float sum_term_by_term(const sum_source *source, u32 index)
     NO_UNROLL
     for (u32 line = 0; line < FILTER_D * FILTER_H; line++) {
         const u32 slice = line / FILTER_H, down = line % FILTER_H;
-        const u32 inputs =
-            source->strip + slice * SLICE_PITCH + row_offset(place.row * STRIDE_H + down) + 2 * (SKEW + place.column * STRIDE_W);
+        const u32 inputs = source->strip + slice * SLICE_PITCH + row_offset(place.row * STRIDE_H + down) +
+                           2 * (SKEW + place.column * STRIDE_W);
         const u32 taps = source->filter + slice * FILTER_SLICE_BYTES + down * FILTER_ROW_BYTES;
         NO_UNROLL
         for (u32 tap = 0; tap < FILTER_W; tap++)
@@ -160,7 +161,8 @@ INLINE float sum_term_by_term(const sum_source *source, u32 index)
     return sum;
 }
 
-INLINE void compute_strip(const epilogue_args *args, const channel_pair *channel, u32 plane, u32 filter, u32 top)
+INLINE void compute_strip(const epilogue_args *args, const channel_pair *channel, u32 plane, u32 filter,
+                          u32 top)
 {
     const u32 strip = plane + row_offset(top * STRIDE_H);
     strip_sums sums = {0};

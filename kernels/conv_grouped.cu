@@ -1,11 +1,11 @@
 /* Convolution in small groups, on the Tensor Cores, for f16 and bf16. A product of matrices for each group
- * would fetch x in pieces of a few bytes, once for each tap. Here a block brings a patch of TILE_N channels into
- * shared memory once, channels last, and every tap reads it there.
+ * would fetch x in pieces of a few bytes, once for each tap. Here a block brings a patch of TILE_N channels
+ * into shared memory once, channels last, and every tap reads it there.
  *
- * A warp takes one or two octets of 8 output channels, and keeps their filters in registers. An octet is a part
- * of one group, or several whole groups with zeros between them.
- * A run is RUN outputs, one below the other, which share most of their inputs; the warp goes through the tile
- * 16 runs at a time. A slot is one tap of one octet of x, and an instruction takes two.
+ * A warp takes one or two octets of 8 output channels, and keeps their filters in registers. An octet is a
+ * part of one group, or several whole groups with zeros between them. A run is RUN outputs, one below the
+ * other, which share most of their inputs; the warp goes through the tile 16 runs at a time. A slot is one
+ * tap of one octet of x, and an instruction takes two.
  *
  * Constants: those of parts/bricks.cuh, and
  *   GROUP     channels in a group, of x and of y: 2, 4 or a multiple of 8
@@ -39,7 +39,8 @@ typedef struct {
 
 INLINE slot_place place_of_slot(int slot)
 {
-    const slot_place place = {slot % ROW_SLOTS / (FILTER_W * X_OCTETS), slot / ROW_SLOTS, slot / X_OCTETS % FILTER_W, slot % X_OCTETS};
+    const slot_place place = {slot % ROW_SLOTS / (FILTER_W * X_OCTETS), slot / ROW_SLOTS,
+                              slot / X_OCTETS % FILTER_W, slot % X_OCTETS};
     return place;
 }
 
@@ -48,9 +49,10 @@ INLINE slot_place place_of_slot(int slot)
 INLINE void load_filter(warp_filter filter, const direct_args *args, int first_channel)
 {
     const tensor_strides *strides = &args->w_strides;
-    const char *own =
-        args->w + 2 * ((first_channel + quad_row()) * strides->image + quad_column() % GROUP * strides->channel);
-    const bool exists = quad_row() / GROUP == quad_column() / GROUP && first_channel + quad_row() < args->channels;
+    const char *own = args->w + 2 * ((first_channel + quad_row()) * strides->image +
+                                     quad_column() % GROUP * strides->channel);
+    const bool exists =
+        quad_row() / GROUP == quad_column() / GROUP && first_channel + quad_row() < args->channels;
     UNROLL
     for (int index = 0; index < OCTETS * 2 * STEPS; index++) {
         const int octet = index / (2 * STEPS), slot = index % (2 * STEPS);
@@ -61,7 +63,8 @@ INLINE void load_filter(warp_filter filter, const direct_args *args, int first_c
         u32 halves[2] = {0, 0};
         UNROLL
         for (int half = 0; half < (2 - W_PAIRS) * (slot < SLOTS); half++)
-            load_strided_if(exists, &halves[half], own, offset + half * (int)strides->channel, 2, 2 + 2 * W_PAIRS);
+            load_strided_if(exists, &halves[half], own, offset + half * (int)strides->channel, 2,
+                            2 + 2 * W_PAIRS);
         filter[octet][slot] = halves[0] | halves[1] << 16;
     }
 }
@@ -70,7 +73,8 @@ INLINE void load_filter(warp_filter filter, const direct_args *args, int first_c
 INLINE u32 window_of(u32 inputs, int run)
 {
     const u32 named = (u32)smaller(run, RUNS - 1);
-    return inputs + row_offset(named / COLUMNS * RUN * STRIDE_H) + (SKEW + named % COLUMNS * STRIDE_W) * COLUMN_PITCH;
+    return inputs + row_offset(named / COLUMNS * RUN * STRIDE_H) +
+           (SKEW + named % COLUMNS * STRIDE_W) * COLUMN_PITCH;
 }
 
 INLINE u32 slot_offset(int row, slot_place tap)
@@ -120,9 +124,10 @@ INLINE float sum_term_by_term(const sum_source *source, u32 index)
     NO_UNROLL
     for (int term = 0; term < SLOTS * GROUP; term++) {
         const slot_place tap = place_of_slot(term / GROUP);
-        const u32 weight = load_element(W_TYPE, args->w,
-                                        offset_of_pixel(&args->w_strides, channel, tap.depth, tap.height, tap.width) +
-                                            term % GROUP * args->w_strides.channel);
+        const u32 weight =
+            load_element(W_TYPE, args->w,
+                         offset_of_pixel(&args->w_strides, channel, tap.depth, tap.height, tap.width) +
+                             term % GROUP * args->w_strides.channel);
         sum = fma_f32(patch_element(window + slot_offset((int)index / 4, tap) + 2 * (u32)(term % GROUP)),
                       unpack(W_TYPE, &weight, 0), sum);
     }
@@ -174,14 +179,15 @@ KERNEL(conv_grouped, direct_args, THREADS, BLOCKS)
     channel_pair channels[OCTETS];
     UNROLL
     for (int octet = 0; octet < OCTETS; octet++)
-        channels[octet] = load_channel_pair(&args.epilogue, first_channel + in_block + 8 * octet + quad_column(),
-                                            args.channels);
+        channels[octet] = load_channel_pair(
+            &args.epilogue, first_channel + in_block + 8 * octet + quad_column(), args.channels);
     load_tile_inputs(&args, &tile, first_channel);
     wait_for_bricks();
 
     const u32 own = shared_base() + 2 * (u32)in_block;
     const u32 inputs = shared_base() + 2 * (u32)(in_block - in_block % (8 * X_OCTETS));
-    const int runs = first_channel + in_block < args.channels ? (tile.height.outputs + RUN - 1) / RUN * COLUMNS : 0;
+    const int runs =
+        first_channel + in_block < args.channels ? (tile.height.outputs + RUN - 1) / RUN * COLUMNS : 0;
     NO_UNROLL
     for (int first = 0; first < runs; first += 16) {
         run_sums sums = {0};

@@ -1,6 +1,6 @@
-/* A block moves 16-bit elements between any layout in global memory and the one that a Tensor Core kernel wants
- * in shared memory. A thread takes a brick, which is an octet of 8 channels by 2 adjacent pixels, and turns it
- * over in registers where the two layouts differ. Threads take bricks in the order of global memory.
+/* A block moves 16-bit elements between any layout in global memory and the one that a Tensor Core kernel
+ * wants in shared memory. A thread takes a brick, which is an octet of 8 channels by 2 adjacent pixels, and
+ * turns it over in registers where the two layouts differ. Threads take bricks in the order of global memory.
  *
  * Shared memory has a patch of x. The tile of results has the same pitches, and the addend waits in it.
  *
@@ -126,7 +126,8 @@ INLINE void access_brick(u32 words[16], const brick_box *box, const brick *one, 
         const char *base = one->global + pixel * (s64)(2 * box->along_columns.stride);
         u32 *part = &words[accesses == 2 ? 4 * i : i];
         if (stores)
-            store_strided_if(exists, part, (char *)base, channel, 2 * box->along_channels.stride, 32 / accesses);
+            store_strided_if(exists, part, (char *)base, channel, 2 * box->along_channels.stride,
+                             32 / accesses);
         else
             load_strided_if(exists, part, base, channel, 2 * box->along_channels.stride, 32 / accesses);
     }
@@ -274,7 +275,8 @@ INLINE float patch_element(u32 place)
 }
 
 /* The word of two output elements that belongs at `place` in the tile of results. */
-INLINE u32 finish_word(const epilogue_args *args, const channel_pair *channels, const float sums[2], u32 place)
+INLINE u32 finish_word(const epilogue_args *args, const channel_pair *channels, const float sums[2],
+                       u32 place)
 {
     u32 words[2] = {0, 0};
     if (HAS_ADDEND)

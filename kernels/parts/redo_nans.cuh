@@ -1,6 +1,6 @@
-/* For kernels that fill a matrix instruction with zeros where an input has no part in an output. Zero times an
- * infinity or a NaN is NaN, so such an input would reach outputs that do not depend on it. A sum that comes out as
- * NaN is therefore made again, term by term.
+/* For kernels that fill a matrix instruction with zeros where an input has no part in an output. Zero times
+ * an infinity or a NaN is NaN, so such an input would reach outputs that do not depend on it. A sum that
+ * comes out as NaN is therefore made again, term by term.
  *
  * The kernel defines struct sum_source and sum_term_by_term. */
 #pragma once

@@ -2,25 +2,48 @@
 #include "core/arithmetic.h"
 #include "core/dtype.h"
 #include "cuda/families/direct_bricks.h"
+#include "cuda/families/fitted.h"
 
 #include <math.h>
 
 enum { ROWS = WK_DIRECT_ROWS, COLUMNS, STRIP, WARPS, AHEAD };
 
 static const wk_knob knobs[] = {
-    {.name = "overlap", .at_run_time = true}, {.name = "rows"}, {.name = "columns"}, {.name = "strip"}, {.name = "warps"}, {.name = "ahead"}, {0},
+    {.name = "overlap", .at_run_time = true},
+    {.name = "rows"},
+    {.name = "columns"},
+    {.name = "strip"},
+    {.name = "warps"},
+    {.name = "ahead"},
+    {0},
 };
 
 enum { OCTET = 8, LOW_STRIP = 16, HIGH_STRIP = 32, MOST_COLUMNS = 64, MOST_PLANES = 64, MOST_WARPS = 16 };
 enum { MOST_STRIDE = 2, MOST_FILTER_SIDE = 64, MOST_FILTER_DEPTH = 7 };
 enum { OTHER_REGISTERS = 32, FILTER_PASSES_IN_FLIGHT = 14, MOST_REGISTERS = 200 };
 
-static const wk_direct_pace pace = {.launch = 2, .round_trip = 0.8, .stalled_warps = 0.6, .lone_cycles = 1.2, .multiply_cycles = 6, .l1_factor = 1, .l2_rate = 4e4, .memory_rate = 3.2e6, .unhidden = 0.2};
-
-/* Instructions. */
-static const struct {
-    double start, staged_tap, plane, strip, band, result;
-} cost = {.start = 150, .staged_tap = 35, .plane = 20, .strip = 40, .band = 4, .result = 5};
+FITTED struct {
+    wk_direct_pace pace;
+    double start, staged_tap, plane, strip, band, result; /* instructions */
+    double multiply_cycles;
+} wk_banded_model = {
+    .pace.launch = 2,
+    .pace.round_trip = 0.8,
+    .pace.stalled_warps = 0.6,
+    .pace.lone_cycles = 1.2,
+    .pace.l1_factor = 1,
+    .pace.l2_rate = 4e4,
+    .pace.memory_rate = 3.2e6,
+    .pace.unhidden = 0.2,
+    .start = 150,
+    .staged_tap = 35,
+    .plane = 20,
+    .strip = 40,
+    .band = 4,
+    .result = 5,
+    .multiply_cycles = 6,
+};
+#define MODEL wk_banded_model
 
 static const char *supports(const wk_problem *problem, const wk_device *device)
 {
@@ -32,7 +55,8 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
         return "needs an output of f16 or bf16";
     if (conv->height.stride > MOST_STRIDE || conv->width.stride > MOST_STRIDE)
         return "needs strides of at most 2 in height and width";
-    if (conv->depth.filter > MOST_FILTER_DEPTH || wk_max(conv->height.filter, conv->width.filter) > MOST_FILTER_SIDE)
+    if (conv->depth.filter > MOST_FILTER_DEPTH ||
+        wk_max(conv->height.filter, conv->width.filter) > MOST_FILTER_SIDE)
         return "needs a filter of at most 7x64x64";
     return wk_bricks_limit(problem);
 }
@@ -41,7 +65,8 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
  * even if x is not read in pairs. */
 static int band_octets(const wk_direct_view *view)
 {
-    return (int)wk_divide_up(wk_bricks_skew(view) + (OCTET - 1) * view->width.stride + view->width.conv.filter, OCTET);
+    return (int)wk_divide_up(
+        wk_bricks_skew(view) + (OCTET - 1) * view->width.stride + view->width.conv.filter, OCTET);
 }
 
 static wk_bricks bricks_of(const wk_direct_view *view, const int32_t *knob)
@@ -69,15 +94,18 @@ static void count_work(const wk_direct_view *view, const int32_t *knob, wk_direc
 {
     const double planes = (double)knob[WK_TILE_N] / knob[WARPS], strips = planes * knob[ROWS] / knob[STRIP];
     const double slices = strips * (double)view->depth.conv.filter, height = (double)view->height.conv.filter;
-    const int stride = view->height.stride, x_octets = (half_octets(knob) - 1) * view->width.stride + band_octets(view);
+    const int stride = view->height.stride,
+              x_octets = (half_octets(knob) - 1) * view->width.stride + band_octets(view);
     const double loads = slices * ceil((height + stride) / 2) * x_octets;
     const double bands = slices * height * band_octets(view), results = strips * 4 * half_octets(knob);
-    layout->multiplies =
+    const double multiplies =
         slices * (ceil(height / 2) + ceil((height + stride % 2) / 2)) * band_octets(view) * half_octets(knob);
-    layout->instructions += cost.start + planes * (cost.plane + view->taps * cost.staged_tap / 32) +
-                            strips * cost.strip + layout->multiplies + loads + bands * cost.band +
-                            results * cost.result * (1 + view->has_addend);
-    layout->l1_cycles += 4 * loads + 2 * bands + results * (1 + view->has_addend) + planes * view->taps / OCTET;
+    layout->instructions += MODEL.start + planes * (MODEL.plane + view->taps * MODEL.staged_tap / 32) +
+                            strips * MODEL.strip + multiplies + loads + bands * MODEL.band +
+                            results * MODEL.result * (1 + view->has_addend);
+    layout->tensor_cycles = multiplies * MODEL.multiply_cycles;
+    layout->l1_cycles +=
+        4 * loads + 2 * bands + results * (1 + view->has_addend) + planes * view->taps / OCTET;
     layout->l2_bytes += 2.0 * knob[WK_TILE_N] * view->taps;
 }
 
@@ -90,7 +118,8 @@ static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_l
 {
     if (!is_power_of_two(knob[WK_TILE_N], OCTET, MOST_PLANES) ||
         !is_power_of_two(knob[WARPS], 1, (int)wk_min(knob[WK_TILE_N], MOST_WARPS)) ||
-        !is_power_of_two(knob[STRIP], LOW_STRIP, HIGH_STRIP) || knob[ROWS] % knob[STRIP] != 0 || knob[COLUMNS] % (OCTET * HIGH_STRIP / knob[STRIP]) != 0 || knob[COLUMNS] < OCTET ||
+        !is_power_of_two(knob[STRIP], LOW_STRIP, HIGH_STRIP) || knob[ROWS] % knob[STRIP] != 0 ||
+        knob[COLUMNS] % (OCTET * HIGH_STRIP / knob[STRIP]) != 0 || knob[COLUMNS] < OCTET ||
         knob[COLUMNS] > MOST_COLUMNS)
         return false;
     const wk_bricks bricks = bricks_of(view, knob);
@@ -102,8 +131,8 @@ static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_l
     const int64_t batches = wk_divide_up(passes, FILTER_PASSES_IN_FLIGHT);
     const int multiplying = 8 * half_octets(knob) + 9 * band_octets(view) + 12 + view->epilogue_registers;
     layout->shared_bytes += 4 * slices * words;
-    layout->registers =
-        OTHER_REGISTERS + (int)wk_max(layout->registers + slices * wk_divide_up(passes, batches), multiplying);
+    layout->registers = OTHER_REGISTERS +
+                        (int)wk_max(layout->registers + slices * wk_divide_up(passes, batches), multiplying);
     layout->round_trips += (double)(slices * (batches - 1));
     count_work(view, knob, layout);
     return layout->registers <= MOST_REGISTERS && wk_direct_blocks_by_registers(layout, MOST_WARPS) > 0;
@@ -111,7 +140,8 @@ static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_l
 
 static void propose(const wk_direct_view *view, wk_proposals *proposals)
 {
-    const int64_t width = view->width.outputs, even_share = wk_divide_up(width, wk_divide_up(width, MOST_COLUMNS));
+    const int64_t width = view->width.outputs,
+                  even_share = wk_divide_up(width, wk_divide_up(width, MOST_COLUMNS));
     wk_propose(proposals, WK_TILE_N, (int64_t[]){8, 16, 32, 64, 0}, MOST_PLANES);
     wk_propose(proposals, ROWS, (int64_t[]){16, 32, 48, 64, 0}, wk_round_up(view->height.outputs, LOW_STRIP));
     wk_propose(proposals, COLUMNS,
@@ -135,7 +165,7 @@ const wk_direct_family wk_conv_banded = {
                .knobs = knobs,
                .supports = supports,
                WK_DIRECT_FUNCTIONS},
-    .pace = &pace,
+    .pace = &MODEL.pace,
     .long_axis = WK_AXIS_WIDTH,
     .phases_width = true,
     .propose = propose,

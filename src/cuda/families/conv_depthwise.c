@@ -3,6 +3,7 @@
 #include "core/arithmetic.h"
 #include "cuda/conv_geometry.h"
 #include "cuda/families/direct_tier.h"
+#include "cuda/families/fitted.h"
 
 #include <math.h>
 
@@ -26,12 +27,26 @@ enum { LONGEST_LOOP = 1100 };
 /* A branch around a row's additions pays if they are this many, and many steps have rows to skip. */
 enum { SKIPPED_ADDITIONS = 24, SKIPPING_LIVE_ROWS = 4 };
 
-static const wk_direct_pace pace = {.launch = 2, .round_trip = 0.8, .stalled_warps = 0.6, .lone_cycles = 1.2, .l1_factor = 1, .l2_rate = 4e4, .memory_rate = 3.2e6, .unhidden = 0.2};
-
-/* Instructions. */
-static const struct {
-    double start, staged_tap, step, load, store, result;
-} cost = {.start = 300, .staged_tap = 18, .step = 22, .load = 4, .store = 4, .result = 1.5};
+FITTED struct {
+    wk_direct_pace pace;
+    double start, staged_tap, step, load, store, result; /* instructions */
+} wk_depthwise_model = {
+    .pace.launch = 2,
+    .pace.round_trip = 0.8,
+    .pace.stalled_warps = 0.6,
+    .pace.lone_cycles = 1.2,
+    .pace.l1_factor = 1,
+    .pace.l2_rate = 4e4,
+    .pace.memory_rate = 3.2e6,
+    .pace.unhidden = 0.2,
+    .start = 300,
+    .staged_tap = 18,
+    .step = 22,
+    .load = 4,
+    .store = 4,
+    .result = 1.5,
+};
+#define MODEL wk_depthwise_model
 
 /* One step of a thread, in the kernel's terms. */
 typedef struct {
@@ -88,8 +103,8 @@ static int registers(const wk_direct_view *view, const int32_t *knob, const step
 /* But for the additions. */
 static double step_instructions(const wk_direct_view *view, const int32_t *knob, const step_shape *step)
 {
-    return cost.step + step->lines * step->span * (cost.load + step->x_vector * (view->x_bits < 32)) +
-           (1 + view->has_addend) * (knob[COLUMNS] * cost.store + step->results * cost.result);
+    return MODEL.step + step->lines * step->span * (MODEL.load + step->x_vector * (view->x_bits < 32)) +
+           (1 + view->has_addend) * (knob[COLUMNS] * MODEL.store + step->results * MODEL.result);
 }
 
 /* The cache lines that one access of a warp touches, and what a block's channels of one pixel take of L2. */
@@ -116,7 +131,7 @@ static void count_work(const wk_direct_view *view, const int32_t *knob, const st
     /* Neighbouring tiles find half of the columns that they share in L1. */
     const double x_pixels =
         steps * step->lines * (step->span + fmin(knob[COLUMNS] * view->width.stride, step->span)) / 2;
-    layout->instructions = cost.start + staged_taps * cost.staged_tap + view->taps +
+    layout->instructions = MODEL.start + staged_taps * MODEL.staged_tap + view->taps +
                            steps * step_instructions(view, knob, step) +
                            (step->skips_rows ? rows : steps) * step->additions * (view->is_integer ? 2 : 1);
     layout->l1_cycles =
@@ -202,7 +217,7 @@ static void define(const wk_direct_view *view, const int32_t *knob, wk_kernel_sp
 
 const wk_direct_family wk_conv_depthwise = {
     .family = {.name = "conv_depthwise", .knobs = knobs, .supports = supports, WK_DIRECT_FUNCTIONS},
-    .pace = &pace,
+    .pace = &MODEL.pace,
     .long_axis = WK_AXIS_HEIGHT,
     .phases_width = true,
     .propose = propose,

@@ -1,13 +1,19 @@
 /* The host's half of kernels/conv_grouped.cu. Tile M is the pixels of a tile, and tile N its channels. */
 #include "core/arithmetic.h"
 #include "cuda/families/direct_bricks.h"
+#include "cuda/families/fitted.h"
 
 #include <math.h>
 
 enum { ROWS = WK_DIRECT_ROWS, COLUMNS, RUN, AHEAD };
 
 static const wk_knob knobs[] = {
-    {.name = "overlap", .at_run_time = true}, {.name = "rows"}, {.name = "columns"}, {.name = "run"}, {.name = "ahead"}, {0},
+    {.name = "overlap", .at_run_time = true},
+    {.name = "rows"},
+    {.name = "columns"},
+    {.name = "run"},
+    {.name = "ahead"},
+    {0},
 };
 
 enum { OCTET = 8, RUNS_AT_ONCE = 16, MOST_GROUP = 48, MOST_WARPS = 8, MOST_RUN = 8 };
@@ -16,12 +22,28 @@ enum { MOST_FILTER_REGISTERS = 54, OTHER_REGISTERS = 32, MOST_REGISTERS = 200 };
 /* In the unrolled loop: with more it takes too long to compile. */
 enum { MOST_MULTIPLIES = 160 };
 
-static const wk_direct_pace pace = {.launch = 2, .round_trip = 0.8, .stalled_warps = 0.6, .lone_cycles = 1.2, .multiply_cycles = 6, .l1_factor = 1, .l2_rate = 4e4, .memory_rate = 3.2e6, .unhidden = 0.2};
-
-/* Instructions. */
-static const struct {
-    double start, filter_load, turn, result, direct_result, multiply;
-} cost = {.start = 150, .filter_load = 5, .turn = 40, .result = 4, .direct_result = 30, .multiply = 3};
+FITTED struct {
+    wk_direct_pace pace;
+    double start, filter_load, turn, result, direct_result, multiply; /* instructions */
+    double multiply_cycles;
+} wk_grouped_model = {
+    .pace.launch = 2,
+    .pace.round_trip = 0.8,
+    .pace.stalled_warps = 0.6,
+    .pace.lone_cycles = 1.2,
+    .pace.l1_factor = 1,
+    .pace.l2_rate = 4e4,
+    .pace.memory_rate = 3.2e6,
+    .pace.unhidden = 0.2,
+    .start = 150,
+    .filter_load = 5,
+    .turn = 40,
+    .result = 4,
+    .direct_result = 30,
+    .multiply = 3,
+    .multiply_cycles = 6,
+};
+#define MODEL wk_grouped_model
 
 /* In the kernel's terms. */
 typedef struct {
@@ -53,14 +75,14 @@ static warp_shape warp_of(const wk_direct_view *view)
     const int group = group_of(view->problem), slots = view->taps / (int)wk_min(group, OCTET);
     const int octets = group % (2 * OCTET) == 0 && 2 * slots <= MOST_FILTER_REGISTERS ? 2 : 1;
     const int height = (int)view->height.conv.filter;
-    return (warp_shape){group, octets, slots,
-                        slots / height * (int)wk_min(view->height.stride, height),
+    return (warp_shape){group, octets, slots, slots / height * (int)wk_min(view->height.stride, height),
                         wk_vector_along(&view->w, WK_AXIS_CHANNEL, 2) == 2};
 }
 
 static wk_bricks bricks_of(const wk_direct_view *view, const int32_t *knob)
 {
-    wk_bricks bricks = {.channels = knob[WK_TILE_N], .rows = knob[ROWS], .columns = knob[COLUMNS], .ahead = knob[AHEAD]};
+    wk_bricks bricks = {
+        .channels = knob[WK_TILE_N], .rows = knob[ROWS], .columns = knob[COLUMNS], .ahead = knob[AHEAD]};
     const warp_shape warp = warp_of(view);
     bricks.shares_inputs = warp.group > OCTET * warp.octets;
     bricks.skew = wk_bricks_read_pairs(view) ? wk_bricks_skew(view) : 0;
@@ -78,14 +100,16 @@ static void count_work(const wk_direct_view *view, const int32_t *knob, const wa
     const double loads = turns * ((knob[RUN] - 1) * warp->new_slots + warp->slots);
     const double results = turns * knob[RUN] * warp->octets * 2, outputs = 1 + view->has_addend;
     const bool is_staged = view->y_bits == 16;
-    layout->multiplies = turns * knob[RUN] * ceil(warp->slots / 2.0) * warp->octets;
-    layout->instructions += cost.start + filter_loads * cost.filter_load + turns * cost.turn + loads +
-                            layout->multiplies * cost.multiply +
-                            results * outputs * (is_staged ? cost.result : cost.direct_result);
+    const double multiplies = turns * knob[RUN] * ceil(warp->slots / 2.0) * warp->octets;
+    layout->instructions += MODEL.start + filter_loads * MODEL.filter_load + turns * MODEL.turn + loads +
+                            multiplies * MODEL.multiply +
+                            results * outputs * (is_staged ? MODEL.result : MODEL.direct_result);
+    layout->tensor_cycles = multiplies * MODEL.multiply_cycles;
     layout->l1_cycles += filter_loads * OCTET + loads * 2 * (view->width.stride % 2 == 0 ? 2 : 1) +
                          results * outputs * (is_staged ? 1 : OCTET);
     /* An access straight to y covers an octet of each of 8 pixels, which takes a sector. */
-    layout->l2_bytes += 2.0 * knob[WK_TILE_N] * view->taps + !is_staged * results * outputs * layout->threads * 8;
+    layout->l2_bytes +=
+        2.0 * knob[WK_TILE_N] * view->taps + !is_staged * results * outputs * layout->threads * 8;
     layout->round_trips += !is_staged * view->has_addend * turns;
 }
 
@@ -93,17 +117,17 @@ static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_l
 {
     const warp_shape warp = warp_of(view);
     const int warps = knob[WK_TILE_N] / (OCTET * warp.octets);
-    if (knob[WK_TILE_N] % wk_max(warp.group, OCTET) != 0 || warps < 1 || warps > MOST_WARPS || knob[COLUMNS] < 2 ||
-        knob[COLUMNS] % 2 != 0 || knob[COLUMNS] > WK_DIRECT_MOST_ROWS || knob[RUN] < 1 || knob[RUN] > MOST_RUN ||
-        knob[ROWS] % knob[RUN] != 0 ||
+    if (knob[WK_TILE_N] % wk_max(warp.group, OCTET) != 0 || warps < 1 || warps > MOST_WARPS ||
+        knob[COLUMNS] < 2 || knob[COLUMNS] % 2 != 0 || knob[COLUMNS] > WK_DIRECT_MOST_ROWS || knob[RUN] < 1 ||
+        knob[RUN] > MOST_RUN || knob[ROWS] % knob[RUN] != 0 ||
         knob[RUN] * (warp.slots + 1) / 2 * warp.octets > MOST_MULTIPLIES)
         return false;
     const wk_bricks bricks = bricks_of(view, knob);
     if (!wk_bricks_lay_out(view, &bricks, 32 * warps, layout))
         return false;
     const int filter = warp.slots * warp.octets, kept = knob[RUN] > 1 ? 2 * (warp.slots - warp.new_slots) : 0;
-    const int multiplying = 4 * warp.octets * (knob[RUN] + 3) + kept + (warp.group < OCTET) * OCTET +
-                            (view->y_bits != 16) * 2 * OCTET;
+    const int multiplying = 4 * warp.octets * (knob[RUN] + 1) + kept + knob[RUN] * warp.new_slots / 2 +
+                            (warp.group < OCTET) * OCTET + (view->y_bits != 16) * 2 * OCTET;
     layout->registers = OTHER_REGISTERS + filter + 2 * warp.octets * view->epilogue_registers +
                         (int)wk_max(layout->registers + !warp.w_pairs * filter, multiplying);
     count_work(view, knob, &warp, layout);
@@ -114,12 +138,15 @@ static void propose(const wk_direct_view *view, wk_proposals *proposals)
 {
     const int64_t rows = view->height.outputs, pairs = wk_divide_up(view->width.outputs, 2);
     const int64_t unit = wk_round_up(group_of(view->problem), OCTET);
-    wk_propose(proposals, WK_TILE_N,
-               (int64_t[]){wk_round_up(16, unit), wk_round_up(32, unit), 64 / unit * unit, 128 / unit * unit, 0},
-               wk_round_up(view->problem->conv.k, OCTET));
-    wk_propose(proposals, ROWS, (int64_t[]){2, 4, 8, 16, wk_divide_up(rows, 4), wk_divide_up(rows, 2), rows, 0},
+    wk_propose(
+        proposals, WK_TILE_N,
+        (int64_t[]){wk_round_up(16, unit), wk_round_up(32, unit), 64 / unit * unit, 128 / unit * unit, 0},
+        wk_round_up(view->problem->conv.k, OCTET));
+    wk_propose(proposals, ROWS,
+               (int64_t[]){2, 4, 8, 16, wk_divide_up(rows, 4), wk_divide_up(rows, 2), rows, 0},
                wk_min(rows, 32));
-    wk_propose(proposals, COLUMNS, (int64_t[]){8, 16, 32, 64, 128, 256, 2 * wk_divide_up(pairs, 2), 0}, 2 * pairs);
+    wk_propose(proposals, COLUMNS, (int64_t[]){8, 16, 32, 64, 128, 256, 2 * wk_divide_up(pairs, 2), 0},
+               2 * pairs);
     wk_propose(proposals, RUN, (int64_t[]){1, 2, 4, 5, 7, 8, 0}, rows);
     wk_bricks_propose_ahead(view, false, AHEAD, proposals);
 }
@@ -129,7 +156,11 @@ static void define(const wk_direct_view *view, const int32_t *knob, wk_kernel_sp
     const warp_shape warp = warp_of(view);
     const wk_bricks bricks = bricks_of(view, knob);
     wk_bricks_define(view, &bricks, spec);
-    wk_add_defines(spec, (wk_define[]){{"GROUP", warp.group}, {"OCTETS", warp.octets}, {"W_PAIRS", warp.w_pairs}, {"RUN", knob[RUN]}, {0}});
+    wk_add_defines(spec, (wk_define[]){{"GROUP", warp.group},
+                                       {"OCTETS", warp.octets},
+                                       {"W_PAIRS", warp.w_pairs},
+                                       {"RUN", knob[RUN]},
+                                       {0}});
 }
 
 const wk_direct_family wk_conv_grouped = {
@@ -138,7 +169,7 @@ const wk_direct_family wk_conv_grouped = {
                .knobs = knobs,
                .supports = supports,
                WK_DIRECT_FUNCTIONS},
-    .pace = &pace,
+    .pace = &MODEL.pace,
     .long_axis = WK_AXIS_WIDTH,
     .phases_width = true,
     .propose = propose,

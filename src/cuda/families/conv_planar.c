@@ -2,6 +2,7 @@
  * cost. Tile M is the pixels of a tile, and tile N its planes. */
 #include "core/arithmetic.h"
 #include "cuda/families/direct_tier.h"
+#include "cuda/families/fitted.h"
 
 #include <math.h>
 
@@ -14,17 +15,26 @@ static const wk_knob knobs[] = {
 enum { MOST_THREADS = 256, MOST_RUN = 32, MOST_WINDOW = 64, MOST_VECTOR = 4, MOST_PATCH_COLUMNS = 1 << 16 };
 enum { OTHER_REGISTERS = 32, BOX_REGISTERS = 48, IN_FLIGHT = 14 /* vectors of a box, in a thread */ };
 
-static const wk_direct_pace pace = {.launch = 2, .round_trip = 0.8, .stalled_warps = 0.6, .lone_cycles = 1.2, .l1_factor = 1, .l2_rate = 4e4, .memory_rate = 3.2e6, .unhidden = 0.2};
-
-/* Instructions. */
-static const struct {
-    double start, filter_row, result, line_vector, box_vector, box_element;
-} cost = {.start = 280,
-          .filter_row = 8,
-          .result = 3,
-          .line_vector = 6,
-          .box_vector = 18,
-          .box_element = 1};
+FITTED struct {
+    wk_direct_pace pace;
+    double start, filter_row, result, line_vector, box_vector, box_element; /* instructions */
+} wk_planar_model = {
+    .pace.launch = 2,
+    .pace.round_trip = 0.8,
+    .pace.stalled_warps = 0.6,
+    .pace.lone_cycles = 1.2,
+    .pace.l1_factor = 1,
+    .pace.l2_rate = 4e4,
+    .pace.memory_rate = 3.2e6,
+    .pace.unhidden = 0.2,
+    .start = 280,
+    .filter_row = 8,
+    .result = 3,
+    .line_vector = 6,
+    .box_vector = 18,
+    .box_element = 1,
+};
+#define MODEL wk_planar_model
 
 /* The part of the kernel's box_shape that the host decides. */
 typedef struct {
@@ -103,8 +113,8 @@ static void count_box(const box *shape, const wk_tensor *tensor, double times, w
     const double inner = shape->planes_first ? shape->planes : shape->columns,
                  adjacent = inner_stride > 1 ? 1 : inner;
     layout->instructions +=
-        passes * ((shape->planes * shape->rows == 1 ? cost.line_vector : cost.box_vector) +
-                  shape->vector * (cost.box_element + shape->planes_first));
+        passes * ((shape->planes * shape->rows == 1 ? MODEL.line_vector : MODEL.box_vector) +
+                  shape->vector * (MODEL.box_element + shape->planes_first));
     layout->l1_cycles += passes * shape->vector * (1 + 32 / fmin(adjacent, 128 / bytes));
     layout->l2_bytes += elements / adjacent * wk_sector_bytes(adjacent * bytes);
 }
@@ -130,8 +140,8 @@ static void count_work(const wk_direct_view *view, const int32_t *knob, const bo
         ceil((shapes->skew + window + (taps - 1) * fmin((double)width->dilation, window + 3)) / 4);
     const box filters = {knob[WK_TILE_N], (int)view->height.conv.filter, (int)width->filter, 1, false, 0};
     layout->instructions =
-        cost.start + knob[RUN] * cost.result +
-        filter_rows * (cost.filter_row + x_quads + taps / 4 + taps * knob[RUN] * (view->is_integer ? 2 : 1));
+        MODEL.start + knob[RUN] * MODEL.result +
+        filter_rows * (MODEL.filter_row + x_quads + taps / 4 + taps * knob[RUN] * (view->is_integer ? 2 : 1));
     layout->l1_cycles = (filter_rows * x_quads * 4 + knob[RUN]) * bank_conflicts(view, knob) +
                         filter_rows * ceil(taps / 4) * 2;
     count_box(&filters, &view->w, slices, layout);
@@ -167,8 +177,10 @@ static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_l
     /* Only with several depth taps do the sums live while a patch is loaded. */
     const int64_t slice_taps = knob[WK_TILE_N] * view->height.conv.filter * view->width.conv.filter;
     const int64_t more_taps = wk_min(slice_taps / wk_round_up(runs, 32), IN_FLIGHT); /* held meanwhile */
-    const int64_t loading = BOX_REGISTERS + 2 * more_taps + (view->depth.conv.filter > 1) * (knob[RUN] + BOX_REGISTERS / 2);
-    const int64_t early = wk_min(view->width.conv.filter, MOST_RUN) / 2; /* loads that the compiler moves up */
+    const int64_t loading =
+        BOX_REGISTERS + 2 * more_taps + (view->depth.conv.filter > 1) * (knob[RUN] + BOX_REGISTERS / 2);
+    const int64_t early =
+        wk_min(view->width.conv.filter, MOST_RUN) / 2; /* loads that the compiler moves up */
     *layout = (wk_direct_layout){
         .threads = (int)wk_round_up(runs, 32),
         .registers = OTHER_REGISTERS + (int)wk_max(knob[RUN] + window + early, loading),
@@ -219,7 +231,7 @@ const wk_direct_family wk_conv_planar = {
                .knobs = knobs,
                .supports = wk_direct_supports_depthwise,
                WK_DIRECT_FUNCTIONS},
-    .pace = &pace,
+    .pace = &MODEL.pace,
     .long_axis = WK_AXIS_WIDTH,
     .phases_width = false,
     .propose = propose,

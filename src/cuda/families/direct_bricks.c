@@ -1,16 +1,29 @@
 #include "cuda/families/direct_bricks.h"
 
 #include "core/arithmetic.h"
+#include "cuda/families/fitted.h"
 #include "parts/direct_args.h"
 
 #include <math.h>
 
-enum { OCTET = 8, OCTET_BYTES = 16, BRICK_BYTES = 32, BRICK_REGISTERS = 9, MOST_AHEAD = 12, ALL_BANKS_BYTES = 128 };
+enum {
+    OCTET = 8,
+    OCTET_BYTES = 16,
+    BRICK_BYTES = 32,
+    BRICK_REGISTERS = 9,
+    MOST_AHEAD = 12,
+    ALL_BANKS_BYTES = 128
+};
 
-/* Instructions, for a box and for each brick. */
-static const struct {
-    double box, find, access, turn;
-} cost = {.box = 70, .find = 10, .access = 3, .turn = 8};
+FITTED struct {
+    double box, find, access, turn; /* instructions, for a box and for each brick */
+} wk_bricks_model = {
+    .box = 70,
+    .find = 10,
+    .access = 3,
+    .turn = 8,
+};
+#define MODEL wk_bricks_model
 
 const char *wk_bricks_limit(const wk_problem *problem)
 {
@@ -47,7 +60,8 @@ void wk_bricks_propose_ahead(const wk_direct_view *view, bool in_planes, int kno
 /* As the kernel's row_offset. */
 static int64_t bytes_of_rows(const wk_direct_view *view, const wk_bricks *bricks, int rows)
 {
-    return rows * bricks->column_pitch * bricks->patch_columns + (bricks->in_planes ? rows / (2 * view->height.stride) * OCTET_BYTES : 0);
+    return rows * bricks->column_pitch * bricks->patch_columns +
+           (bricks->in_planes ? rows / (2 * view->height.stride) * OCTET_BYTES : 0);
 }
 
 void wk_bricks_arrange(const wk_direct_view *view, wk_bricks *bricks)
@@ -81,8 +95,8 @@ static bool strides_fit(const wk_tensor *tensor, int64_t depth_step, int64_t row
 }
 
 /* Adds the work of moving a box, and gives the bricks that a thread takes. */
-static double count_box(const wk_bricks *bricks, const wk_tensor *tensor, int64_t step, double rows, int columns,
-                        wk_direct_layout *layout)
+static double count_box(const wk_bricks *bricks, const wk_tensor *tensor, int64_t step, double rows,
+                        int columns, wk_direct_layout *layout)
 {
     const int access = access_to(tensor, step);
     const int accesses = access == BY_OCTETS ? 2 : access == BY_PAIRS ? OCTET : 2 * OCTET;
@@ -90,7 +104,7 @@ static double count_box(const wk_bricks *bricks, const wk_tensor *tensor, int64_
     const bool turns = bricks->in_planes == (access == BY_OCTETS);
     const double line_share = columns * bricks->channels * 2.0 / BRICK_BYTES / layout->threads;
     const double passes = ceil(rows / fmax(floor(1 / line_share), 1)) * ceil(line_share);
-    layout->instructions += cost.box + passes * (cost.find + accesses * cost.access + turns * cost.turn);
+    layout->instructions += MODEL.box + passes * (MODEL.find + accesses * MODEL.access + turns * MODEL.turn);
 
     /* The bytes that lie side by side in global memory, and the lines that an access of a warp touches. */
     const bool by_channels = tensor->strides[WK_AXIS_CHANNEL] == 1;
@@ -104,8 +118,8 @@ static double count_box(const wk_bricks *bricks, const wk_tensor *tensor, int64_
     return passes;
 }
 
-static void count_load(const wk_bricks *bricks, const wk_tensor *tensor, int64_t step, double rows, int columns,
-                       wk_direct_layout *layout)
+static void count_load(const wk_bricks *bricks, const wk_tensor *tensor, int64_t step, double rows,
+                       int columns, wk_direct_layout *layout)
 {
     const double passes = count_box(bricks, tensor, step, rows, columns, layout);
     const int access = access_to(tensor, step), halves = access == BY_ELEMENTS ? 2 : 1;
@@ -132,8 +146,8 @@ bool wk_bricks_lay_out(const wk_direct_view *view, const wk_bricks *bricks, int 
         .tile_width = bricks->columns,
         .block_tiles = 1,
     };
-    count_load(bricks, &view->x, view->width.conv.dilation, (double)view->depth.conv.filter * bricks->patch_rows,
-               bricks->patch_columns, layout);
+    count_load(bricks, &view->x, view->width.conv.dilation,
+               (double)view->depth.conv.filter * bricks->patch_rows, bricks->patch_columns, layout);
     if (view->y_bits == 16 && view->has_addend)
         count_load(bricks, &view->addend, across, bricks->rows, bricks->columns, layout);
     if (view->y_bits == 16)
@@ -150,8 +164,8 @@ void wk_bricks_define(const wk_direct_view *view, const wk_bricks *bricks, wk_ke
                              {"COLUMNS", bricks->columns},
                              {"PATCH_COLUMNS", bricks->patch_columns},
                              {"SKEW", bricks->skew},
-{"WHOLE_OCTETS", view->problem->conv.k % OCTET == 0},
-{"AHEAD", bricks->ahead},
+                             {"WHOLE_OCTETS", view->problem->conv.k % OCTET == 0},
+                             {"AHEAD", bricks->ahead},
                              {"X_ACCESS", access_to(&view->x, view->width.conv.dilation)},
                              {"Y_ACCESS", access_to(&view->y, view->width.spacing)},
                              {"ADDEND_ACCESS", access_to(&view->addend, view->width.spacing)},

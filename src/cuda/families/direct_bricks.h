@@ -6,7 +6,7 @@
 /* The family fills in the first part, and wk_bricks_arrange the rest. */
 typedef struct {
     bool in_planes;
-    bool shares_inputs; /* between warps, so that none may overwrite them */
+    bool shares_inputs;          /* between warps, so that none may overwrite them */
     int channels, rows, columns; /* of a tile */
     int skew, patch_columns, ahead;
 

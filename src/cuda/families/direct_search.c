@@ -27,7 +27,8 @@ static bool complete(const search *job, wk_config *config)
     if (blocks > INT32_MAX || wk_direct_tiles(&job->view, &layout) > MOST_TILES)
         return false;
     config->knob[WK_TILE_M] = layout.tile_m;
-    config->microseconds = wk_direct_microseconds(job->family->pace, job->device, &job->view, &layout, blocks);
+    config->microseconds =
+        wk_direct_microseconds(job->family->pace, job->device, &job->view, &layout, blocks);
     return true;
 }
 

@@ -7,7 +7,12 @@
 
 /* The first own knobs of every family. Tile N is output channels, tile K is 1, and tile M follows from the
  * other knobs. */
-enum { WK_DIRECT_OVERLAP = WK_FIRST_OWN_KNOB, WK_DIRECT_ROWS, WK_DIRECT_FIRST_OWN_KNOB, WK_DIRECT_KNOBS = 10 };
+enum {
+    WK_DIRECT_OVERLAP = WK_FIRST_OWN_KNOB,
+    WK_DIRECT_ROWS,
+    WK_DIRECT_FIRST_OWN_KNOB,
+    WK_DIRECT_KNOBS = 10
+};
 
 /* Coordinates stay within an int for tiles of up to this many outputs along an axis with phases. */
 enum { WK_DIRECT_MOST_ROWS = 1024 };
@@ -41,18 +46,19 @@ typedef struct {
     /* For the cost model. */
     double instructions;            /* of a warp */
     double l1_cycles;               /* for a warp's accesses to shared and global memory */
-    double multiplies;              /* of a warp: mma.sync */
+    double tensor_cycles;           /* for which a warp keeps a Tensor Core busy */
     double l2_bytes;                /* of a block */
     double round_trips;             /* to memory, one after another, in a block's life */
     double instructions_under_trip; /* that a warp issues while it waits for one */
 } wk_direct_layout;
 
-/* How fast a family's kernel gets through that. Times are in microseconds, and rates in bytes a microsecond. */
+/* How fast a family's kernel gets through that. Times are in microseconds, and rates in bytes a microsecond.
+ */
 typedef struct {
     double launch, round_trip;
     double stalled_warps; /* w warps keep a scheduler w / (w + stalled_warps) busy */
     double lone_cycles;   /* for an instruction of a warp that has no rival */
-    double multiply_cycles, l1_factor;
+    double l1_factor;
     double l2_rate, memory_rate; /* of a multiprocessor, and of all */
     double unhidden;             /* of the shorter of work and traffic, in one wave */
 } wk_direct_pace;
@@ -66,7 +72,7 @@ typedef struct {
 } wk_proposals;
 
 typedef struct {
-    wk_family family;  /* first, so that the shared functions find the rest from a configuration */
+    wk_family family; /* first, so that the shared functions find the rest from a configuration */
     const wk_direct_pace *pace;
     int long_axis;     /* WK_AXIS_HEIGHT or WK_AXIS_WIDTH: where it wants an image that is one line */
     bool phases_width; /* or else it copes with the width's dilation by itself */
@@ -97,8 +103,8 @@ const char *wk_direct_supports_depthwise(const wk_problem *problem, const wk_dev
 
 wk_direct_view wk_direct_view_of(const wk_direct_family *family, const wk_problem *problem);
 
-/* The widest access along an axis, of at most `most` elements, that is aligned and lies wholly inside the tensor
- * or outside it. `most` is a power of two. */
+/* The widest access along an axis, of at most `most` elements, that is aligned and lies wholly inside the
+ * tensor or outside it. `most` is a power of two. */
 int wk_vector_along(const wk_tensor *tensor, int axis, int most);
 
 /* Of pixels over the whole batch, and of blocks. */
@@ -127,5 +133,5 @@ int wk_direct_blocks_by_registers(const wk_direct_layout *layout, int most_warps
 /* What fetching or storing so many adjacent bytes takes of the L2 cache's bandwidth. */
 double wk_sector_bytes(double bytes);
 
-double wk_direct_microseconds(const wk_direct_pace *pace, const wk_device_info *device, const wk_direct_view *view,
-                              const wk_direct_layout *layout, int64_t all_blocks);
+double wk_direct_microseconds(const wk_direct_pace *pace, const wk_device_info *device,
+                              const wk_direct_view *view, const wk_direct_layout *layout, int64_t all_blocks);
