@@ -18,7 +18,15 @@ static const wk_knob knobs[] = {
     {0},
 };
 
-enum { OCTET = 8, LOW_STRIP = 16, HIGH_STRIP = 32, MOST_COLUMNS = 64, MOST_PLANES = 64, MOST_WARPS = 16 };
+enum {
+    OCTET = 8,
+    PAIR_OF_OCTETS = 16,
+    LOW_STRIP = 16,
+    HIGH_STRIP = 32,
+    MOST_COLUMNS = 64,
+    MOST_PLANES = 64,
+    MOST_WARPS = 16
+};
 enum { MOST_STRIDE = 2, MOST_FILTER_SIDE = 64, MOST_FILTER_DEPTH = 7 };
 enum { OTHER_REGISTERS = 32, FILTER_PASSES_IN_FLIGHT = 14, MOST_REGISTERS = 200 };
 
@@ -144,9 +152,10 @@ static void propose(const wk_direct_view *view, wk_proposals *proposals)
                   even_share = wk_divide_up(width, wk_divide_up(width, MOST_COLUMNS));
     wk_propose(proposals, WK_TILE_N, (int64_t[]){8, 16, 32, 64, 0}, MOST_PLANES);
     wk_propose(proposals, ROWS, (int64_t[]){16, 32, 48, 64, 0}, wk_round_up(view->height.outputs, LOW_STRIP));
-    wk_propose(proposals, COLUMNS,
-               (int64_t[]){16, 32, wk_round_up(even_share, OCTET), wk_round_up(even_share, 2 * OCTET), 0},
-               wk_round_up(width, 2 * OCTET));
+    wk_propose(
+        proposals, COLUMNS,
+        (int64_t[]){16, 32, wk_round_up(even_share, OCTET), wk_round_up(even_share, PAIR_OF_OCTETS), 0},
+        wk_round_up(width, PAIR_OF_OCTETS));
     wk_propose(proposals, STRIP, (int64_t[]){LOW_STRIP, HIGH_STRIP, 0}, HIGH_STRIP);
     wk_propose(proposals, WARPS, (int64_t[]){4, 8, 16, 0}, MOST_WARPS);
     wk_bricks_propose_ahead(view, true, AHEAD, proposals);

@@ -161,6 +161,18 @@ static int64_t shared_bytes(const wk_direct_view *view, const boxes *shapes)
            (filter + wk_max(patch, (int64_t)shapes->results.rows * shapes->results.pitch));
 }
 
+static int registers(const wk_direct_view *view, const int32_t *knob, int64_t threads)
+{
+    const int64_t width = view->width.conv.filter;
+    const int64_t held_taps = wk_min(knob[WK_TILE_N] * view->height.conv.filter * width / threads, IN_FLIGHT);
+    /* Only with several depth taps do the sums live while a patch is loaded. */
+    const int held_sums = view->depth.conv.filter > 1 ? knob[RUN] + BOX_REGISTERS / 2 : 0;
+    const int window = knob[RUN] * view->width.stride;
+    const int64_t early_loads = wk_min(width, MOST_RUN) / 2; /* which the compiler moves up */
+    return OTHER_REGISTERS +
+           (int)wk_max(BOX_REGISTERS + 2 * held_taps + held_sums, knob[RUN] + window + early_loads);
+}
+
 static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_layout *layout)
 {
     const int64_t runs = (int64_t)knob[WK_TILE_N] * knob[ROWS] * knob[RUNS];
@@ -174,16 +186,9 @@ static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_l
         !box_is_near(&shapes.results, &view->y, view->height.spacing) ||
         !box_is_near(&shapes.results, &view->addend, view->height.spacing))
         return false;
-    /* Only with several depth taps do the sums live while a patch is loaded. */
-    const int64_t slice_taps = knob[WK_TILE_N] * view->height.conv.filter * view->width.conv.filter;
-    const int64_t more_taps = wk_min(slice_taps / wk_round_up(runs, 32), IN_FLIGHT); /* held meanwhile */
-    const int64_t loading =
-        BOX_REGISTERS + 2 * more_taps + (view->depth.conv.filter > 1) * (knob[RUN] + BOX_REGISTERS / 2);
-    const int64_t early =
-        wk_min(view->width.conv.filter, MOST_RUN) / 2; /* loads that the compiler moves up */
     *layout = (wk_direct_layout){
         .threads = (int)wk_round_up(runs, 32),
-        .registers = OTHER_REGISTERS + (int)wk_max(knob[RUN] + window + early, loading),
+        .registers = registers(view, knob, wk_round_up(runs, 32)),
         .shared_bytes = shared_bytes(view, &shapes),
         .tile_m = knob[ROWS] * shapes.results.columns,
         .tile_height = knob[ROWS],
