@@ -28,28 +28,31 @@ enum {
     MOST_WARPS = 16
 };
 enum { MOST_STRIDE = 2, MOST_FILTER_SIDE = 64, MOST_FILTER_DEPTH = 7 };
-enum { OTHER_REGISTERS = 32, FILTER_PASSES_IN_FLIGHT = 14, MOST_REGISTERS = 200 };
+enum { OTHER_REGISTERS = 32, MOST_REGISTERS = 200 };
 
 FITTED struct {
     wk_direct_pace pace;
     double start, staged_tap, plane, strip, band, result; /* instructions */
     double multiply_cycles;
 } wk_banded_model = {
-    .pace.launch = 2,
-    .pace.round_trip = 0.8,
-    .pace.stalled_warps = 0.6,
-    .pace.lone_cycles = 1.2,
-    .pace.l1_factor = 1,
-    .pace.l2_rate = 4e4,
-    .pace.memory_rate = 3.2e6,
-    .pace.unhidden = 0.2,
-    .start = 150,
-    .staged_tap = 35,
-    .plane = 20,
-    .strip = 40,
-    .band = 4,
-    .result = 5,
-    .multiply_cycles = 6,
+    .pace.launch = 1.24,
+    .pace.block = 0.0751,
+    .pace.round_trip = 0.271,
+    .pace.stalled_warps = 0.89,
+    .pace.l1_factor = 0.54,
+    .pace.l2_rate = 1.03e+05,
+    .pace.memory_rate = 5.04e+06,
+    .pace.unhidden = 1.57,
+    .pace.overlap = 0.202,
+    .pace.drift = 0.0634,
+    .pace.tail = 0.158,
+    .start = 80.5,
+    .staged_tap = 45.3,
+    .plane = 12.4,
+    .strip = 21.9,
+    .band = 4.91,
+    .result = 3.42,
+    .multiply_cycles = 7.13,
 };
 #define MODEL wk_banded_model
 
@@ -136,7 +139,7 @@ static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_l
     const int64_t slices = view->depth.conv.filter;
     const int64_t words = knob[WK_TILE_N] * view->height.conv.filter * (view->width.conv.filter + 1);
     const int64_t passes = wk_divide_up(words, layout->threads);
-    const int64_t batches = wk_divide_up(passes, FILTER_PASSES_IN_FLIGHT);
+    const int64_t batches = wk_divide_up(passes, WK_BOX_PASSES);
     const int multiplying = 8 * half_octets(knob) + 9 * band_octets(view) + 12 + view->epilogue_registers;
     layout->shared_bytes += 4 * slices * words;
     layout->registers = OTHER_REGISTERS +

@@ -29,22 +29,32 @@ enum { SKIPPED_ADDITIONS = 24, SKIPPING_LIVE_ROWS = 4 };
 
 FITTED struct {
     wk_direct_pace pace;
-    double start, staged_tap, step, load, store, result; /* instructions */
+    double start, staged_tap, step, load, store, result, skip; /* instructions */
+    double integer_addition;                                   /* in instructions */
+    double filter_trips;                                       /* for a batch of its loads */
+    double cover;                                              /* the steps whose additions fill a wait */
 } wk_depthwise_model = {
-    .pace.launch = 2,
-    .pace.round_trip = 0.8,
-    .pace.stalled_warps = 0.6,
-    .pace.lone_cycles = 1.2,
-    .pace.l1_factor = 1,
-    .pace.l2_rate = 4e4,
-    .pace.memory_rate = 3.2e6,
-    .pace.unhidden = 0.2,
-    .start = 300,
-    .staged_tap = 18,
-    .step = 22,
-    .load = 4,
-    .store = 4,
-    .result = 1.5,
+    .pace.launch = 1.01,
+    .pace.block = 0.298,
+    .pace.round_trip = 0.407,
+    .pace.stalled_warps = 0.635,
+    .pace.l1_factor = 0.512,
+    .pace.l2_rate = 6.2e+04,
+    .pace.memory_rate = 4.74e+06,
+    .pace.unhidden = 0.268,
+    .pace.overlap = 0.121,
+    .pace.drift = 0.0889,
+    .pace.tail = 0.0778,
+    .start = 234,
+    .staged_tap = 20.8,
+    .step = 11.1,
+    .load = 4.51,
+    .store = 6.83,
+    .result = 1.01,
+    .skip = 3.97,
+    .integer_addition = 1.24,
+    .filter_trips = 0.598,
+    .cover = 0.936,
 };
 #define MODEL wk_depthwise_model
 
@@ -133,7 +143,9 @@ static void count_work(const wk_direct_view *view, const int32_t *knob, const st
         steps * step->lines * (step->span + fmin(knob[COLUMNS] * view->width.stride, step->span)) / 2;
     layout->instructions = MODEL.start + staged_taps * MODEL.staged_tap + view->taps +
                            steps * step_instructions(view, knob, step) +
-                           (step->skips_rows ? rows : steps) * step->additions * (view->is_integer ? 2 : 1);
+                           (step->skips_rows ? rows : steps) * step->additions *
+                               (view->is_integer ? MODEL.integer_addition : 1) +
+                           step->skips_rows * steps * step->live_rows * MODEL.skip;
     layout->l1_cycles =
         steps * step->lines * step->span *
             lines_touched(&view->x, lanes, step->x_vector * view->x_bits / 8.0) +
@@ -143,8 +155,11 @@ static void count_work(const wk_direct_view *view, const int32_t *knob, const st
                         rows * knob[COLUMNS] * outputs * pixel_bytes(&view->y, knob[WK_TILE_N]));
     /* The compiler tracks all the loads of a round together, so a round waits for the last one's last step.
      */
-    layout->round_trips = 1 + steps / knob[AHEAD];
-    layout->instructions_under_trip = step->additions;
+    layout->round_trips = 1 +
+                          (double)view->depth.conv.filter * MODEL.filter_trips *
+                              ceil(staged_taps / (double)view->depth.conv.filter / WK_BOX_PASSES) +
+                          steps / knob[AHEAD];
+    layout->instructions_under_trip = step->additions * MODEL.cover;
 }
 
 /* The kernel has the bytes from one column to the next in an int. */

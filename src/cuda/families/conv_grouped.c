@@ -27,21 +27,24 @@ FITTED struct {
     double start, filter_load, turn, result, direct_result, multiply; /* instructions */
     double multiply_cycles;
 } wk_grouped_model = {
-    .pace.launch = 2,
-    .pace.round_trip = 0.8,
-    .pace.stalled_warps = 0.6,
-    .pace.lone_cycles = 1.2,
-    .pace.l1_factor = 1,
-    .pace.l2_rate = 4e4,
-    .pace.memory_rate = 3.2e6,
-    .pace.unhidden = 0.2,
-    .start = 150,
-    .filter_load = 5,
-    .turn = 40,
-    .result = 4,
+    .pace.launch = 0.997,
+    .pace.block = 0.104,
+    .pace.round_trip = 0.232,
+    .pace.stalled_warps = 2.98,
+    .pace.l1_factor = 0.737,
+    .pace.l2_rate = 2.08e+05,
+    .pace.memory_rate = 3.72e+06,
+    .pace.unhidden = 0.583,
+    .pace.overlap = 0.418,
+    .pace.drift = 0.0268,
+    .pace.tail = 0.392,
+    .start = 76,
+    .filter_load = 3.86,
+    .turn = 28,
+    .result = 4.55,
     .direct_result = 30,
-    .multiply = 3,
-    .multiply_cycles = 6,
+    .multiply = 1.88,
+    .multiply_cycles = 7.24,
 };
 #define MODEL wk_grouped_model
 
@@ -113,6 +116,19 @@ static void count_work(const wk_direct_view *view, const int32_t *knob, const wa
     layout->round_trips += !is_staged * view->has_addend * turns;
 }
 
+static int registers(const wk_direct_view *view, const int32_t *knob, const warp_shape *warp, int for_bricks)
+{
+    const int filter = warp->slots * warp->octets, run = knob[RUN];
+    /* The longer the run, the further ahead the compiler loads its inputs. */
+    const int inputs =
+        (run > 1) * (warp->slots - warp->new_slots) * (int)wk_min(run, 6) / 2 + run * warp->new_slots / 2;
+    const int multiplying =
+        4 * warp->octets * run + inputs + (warp->group < OCTET) * OCTET + (view->y_bits != 16) * 3 * OCTET;
+    const int loading = for_bricks + !warp->w_pairs * filter;
+    return OTHER_REGISTERS + filter + 2 * warp->octets * view->epilogue_registers +
+           (int)wk_max(loading, multiplying - 2);
+}
+
 static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_layout *layout)
 {
     const warp_shape warp = warp_of(view);
@@ -125,11 +141,7 @@ static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_l
     const wk_bricks bricks = bricks_of(view, knob);
     if (!wk_bricks_lay_out(view, &bricks, 32 * warps, layout))
         return false;
-    const int filter = warp.slots * warp.octets, kept = knob[RUN] > 1 ? 2 * (warp.slots - warp.new_slots) : 0;
-    const int multiplying = 4 * warp.octets * (knob[RUN] + 1) + kept + knob[RUN] * warp.new_slots / 2 +
-                            (warp.group < OCTET) * OCTET + (view->y_bits != 16) * 2 * OCTET;
-    layout->registers = OTHER_REGISTERS + filter + 2 * warp.octets * view->epilogue_registers +
-                        (int)wk_max(layout->registers + !warp.w_pairs * filter, multiplying);
+    layout->registers = registers(view, knob, &warp, layout->registers);
     count_work(view, knob, &warp, layout);
     return layout->registers <= MOST_REGISTERS;
 }

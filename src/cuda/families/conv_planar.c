@@ -13,26 +13,29 @@ static const wk_knob knobs[] = {
 };
 
 enum { MOST_THREADS = 256, MOST_RUN = 32, MOST_WINDOW = 64, MOST_VECTOR = 4, MOST_PATCH_COLUMNS = 1 << 16 };
-enum { OTHER_REGISTERS = 32, BOX_REGISTERS = 48, IN_FLIGHT = 14 /* vectors of a box, in a thread */ };
+enum { OTHER_REGISTERS = 32, BOX_REGISTERS = 48 };
 
 FITTED struct {
     wk_direct_pace pace;
     double start, filter_row, result, line_vector, box_vector, box_element; /* instructions */
 } wk_planar_model = {
-    .pace.launch = 2,
-    .pace.round_trip = 0.8,
-    .pace.stalled_warps = 0.6,
-    .pace.lone_cycles = 1.2,
-    .pace.l1_factor = 1,
-    .pace.l2_rate = 4e4,
-    .pace.memory_rate = 3.2e6,
-    .pace.unhidden = 0.2,
-    .start = 280,
-    .filter_row = 8,
-    .result = 3,
-    .line_vector = 6,
-    .box_vector = 18,
-    .box_element = 1,
+    .pace.launch = 1.43,
+    .pace.block = 0.121,
+    .pace.round_trip = 0.733,
+    .pace.stalled_warps = 0.794,
+    .pace.l1_factor = 0.44,
+    .pace.l2_rate = 4.7e+04,
+    .pace.memory_rate = 3.57e+06,
+    .pace.unhidden = 0.0468,
+    .pace.overlap = 0.0428,
+    .pace.drift = 0.139,
+    .pace.tail = 0.12,
+    .start = 51,
+    .filter_row = 4.44,
+    .result = 2.02,
+    .line_vector = 6.74,
+    .box_vector = 27,
+    .box_element = 1.02,
 };
 #define MODEL wk_planar_model
 
@@ -115,7 +118,9 @@ static void count_box(const box *shape, const wk_tensor *tensor, double times, w
     layout->instructions +=
         passes * ((shape->planes * shape->rows == 1 ? MODEL.line_vector : MODEL.box_vector) +
                   shape->vector * (MODEL.box_element + shape->planes_first));
-    layout->l1_cycles += passes * shape->vector * (1 + 32 / fmin(adjacent, 128 / bytes));
+    /* Planes lie a multiple of four words apart, so the threads of a pixel share few banks. */
+    const double conflicts = shape->planes_first ? fmax(shape->planes / 8.0, 1) : 1;
+    layout->l1_cycles += passes * shape->vector * (conflicts + 32 / fmin(adjacent, 128 / bytes));
     layout->l2_bytes += elements / adjacent * wk_sector_bytes(adjacent * bytes);
 }
 
@@ -150,7 +155,7 @@ static void count_work(const wk_direct_view *view, const int32_t *knob, const bo
     const box *patch = &shapes->patch;
     layout->round_trips = 0.5 + view->has_addend +
                           slices * ceil((double)patch->planes * patch->rows * patch->columns / patch->vector /
-                                        layout->threads / IN_FLIGHT);
+                                        layout->threads / WK_BOX_PASSES);
 }
 
 static int64_t shared_bytes(const wk_direct_view *view, const boxes *shapes)
@@ -164,7 +169,8 @@ static int64_t shared_bytes(const wk_direct_view *view, const boxes *shapes)
 static int registers(const wk_direct_view *view, const int32_t *knob, int64_t threads)
 {
     const int64_t width = view->width.conv.filter;
-    const int64_t held_taps = wk_min(knob[WK_TILE_N] * view->height.conv.filter * width / threads, IN_FLIGHT);
+    const int64_t held_taps =
+        wk_min(knob[WK_TILE_N] * view->height.conv.filter * width / threads, WK_BOX_PASSES);
     /* Only with several depth taps do the sums live while a patch is loaded. */
     const int held_sums = view->depth.conv.filter > 1 ? knob[RUN] + BOX_REGISTERS / 2 : 0;
     const int window = knob[RUN] * view->width.stride;

@@ -18,10 +18,10 @@ enum {
 FITTED struct {
     double box, find, access, turn; /* instructions, for a box and for each brick */
 } wk_bricks_model = {
-    .box = 70,
-    .find = 10,
-    .access = 3,
-    .turn = 8,
+    .box = 25.2,
+    .find = 7.55,
+    .access = 3.24,
+    .turn = 7.45,
 };
 #define MODEL wk_bricks_model
 

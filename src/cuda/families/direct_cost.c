@@ -10,7 +10,7 @@ enum {
     SCHEDULERS = 4,
     LANE_REGISTERS = 512,
     MOST_WARPS = 64,
-    MOST_BLOCKS = 32,
+    MOST_BLOCKS = 20,
     RESERVED_SHARED_BYTES = 1024
 };
 
@@ -33,6 +33,11 @@ static double fourth_power(double value)
 }
 
 /* Works out how long each resource would take alone, and blends those with a soft maximum. */
+static double soft_maximum(double a, double b, double c)
+{
+    return sqrt(sqrt(fourth_power(a) + fourth_power(b) + fourth_power(c)));
+}
+
 static double memory_bytes(const wk_direct_view *view)
 {
     const wk_conv_geometry *conv = &view->problem->conv;
@@ -45,6 +50,34 @@ static double memory_bytes(const wk_direct_view *view)
     return (double)conv->n * (x_bits + y_bits * (1 + view->has_addend)) / 8;
 }
 
+/* What is left to do on the busiest multiprocessor. */
+typedef struct {
+    const wk_direct_pace *pace;
+    const wk_direct_layout *layout;
+    double memory; /* the time for a block's share of the bytes */
+    double waves;
+} workload;
+
+/* Of `blocks` that are resident together. */
+static double wave_microseconds(const workload *load, double blocks)
+{
+    const wk_direct_pace *pace = load->pace;
+    const wk_direct_layout *layout = load->layout;
+    const double warps = blocks * layout->threads / 32, rivals = fmax(warps / SCHEDULERS, 1);
+    const double work =
+        cycle * soft_maximum(layout->instructions * (rivals + pace->stalled_warps),
+                             layout->tensor_cycles * rivals, layout->l1_cycles * pace->l1_factor * warps);
+    const double traffic = blocks * soft_maximum(layout->l2_bytes / pace->l2_rate, load->memory, pace->block);
+    const double latency =
+        layout->round_trips * fmax(pace->round_trip - layout->instructions_under_trip * rivals * cycle, 0);
+
+    /* A block waits, works and stores in turn. Only other blocks can fill the gaps, and at first they are in
+     * step with it. */
+    const double hidden = soft_maximum(work, traffic, latency);
+    const double others = (blocks - 1) * pace->overlap + (blocks > 1) * (load->waves - 1) * pace->drift;
+    return hidden + (work + traffic + latency - hidden) * pace->unhidden / (1 + others);
+}
+
 double wk_direct_microseconds(const wk_direct_pace *pace, const wk_device_info *device,
                               const wk_direct_view *view, const wk_direct_layout *layout, int64_t all_blocks)
 {
@@ -52,25 +85,10 @@ double wk_direct_microseconds(const wk_direct_pace *pace, const wk_device_info *
         device->shared_bytes_per_processor / (layout->shared_bytes + RESERVED_SHARED_BYTES);
     const int64_t room =
         wk_min(wk_direct_blocks_by_registers(layout, MOST_WARPS), wk_min(by_shared, MOST_BLOCKS));
-    const int64_t blocks = wk_divide_up(all_blocks, device->processors);
-    const int64_t resident = wk_min(wk_max(room, 1), blocks), warps = layout->threads / 32;
-    const double rivals = fmax((double)(resident * warps) / SCHEDULERS, 1);
-    const double turns = (double)wk_divide_up(blocks * warps, SCHEDULERS),
-                 waves = (double)wk_divide_up(blocks, resident);
-
-    const double issue = turns * layout->instructions * cycle * (1 + pace->stalled_warps / rivals);
-    const double tensor = turns * layout->tensor_cycles * cycle;
-    const double l1 = (double)(blocks * warps) * layout->l1_cycles * pace->l1_factor * cycle;
-    const double wait = fmax(pace->round_trip - layout->instructions_under_trip * rivals * cycle, 0);
-    const double latency =
-        waves * (layout->round_trips * wait + layout->instructions * pace->lone_cycles * cycle);
-    const double l2 = (double)blocks * layout->l2_bytes / pace->l2_rate;
-    const double memory = memory_bytes(view) / pace->memory_rate;
-
-    const double work = fourth_power(issue) + fourth_power(tensor) + fourth_power(l1) + fourth_power(latency);
-    const double traffic = fourth_power(l2) + fourth_power(memory);
-    /* The blocks of a wave load, compute and store at much the same time, so the first and last hide little.
-     */
-    return pace->launch + sqrt(sqrt(work + traffic)) +
-           pace->unhidden * sqrt(sqrt(fmin(work, traffic))) / waves;
+    const double blocks = (double)wk_divide_up(all_blocks, device->processors);
+    const double resident = fmin((double)wk_max(room, 1), blocks), whole_waves = floor(blocks / resident);
+    const workload load = {pace, layout, memory_bytes(view) / pace->memory_rate / blocks, blocks / resident};
+    const double rest = blocks - whole_waves * resident;
+    return pace->launch + (whole_waves + pace->tail) * wave_microseconds(&load, resident) +
+           (rest > 0 ? wave_microseconds(&load, rest) : 0);
 }

@@ -17,6 +17,9 @@ enum {
 /* Coordinates stay within an int for tiles of up to this many outputs along an axis with phases. */
 enum { WK_DIRECT_MOST_ROWS = 1024 };
 
+/* The loads that a thread has in flight in kernels/parts/box.cuh. */
+enum { WK_BOX_PASSES = 14 };
+
 /* An axis in phases, as kernels/parts/direct_args.h explains. */
 typedef struct {
     wk_conv_axis conv;
@@ -55,12 +58,13 @@ typedef struct {
 /* How fast a family's kernel gets through that. Times are in microseconds, and rates in bytes a microsecond.
  */
 typedef struct {
-    double launch, round_trip;
-    double stalled_warps; /* w warps keep a scheduler w / (w + stalled_warps) busy */
-    double lone_cycles;   /* for an instruction of a warp that has no rival */
+    double launch, block, round_trip; /* a multiprocessor starts one block after another */
+    double stalled_warps;             /* w warps keep a scheduler w / (w + stalled_warps) busy */
     double l1_factor;
     double l2_rate, memory_rate; /* of a multiprocessor, and of all */
-    double unhidden;             /* of the shorter of work and traffic, in one wave */
+    double unhidden;       /* the share of the lesser costs that adds to the greatest, for a block alone */
+    double overlap, drift; /* how far that falls with each other resident block, and with each later wave */
+    double tail;           /* the share of a wave that is lost as the last one drains */
 } wk_direct_pace;
 
 enum { WK_MOST_PROPOSALS = 16 };
