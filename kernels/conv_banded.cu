@@ -7,7 +7,8 @@
  * apart, and each A serves the even rows and the odd ones with different bands, which halves the loads.
  *
  * Constants: those of parts/bricks.cuh, BLOCKS, and
- *   STRIP_ROWS   32, with A's lower half below its upper half; or 16, with it in the tile's right half
+ *   SEVERAL_TILES   a block takes one after another, and fetches the next while it multiplies
+ *   STRIP_ROWS      32, with A's lower half below its upper half; or 16, with it in the tile's right half
  * Ordering:  a strip's results take the place of rows that no later strip reads.
  * Numerics:  terms are added in one order, whatever the configuration. See also parts/redo_nans.cuh. */
 #define MMA_A_TYPE IN_TYPE
@@ -54,8 +55,15 @@ INLINE strip_place place_of_sum(u32 index)
     return place;
 }
 
-/* The filters' first loads are in flight with the patch's. */
-INLINE void load_inputs(const direct_args *args, const pixel_tile *tile, int first_channel)
+INLINE void fetch_patch(brick_batch *fetched, const direct_args *args, int tile_index, int first_channel)
+{
+    const pixel_tile tile = find_tile(args, tile_index);
+    const brick_box patch = patch_box(args, &tile, first_channel);
+    fetch_bricks(fetched, &patch, 0);
+}
+
+/* Loads the filters, and meanwhile fetches the first batch of the first patch. */
+INLINE void start_block(brick_batch *fetched, const direct_args *args, int tile_index, int first_channel)
 {
     box_shape shape = filter_shape(FILTER_PLANE_BYTES / 4, FILTER_ROW_BYTES / 4, 1);
     shape.columns++;
@@ -69,13 +77,12 @@ INLINE void load_inputs(const direct_args *args, const pixel_tile *tile, int fir
         places[slice].columns.end = FILTER_W;
         fetch_batch(&first[slice], shape, &places[slice], 0);
     }
-    load_tile_inputs(args, tile, first_channel);
+    fetch_patch(fetched, args, tile_index, first_channel);
     UNROLL
     for (int slice = 0; slice < FILTER_D; slice++) {
         deposit_batch(&first[slice], shape, &places[slice], 0);
         load_box(shape, &places[slice], 1);
     }
-    wait_for_bricks();
 }
 
 INLINE float load_tap(u32 place)
@@ -183,24 +190,44 @@ INLINE void compute_strip(const epilogue_args *args, const channel_pair *channel
     }
 }
 
-KERNEL(conv_banded, direct_args, THREADS, BLOCKS)
+INLINE void compute_tile(const direct_args *args, const pixel_tile *tile, int first_channel)
 {
-    const int tile_index = quotient(block_index(), args.channel_tiles);
-    const int first_channel = (block_index() - tile_index * args.channel_tiles.value) * TILE_N;
-    const pixel_tile tile = find_tile(&args, tile_index);
-    wait_for_earlier_kernels();
-    let_later_kernels_start();
-    load_inputs(&args, &tile, first_channel);
-
-    const u32 planes = (u32)smaller(args.channels - first_channel, TILE_N);
+    const u32 planes = (u32)smaller(args->channels - first_channel, TILE_N);
     NO_UNROLL
     for (u32 plane = (u32)warp_broadcast(thread_index() / 32, 0); plane < planes; plane += THREADS / 32) {
-        const channel_pair channel = load_channel_twice(&args.epilogue, first_channel + (int)plane);
+        const channel_pair channel = load_channel_twice(&args->epilogue, first_channel + (int)plane);
         NO_UNROLL
-        for (u32 top = 0; top < (u32)tile.height.outputs; top += STRIP_ROWS)
-            compute_strip(&args.epilogue, &channel,
+        for (u32 top = 0; top < (u32)tile->height.outputs; top += STRIP_ROWS)
+            compute_strip(&args->epilogue, &channel,
                           shared_base() + plane / 8 * OCTET_PITCH + plane % 8 * PLANE_PITCH,
                           shared_base() + FILTER_START + plane * FILTER_PLANE_BYTES, top);
     }
-    store_tile_results(&args, &tile, first_channel);
+}
+
+KERNEL(conv_banded, direct_args, THREADS, BLOCKS)
+{
+    const int tile_group = quotient(block_index(), args.channel_tiles);
+    const int first_channel = (block_index() - tile_group * args.channel_tiles.value) * TILE_N;
+    const int first_tile = tile_group * args.block_tiles;
+    const int last_tile = smaller(first_tile + args.block_tiles, args.tiles) - 1;
+    wait_for_earlier_kernels();
+    let_later_kernels_start();
+
+    brick_batch fetched;
+    start_block(&fetched, &args, first_tile, first_channel);
+    NO_UNROLL
+    for (int index = first_tile;; index++) {
+        const pixel_tile tile = find_tile(&args, index);
+        const brick_box patch = patch_box(&args, &tile, first_channel);
+        deposit_bricks(&fetched, &patch, 0);
+        load_tile_inputs(&args, &tile, first_channel, 1);
+        const bool goes_on = SEVERAL_TILES && index < last_tile;
+        if (goes_on)
+            fetch_patch(&fetched, &args, index + 1, first_channel);
+        compute_tile(&args, &tile, first_channel);
+        store_tile_results(&args, &tile, first_channel);
+        if (!goes_on)
+            return;
+        sync_block();
+    }
 }

@@ -181,8 +181,7 @@ KERNEL(conv_grouped, direct_args, THREADS, BLOCKS)
     for (int octet = 0; octet < OCTETS; octet++)
         channels[octet] = load_channel_pair(
             &args.epilogue, first_channel + in_block + 8 * octet + quad_column(), args.channels);
-    load_tile_inputs(&args, &tile, first_channel);
-    wait_for_bricks();
+    load_tile_inputs(&args, &tile, first_channel, 0);
 
     const u32 own = shared_base() + 2 * (u32)in_block;
     const u32 inputs = shared_base() + 2 * (u32)(in_block - in_block % (8 * X_OCTETS));

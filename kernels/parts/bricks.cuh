@@ -160,29 +160,56 @@ INLINE void copy_bricks(const brick_box *box)
     }
 }
 
+/* A batch is the passes whose loads are in flight together. */
+typedef struct {
+    u32 words[AHEAD][16];
+} brick_batch;
+
+INLINE int brick_batches(const brick_box *box)
+{
+    const int most = box->access == BY_ELEMENTS ? (AHEAD + 1) / 2 : AHEAD;
+    return (brick_passes(box) + most - 1) / most;
+}
+
+INLINE int batch_bricks(const brick_box *box)
+{
+    return (brick_passes(box) + brick_batches(box) - 1) / brick_batches(box);
+}
+
+INLINE void fetch_bricks(brick_batch *fetched, const brick_box *box, int batch)
+{
+    UNROLL
+    for (int pass = 0; pass < batch_bricks(box); pass++) {
+        const brick one = find_brick(box, batch * batch_bricks(box) + pass);
+        UNROLL
+        for (int i = 0; i < 16; i++)
+            fetched->words[pass][i] = 0;
+        access_brick(fetched->words[pass], box, &one, false);
+    }
+}
+
+INLINE void deposit_bricks(brick_batch *fetched, const brick_box *box, int batch)
+{
+    UNROLL
+    for (int pass = 0; pass < batch_bricks(box); pass++) {
+        const brick one = find_brick(box, batch * batch_bricks(box) + pass);
+        if (one.in_box)
+            deposit_brick(fetched->words[pass], box, &one);
+    }
+}
+
 /* What does not exist becomes zero. End with wait_for_bricks. */
-INLINE void load_bricks(const brick_box *box)
+INLINE void load_bricks(const brick_box *box, int first_batch)
 {
     if (!IN_PLANES && box->access == BY_OCTETS) {
         copy_bricks(box);
         return;
     }
-    const int most = box->access == BY_ELEMENTS ? (AHEAD + 1) / 2 : AHEAD;
-    const int batches = (brick_passes(box) + most - 1) / most;
-    const int passes = (brick_passes(box) + batches - 1) / batches;
     NO_UNROLL
-    for (int batch = 0; batch < batches; batch++) {
-        u32 words[AHEAD][16] = {0};
-        brick bricks[AHEAD];
-        UNROLL
-        for (int pass = 0; pass < passes; pass++) {
-            bricks[pass] = find_brick(box, batch * passes + pass);
-            access_brick(words[pass], box, &bricks[pass], false);
-        }
-        UNROLL
-        for (int pass = 0; pass < passes; pass++)
-            if (bricks[pass].in_box)
-                deposit_brick(words[pass], box, &bricks[pass]);
+    for (int batch = first_batch; batch < brick_batches(box); batch++) {
+        brick_batch fetched;
+        fetch_bricks(&fetched, box, batch);
+        deposit_bricks(&fetched, box, batch);
     }
 }
 
@@ -257,13 +284,16 @@ INLINE brick_box result_box(const direct_args *args, const pixel_tile *tile, int
     return box;
 }
 
-INLINE void load_tile_inputs(const direct_args *args, const pixel_tile *tile, int first_channel)
+/* The patch from `first_batch` on, and the addend. */
+INLINE void load_tile_inputs(const direct_args *args, const pixel_tile *tile, int first_channel,
+                             int first_batch)
 {
     const brick_box patch = patch_box(args, tile, first_channel);
     const brick_box addend = result_box(args, tile, first_channel, false);
-    load_bricks(&patch);
+    load_bricks(&patch, first_batch);
     if (HAS_ADDEND && OUT_BITS == 16)
-        load_bricks(&addend);
+        load_bricks(&addend, 0);
+    wait_for_bricks();
 }
 
 INLINE float patch_element(u32 place)

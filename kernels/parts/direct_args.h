@@ -29,6 +29,7 @@ typedef struct {
     divisor channel_tiles;
     int channels; /* of y */
     int tiles;    /* of pixels, over the whole batch */
+    int block_tiles;
     int x_zero_point;
     epilogue_args epilogue;
 } direct_args;

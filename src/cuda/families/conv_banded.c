@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { ROWS = WK_DIRECT_ROWS, COLUMNS, STRIP, WARPS, AHEAD };
+enum { ROWS = WK_DIRECT_ROWS, COLUMNS, STRIP, WARPS, AHEAD, TILES };
 
 static const wk_knob knobs[] = {
     {.name = "overlap", .at_run_time = true},
@@ -15,6 +15,7 @@ static const wk_knob knobs[] = {
     {.name = "strip"},
     {.name = "warps"},
     {.name = "ahead"},
+    {.name = "tiles"},
     {0},
 };
 
@@ -25,15 +26,16 @@ enum {
     HIGH_STRIP = 32,
     MOST_COLUMNS = 64,
     MOST_PLANES = 64,
-    MOST_WARPS = 16
+    MOST_WARPS = 16,
+    MOST_TILES = 64
 };
 enum { MOST_STRIDE = 2, MOST_FILTER_SIDE = 64, MOST_FILTER_DEPTH = 7 };
 enum { OTHER_REGISTERS = 32, MOST_REGISTERS = 200 };
 
 FITTED struct {
     wk_direct_pace pace;
-    double start, staged_tap, plane, strip, band, result; /* instructions */
-    double multiply_cycles;
+    double start, staged_tap, plane, strip, band, result, next_tile; /* instructions */
+    double multiply_cycles, overlap;
 } wk_banded_model = {
     .pace.launch = 1.24,
     .pace.block = 0.0751,
@@ -52,7 +54,9 @@ FITTED struct {
     .strip = 21.9,
     .band = 4.91,
     .result = 3.42,
+    .next_tile = 120,
     .multiply_cycles = 7.13,
+    .overlap = 1,
 };
 #define MODEL wk_banded_model
 
@@ -111,13 +115,19 @@ static void count_work(const wk_direct_view *view, const int32_t *knob, wk_direc
     const double bands = slices * height * band_octets(view), results = strips * 4 * half_octets(knob);
     const double multiplies =
         slices * (ceil(height / 2) + ceil((height + stride % 2) / 2)) * band_octets(view) * half_octets(knob);
-    layout->instructions += MODEL.start + planes * (MODEL.plane + view->taps * MODEL.staged_tap / 32) +
-                            strips * MODEL.strip + multiplies + loads + bands * MODEL.band +
-                            results * MODEL.result * (1 + view->has_addend);
-    layout->tensor_cycles = multiplies * MODEL.multiply_cycles;
-    layout->l1_cycles +=
-        4 * loads + 2 * bands + results * (1 + view->has_addend) + planes * view->taps / OCTET;
-    layout->l2_bytes += 2.0 * knob[WK_TILE_N] * view->taps;
+    layout->instructions += planes * MODEL.plane + strips * MODEL.strip + multiplies + loads +
+                            bands * MODEL.band + results * MODEL.result * (1 + view->has_addend);
+    layout->l1_cycles += 4 * loads + 2 * bands + results * (1 + view->has_addend);
+
+    /* So far for one tile. The filters come once, and a later patch's first batch needs no wait. */
+    const double tiles = layout->block_tiles = knob[TILES];
+    layout->instructions = tiles * (layout->instructions + (tiles > 1) * MODEL.next_tile) + MODEL.start +
+                           planes * view->taps * MODEL.staged_tap / 32;
+    layout->tensor_cycles = tiles * multiplies * MODEL.multiply_cycles;
+    layout->l1_cycles = tiles * layout->l1_cycles + planes * view->taps / OCTET;
+    layout->l2_bytes = tiles * layout->l2_bytes + 2.0 * knob[WK_TILE_N] * view->taps;
+    layout->round_trips = tiles * (layout->round_trips - 1) + 1;
+    layout->own_overlap = MODEL.overlap * (tiles - 1) / tiles;
 }
 
 static bool is_power_of_two(int value, int least, int most)
@@ -130,8 +140,8 @@ static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_l
     if (!is_power_of_two(knob[WK_TILE_N], OCTET, MOST_PLANES) ||
         !is_power_of_two(knob[WARPS], 1, (int)wk_min(knob[WK_TILE_N], MOST_WARPS)) ||
         !is_power_of_two(knob[STRIP], LOW_STRIP, HIGH_STRIP) || knob[ROWS] % knob[STRIP] != 0 ||
-        knob[COLUMNS] % (OCTET * HIGH_STRIP / knob[STRIP]) != 0 || knob[COLUMNS] < OCTET ||
-        knob[COLUMNS] > MOST_COLUMNS)
+        knob[COLUMNS] % (OCTET * HIGH_STRIP / knob[STRIP]) != 0 || knob[COLUMNS] < OCTET || knob[TILES] < 1 ||
+        knob[TILES] > MOST_TILES || knob[COLUMNS] > MOST_COLUMNS)
         return false;
     const wk_bricks bricks = bricks_of(view, knob);
     if (!wk_bricks_lay_out(view, &bricks, 32 * knob[WARPS], layout))
@@ -140,12 +150,13 @@ static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_l
     const int64_t words = knob[WK_TILE_N] * view->height.conv.filter * (view->width.conv.filter + 1);
     const int64_t passes = wk_divide_up(words, layout->threads);
     const int64_t batches = wk_divide_up(passes, WK_BOX_PASSES);
-    const int multiplying = 8 * half_octets(knob) + 9 * band_octets(view) + 12 + view->epilogue_registers;
+    const int multiplying = 8 * half_octets(knob) + 9 * band_octets(view) + 10 + view->epilogue_registers;
     layout->shared_bytes += 4 * slices * words;
-    layout->registers = OTHER_REGISTERS +
-                        (int)wk_max(layout->registers + slices * wk_divide_up(passes, batches), multiplying);
-    layout->round_trips += (double)(slices * (batches - 1));
+    const int64_t loading = layout->registers + slices * wk_divide_up(passes, batches);
+    layout->registers =
+        OTHER_REGISTERS + (int)wk_max(loading, multiplying + (knob[TILES] > 1) * layout->registers);
     count_work(view, knob, layout);
+    layout->round_trips += (double)(slices * (batches - 1));
     return layout->registers <= MOST_REGISTERS && wk_direct_blocks_by_registers(layout, MOST_WARPS) > 0;
 }
 
@@ -161,6 +172,7 @@ static void propose(const wk_direct_view *view, wk_proposals *proposals)
         wk_round_up(width, PAIR_OF_OCTETS));
     wk_propose(proposals, STRIP, (int64_t[]){LOW_STRIP, HIGH_STRIP, 0}, HIGH_STRIP);
     wk_propose(proposals, WARPS, (int64_t[]){4, 8, 16, 0}, MOST_WARPS);
+    wk_propose(proposals, TILES, (int64_t[]){1, 2, 3, 4, 6, 8, 12, 0}, MOST_TILES);
     wk_bricks_propose_ahead(view, true, AHEAD, proposals);
 }
 
@@ -168,7 +180,7 @@ static void define(const wk_direct_view *view, const int32_t *knob, wk_kernel_sp
 {
     const wk_bricks bricks = bricks_of(view, knob);
     wk_bricks_define(view, &bricks, spec);
-    wk_add_defines(spec, (wk_define[]){{"STRIP_ROWS", knob[STRIP]}, {0}});
+    wk_add_defines(spec, (wk_define[]){{"STRIP_ROWS", knob[STRIP]}, {"SEVERAL_TILES", knob[TILES] > 1}, {0}});
 }
 
 const wk_direct_family wk_conv_banded = {

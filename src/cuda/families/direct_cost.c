@@ -74,7 +74,8 @@ static double wave_microseconds(const workload *load, double blocks)
     /* A block waits, works and stores in turn. Only other blocks can fill the gaps, and at first they are in
      * step with it. */
     const double hidden = soft_maximum(work, traffic, latency);
-    const double others = (blocks - 1) * pace->overlap + (blocks > 1) * (load->waves - 1) * pace->drift;
+    const double others =
+        layout->own_overlap + (blocks - 1) * pace->overlap + (blocks > 1) * (load->waves - 1) * pace->drift;
     return hidden + (work + traffic + latency - hidden) * pace->unhidden / (1 + others);
 }
 

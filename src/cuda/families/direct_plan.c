@@ -210,6 +210,7 @@ static direct_args arguments(const wk_direct_view *view, const int32_t *knob, co
         .channel_tiles = wk_divisor(channel_tiles(view, knob)),
         .channels = (int)problem->conv.k,
         .tiles = (int)wk_direct_tiles(view, layout),
+        .block_tiles = layout->block_tiles,
         .x_zero_point = problem->x_zero_point,
         .epilogue = wk_epilogue_args(problem),
     };

@@ -11,7 +11,7 @@ enum {
     WK_DIRECT_OVERLAP = WK_FIRST_OWN_KNOB,
     WK_DIRECT_ROWS,
     WK_DIRECT_FIRST_OWN_KNOB,
-    WK_DIRECT_KNOBS = 10
+    WK_DIRECT_KNOBS = 11
 };
 
 /* Coordinates stay within an int for tiles of up to this many outputs along an axis with phases. */
@@ -53,6 +53,7 @@ typedef struct {
     double l2_bytes;                /* of a block */
     double round_trips;             /* to memory, one after another, in a block's life */
     double instructions_under_trip; /* that a warp issues while it waits for one */
+    double own_overlap;             /* a block hides its own waits as well as so many other blocks would */
 } wk_direct_layout;
 
 /* How fast a family's kernel gets through that. Times are in microseconds, and rates in bytes a microsecond.
