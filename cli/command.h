@@ -11,4 +11,5 @@ typedef struct {
 } command;
 
 extern const command conv_command;
+extern const command gemm_command;
 extern const command info_command;

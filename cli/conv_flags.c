@@ -1,4 +1,3 @@
-#include "activation.h"
 #include "command.h"
 #include "conv.h"
 
@@ -19,6 +18,10 @@ static const flag size_flags[] = {
 };
 
 static const flag operation_flags[] = {
+    {"pass", FLAG_CHOICE, AT(pass), "forward|data-gradient|weight-gradient|bias-gradient",
+     "a gradient is alpha * gradient + beta * addend", .fallback = "forward"},
+    {"transposed", FLAG_SWITCH, AT(transposed), .help = "a transposed convolution; its filter is C, K / groups"},
+    {"output-padding", FLAG_LIST, AT(output_padding), "N[,N...]", "lengthens its output", .fallback = "0"},
     {"stride", FLAG_LIST, AT(stride), "N[,N...]", "one value, or one for each axis", "1", 1},
     {"dilation", FLAG_LIST, AT(dilation), "N[,N...]", "likewise", "1", 1},
     {"pad", FLAG_LIST, AT(pad), "N[,N...]",
@@ -27,44 +30,30 @@ static const flag operation_flags[] = {
      .fallback = "correlation"},
     {"layout", FLAG_CHOICE, AT(layout), "nhwc|nchw", "in memory and in files; the filter is KRSC or KCRS",
      .fallback = "nhwc"},
-    {"filter-dtype", FLAG_CHOICE, AT(filter_dtype), "s8|u8|f8e4m3|f8e5m2",
+    {"filter-dtype", FLAG_CHOICE, AT(sum.filter_dtype), "s8|u8|f8e4m3|f8e5m2",
      .help = "the filter's type, if it is not the input's"},
-    {"input-zero-point", FLAG_TEXT, AT(input_zero_point), "N|FILE.npy",
+    {"input-zero-point", FLAG_TEXT, AT(sum.input_zero_point), "N|FILE.npy",
      .help = "taken from each s8 or u8 of x"},
-    {"filter-zero-point", FLAG_TEXT, AT(filter_zero_point), "N|FILE.npy",
+    {"filter-zero-point", FLAG_TEXT, AT(sum.filter_zero_point), "N|FILE.npy",
      .help = "likewise for w; one value, or one for each output channel"},
     {"pack-filter", FLAG_SWITCH, AT(pack_filter), .help = "repack the filter once, not in every run"},
     {0},
 };
 
-static const flag epilogue_flags[] = {
-    {"alpha", FLAG_NUMBER, AT(alpha), "X", "multiplies the sum", .fallback = "1"},
-    {"scale", FLAG_TEXT, AT(scale), "X|FILE.npy",
-     .help = "likewise; one value, or one for each output channel"},
-    {"beta", FLAG_NUMBER, AT(beta), "X", .help = "multiplies the addend (default 0; 1 with --addend)"},
-    {"activation", FLAG_TEXT, AT(activation), ACTIVATION_CHOICES,
-     .help = "applied after the bias and the addend"},
-    {"epilogue", FLAG_TEXT, AT(expression), "EXPRESSION",
-     .help = "C in its place, such as 'v > 0 ? v : 0.1f * v'; on a GPU only"},
-    {"output-scale", FLAG_TEXT, AT(output_scale), "X|FILE.npy",
-     .help = "multiplies what that gives; one value, or one for each output channel"},
-    {"output-zero-point", FLAG_TEXT, AT(output_zero_point), "N|FILE.npy", .help = "added last"},
-    {0},
-};
-
 static const flag file_flags[] = {
-    {"input", FLAG_TEXT, AT(input), "FILE.npy", .help = "x, with 1, 2 or 3 spatial axes"},
-    {"filter", FLAG_TEXT, AT(filter), "FILE.npy", .help = "w"},
-    {"bias", FLAG_TEXT, AT(bias), "FILE.npy", .help = "a value for each output channel"},
-    {"addend", FLAG_TEXT, AT(addend), "FILE.npy", .help = "of y's shape"},
-    {"output", FLAG_TEXT, AT(output), "FILE.npy", .help = "where to write y"},
-    {"save-workspace", FLAG_SWITCH, AT(save_workspace),
+    {"input", FLAG_TEXT, AT(sum.input), "FILE.npy", .help = "x, with 1, 2 or 3 spatial axes"},
+    {"filter", FLAG_TEXT, AT(sum.filter), "FILE.npy", .help = "w"},
+    {"grad-output", FLAG_TEXT, AT(sum.grad_output), "FILE.npy", .help = "dy, for a gradient"},
+    {"bias", FLAG_TEXT, AT(sum.bias), "FILE.npy", .help = "a value for each output channel"},
+    {"addend", FLAG_TEXT, AT(sum.addend), "FILE.npy", .help = "of the result's shape"},
+    {"output", FLAG_TEXT, AT(sum.output), "FILE.npy", .help = "where to write the result"},
+    {"save-workspace", FLAG_SWITCH, AT(sum.save_workspace),
      .help = "write the operands and the result as .npy files in this folder"},
     {0},
 };
 
 static const flag table_flags[] = {
-    {"shapes", FLAG_TEXT, AT(shapes), "TABLE.csv", .help = "run each row; flags override the columns"},
+    {"shapes", FLAG_TEXT, AT(sum.shapes), "TABLE.csv", .help = "run each row; flags override the columns"},
     {"benchmark", FLAG_SWITCH, AT(benchmark),
      .help = "run 17 layers at batches 1 to 512 (1 on the CPU; --n picks one)"},
     {0},
@@ -73,11 +62,11 @@ static const flag table_flags[] = {
 static const flag_group groups[] = {
     {"Sizes", size_flags, 0},
     {"Operation", operation_flags, 0},
-    {"Epilogue", epilogue_flags, 0},
+    {"Epilogue", epilogue_flags, AT(sum)},
     {"Files", file_flags, 0},
     {"Many layers", table_flags, 0},
-    {"Running", running_flags, AT(common)},
-    {"Choice of kernel", planning_flags, AT(common)},
+    {"Running", running_flags, AT(sum.common)},
+    {"Choice of kernel", planning_flags, AT(sum.common)},
     {0},
 };
 
@@ -86,11 +75,13 @@ const command conv_command = {
                .summary =
                    "Convolve: y = activation(alpha * scale * conv(x, w) + bias + beta * addend)\n"
                    "              * output-scale + output-zero-point.\n"
-                   "Without files it times seeded random data, of type s4 unless --dtype names another.\n"
+                   "Without files it times seeded random data, of type s4 unless --dtype names another\n"
+                   "(f16 for gradients and with --transposed).\n"
                    "With files it runs once, and the sizes and the type are theirs.",
                .examples =
                    "  warpknit conv --n=32 --h=224 --w=224 --c=128 --k=256 --r=1 --s=1 --ref-check\n"
                    "  warpknit conv --input=x.npy --filter=w.npy --layout=nchw --pad=1 --output=y.npy\n"
+                   "  warpknit conv --pass=weight-gradient --input=x.npy --grad-output=dy.npy --output=dw.npy\n"
                    "  warpknit conv --benchmark --dtype=f16 --n=32 --tune\n",
                .groups = groups},
     .flags_size = sizeof(conv_flags),

@@ -10,7 +10,7 @@ static const int64_t budget = 500000000;
 static void name_first_wrong(const job *j, const ref_report *found)
 {
     char element[JOB_TEXT_BYTES] = "";
-    for (int axis = 0; axis < j->result.tensor.rank; axis++)
+    for (int axis = 0; j->axis_letters[axis]; axis++)
         append(element, sizeof element, "%s%c=%" PRId64, axis ? " " : "", j->axis_letters[axis],
                found->index[axis]);
     char allowed[JOB_TEXT_BYTES] = "";

@@ -13,7 +13,7 @@
 /* The logical axis that a file has at `position`. */
 static int logical_axis(file_layout layout, int rank, int position)
 {
-    if (layout == CHANNELS_FIRST || position == 0)
+    if (layout != CHANNELS_LAST || position == 0)
         return position;
     return position == rank - 1 ? 1 : position + 1;
 }
@@ -22,12 +22,18 @@ static int logical_axis(file_layout layout, int rank, int position)
 static wk_tensor in_file_order(const wk_tensor *tensor, file_layout layout)
 {
     wk_tensor view = *tensor;
+    view.shape[0] = 1; /* a scalar is walked as a row of one */
     for (int position = 0; position < tensor->rank; position++) {
         const int axis = logical_axis(layout, tensor->rank, position);
         view.shape[position] = tensor->shape[axis];
         view.strides[position] = tensor->strides[axis];
     }
     return view;
+}
+
+static int last_axis(const wk_tensor *view)
+{
+    return view->rank > 0 ? view->rank - 1 : 0;
 }
 
 /* Files are walked by rows along their last axis. This steps `index` to the next, if there is one. */
@@ -215,7 +221,7 @@ static exit_status load_row(const tensor_file *file, const wk_tensor *view, int6
 {
     const npy_array *array = &file->array;
     const wk_dtype dtype = view->dtype;
-    const int last = view->rank - 1;
+    const int last = last_axis(view);
     const int64_t from = row_offset(view->rank, array->strides, index);
     const int64_t to = row_offset(view->rank, view->strides, index);
 
@@ -266,8 +272,8 @@ static void write_row(FILE *stream, const wk_tensor *view, const void *data, int
 {
     const wk_dtype carrier = carrier_of(view->dtype);
     const int bytes = wk_dtype_bits(carrier) / 8;
-    const int64_t length = view->shape[view->rank - 1];
-    const int64_t stride = view->strides[view->rank - 1];
+    const int64_t length = view->shape[last_axis(view)];
+    const int64_t stride = view->strides[last_axis(view)];
     if (carrier == view->dtype && stride == 1) {
         fwrite((const uint8_t *)data + offset * bytes, (size_t)bytes, (size_t)length, stream);
         return;

@@ -5,8 +5,8 @@
 
 #include "files/npy.h"
 
-/* Where a file has axis 1 of a tensor's logical shape. In the order of --layout's choices. */
-typedef enum { CHANNELS_LAST, CHANNELS_FIRST } file_layout;
+/* Where a file has axis 1 of a tensor's logical shape. The first two are --layout's choices. */
+typedef enum { CHANNELS_LAST, CHANNELS_FIRST, NO_CHANNELS } file_layout;
 
 typedef struct {
     const char *flag; /* the one that named the file, for messages */

@@ -182,8 +182,9 @@ typedef enum wk_effort {
 typedef enum wk_tensor_cores {
     WK_TENSOR_CORES_UNSET = 0, /* as $WARPKNIT_TENSOR_CORES says (auto, require or forbid), or else auto */
     WK_TENSOR_CORES_AUTO = 1,
-    WK_TENSOR_CORES_REQUIRE =
-        2, /* binds a convolution with one group; WK_ERR_UNSUPPORTED if it cannot be met */
+    /* Binds matrix products, and convolutions with one group but for their bias gradients. Gives
+     * WK_ERR_UNSUPPORTED if it cannot be met. */
+    WK_TENSOR_CORES_REQUIRE = 2,
     WK_TENSOR_CORES_FORBID = 3 /* no matrix instruction at all; WK_MATH_TF32 then runs as f32 */
 } wk_tensor_cores;
 
@@ -197,7 +198,8 @@ typedef struct wk_plan_options {
      * Names and values may change between releases. */
     const char *pin;
     wk_tensor_cores tensor_cores;
-    /* Neither the batch size nor tuning changes a sample's bits, on one architecture with one release. */
+    /* Neither the batch size nor tuning changes a sample's bits, on one architecture with one release. The
+     * samples of a matrix product are its rows. Weight and bias gradients sum over the batch, and ignore it. */
     bool batch_invariant;
     /* 0, or an older compute capability, such as 75, whose kernels the GPU is to run instead of its own. */
     int32_t compute_capability;
@@ -211,9 +213,9 @@ typedef struct wk_plan_options {
 typedef struct wk_plan_info {
     size_t size;
     int64_t workspace_bytes;     /* what each run needs: uninitialised, aligned to 16 bytes */
-    int64_t packed_filter_bytes; /* what wk_pack_filter writes */
+    int64_t packed_filter_bytes; /* what wk_pack_filter writes; 0 if it cannot take this plan */
     bool tensor_cores;
-    const char *family;
+    const char *family;      /* in a plan of several parts, that of the part that should take longest */
     const char *choice;      /* every setting; as a pin it gives this plan again */
     const char *instruction; /* the one that does the multiplying */
     const char *origin;      /* of the choice: "model", "reuse", "record" or "tuner" */
@@ -228,6 +230,7 @@ typedef struct wk_plan_info {
 WK_API wk_status wk_plan_get_info(const wk_plan *plan, wk_plan_info *info);
 
 /* Calls `visit` with each choice that could run the plan's problem on its device, the model's best first.
+ * In a plan of several parts they differ in the part that should take longest.
  * A choice can be used as a pin; the string lives until `visit` returns. */
 typedef void wk_choice_visitor(void *context, const char *choice, double modelled_microseconds);
 WK_API wk_status wk_plan_list_choices(const wk_plan *plan, wk_choice_visitor *visit, void *context);
@@ -323,11 +326,15 @@ typedef struct wk_conv_desc {
      */
     int32_t x_zero_point;          /* within x's type */
     const wk_tensor *w_zero_point; /* NULL, or of w's type with shape (K) or (1) */
+    /* A transposed convolution: input i adds to output i * stride + tap * dilation - pad_before. Its w has
+     * shape (C, K / groups, spatial...), is not packed, and is not s4. */
+    bool transposed;
+    int64_t output_padding[WK_MAX_SPATIAL]; /* lengthens its y; less than the stride or the dilation */
 } wk_conv_desc;
 #define WK_CONV_DESC_INIT                                                                      \
     {                                                                                          \
         sizeof(wk_conv_desc), NULL, NULL, NULL, {1, 1, 1}, {1, 1, 1}, {0, 0, 0}, {0, 0, 0}, 1, \
-            WK_CORRELATION, false, NULL, WK_MATH_DEFAULT, 0, NULL                              \
+            WK_CORRELATION, false, NULL, WK_MATH_DEFAULT, 0, NULL, false, {0, 0, 0} \
     }
 
 /* The data of one run. y must not overlap an input, except that the addend may be y itself. */
@@ -364,12 +371,95 @@ WK_API wk_status wk_conv_run(const wk_plan *plan, const wk_conv_args *args, void
 WK_API wk_status wk_conv(wk_device *device, const wk_conv_desc *desc, const wk_conv_args *args,
                          const wk_plan_options *options, wk_stream stream);
 
-/* Rewrites a constant filter, laid out as the plan's `w`, into the form that the device reads fastest, so
+/* Rewrites a convolution's constant filter, laid out as the plan's `w`, into the form that the device reads fastest, so
  * that runs need not. `packed` has packed_filter_bytes and is aligned to 16 bytes. It serves every plan
  * with filter_is_packed on this device whose filter has the same type, shape and groups, at any batch and
  * image size. The first packing of a kind may compile a kernel. The form is private to a release: do not
  * store it. */
 WK_API wk_status wk_pack_filter(const wk_plan *plan, const void *filter, void *packed, wk_stream stream);
+
+/* ---- Gradients of a convolution -------------------------------------------------------------------- */
+
+typedef enum wk_gradient {
+    WK_DATA_GRADIENT = 1,   /* from dy and w; it has x's shape */
+    WK_WEIGHT_GRADIENT = 2, /* from dy and x; it has w's shape */
+    WK_BIAS_GRADIENT = 3    /* from dy; it has shape (K) */
+} wk_gradient;
+
+/* result = alpha * gradient + beta * addend, where dy is the gradient of the convolution's sums. Sums are made
+ * in f32, in an order that the plan fixes. */
+typedef struct wk_conv_gradient_desc {
+    size_t size;
+    /* The forward pass, transposed or not. Its y describes dy, which is floating-point and of the other
+     * input's type, but that the fp8 types mix. Its epilogue is ignored, as is all but the shape of an x or a
+     * w that is not read. A w that is read is not packed. */
+    const wk_conv_desc *conv;
+    wk_gradient gradient;
+    const wk_tensor *result;     /* of any floating-point type, such as f32 for 16-bit inputs */
+    const wk_epilogue *epilogue; /* NULL, or one that sets no more than alpha, beta and the addend */
+} wk_conv_gradient_desc;
+#define WK_CONV_GRADIENT_DESC_INIT { sizeof(wk_conv_gradient_desc), NULL, WK_DATA_GRADIENT, NULL, NULL }
+
+/* An x or a w that the gradient does not read is ignored. */
+typedef struct wk_conv_gradient_args {
+    size_t size;
+    const void *x;
+    const void *w;
+    const void *dy;
+    void *result;
+    const void *addend; /* NULL means the result, if the epilogue describes no addend of its own */
+} wk_conv_gradient_args;
+#define WK_CONV_GRADIENT_ARGS_INIT { sizeof(wk_conv_gradient_args), NULL, NULL, NULL, NULL, NULL }
+
+/* These three work as wk_conv_plan, wk_conv_run and wk_conv do. */
+WK_API wk_status wk_conv_gradient_plan(wk_device *device, const wk_conv_gradient_desc *desc,
+                                       const wk_plan_options *options, wk_plan **plan);
+WK_API wk_status wk_conv_gradient_run(const wk_plan *plan, const wk_conv_gradient_args *args, void *workspace,
+                                      wk_stream stream);
+WK_API wk_status wk_conv_gradient(wk_device *device, const wk_conv_gradient_desc *desc,
+                                  const wk_conv_gradient_args *args, const wk_plan_options *options,
+                                  wk_stream stream);
+
+/* ---- Matrix products ------------------------------------------------------------------------------- */
+
+/* y = epilogue(a b). Transposes and leading dimensions are strides. Axes before the last two are a batch, and
+ * broadcast as in NumPy; so does the addend, along every axis. The epilogue's channels are y's N columns.
+ * Types and zero points are as for a convolution. In s4, K is the adjacent axis of a and b, and N that of y. */
+typedef struct wk_gemm_desc {
+    size_t size;
+    const wk_tensor *a;          /* (batch..., M, K) */
+    const wk_tensor *b;          /* (batch..., K, N) */
+    const wk_tensor *y;          /* (batch..., M, N); see wk_gemm_output_shape */
+    const wk_epilogue *epilogue; /* NULL means WK_EPILOGUE_INIT */
+    wk_math math;
+    int32_t a_zero_point;
+    const wk_tensor *b_zero_point; /* NULL, or of b's type with shape (N) or (1) */
+} wk_gemm_desc;
+#define WK_GEMM_DESC_INIT { sizeof(wk_gemm_desc), NULL, NULL, NULL, NULL, WK_MATH_DEFAULT, 0, NULL }
+
+/* As wk_conv_args. */
+typedef struct wk_gemm_args {
+    size_t size;
+    const void *a;
+    const void *b;
+    void *y;
+    const void *bias;
+    const void *addend;
+    const void *scale;
+    const void *out_scale;
+    const void *b_zero_point;
+} wk_gemm_args;
+#define WK_GEMM_ARGS_INIT { sizeof(wk_gemm_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL }
+
+/* Writes the shape that y must have, as many entries as a or b has axes, whichever has more. */
+WK_API wk_status wk_gemm_output_shape(const wk_gemm_desc *desc, int64_t *shape);
+
+/* These three work as wk_conv_plan, wk_conv_run and wk_conv do. */
+WK_API wk_status wk_gemm_plan(wk_device *device, const wk_gemm_desc *desc, const wk_plan_options *options,
+                              wk_plan **plan);
+WK_API wk_status wk_gemm_run(const wk_plan *plan, const wk_gemm_args *args, void *workspace, wk_stream stream);
+WK_API wk_status wk_gemm(wk_device *device, const wk_gemm_desc *desc, const wk_gemm_args *args,
+                         const wk_plan_options *options, wk_stream stream);
 
 #ifdef __cplusplus
 }

@@ -2,14 +2,17 @@
 #pragma once
 
 #include "parts/conv_geometry.h"
+#include "parts/group_skews.h"
 
 enum { PARTIAL_SUMS_THREADS = 128 };
 
 typedef struct {
     const char *partial_sums;
     int splits, output_channels;
-    int pairs; /* of channels, in all of y: one for each thread */
-    divisor pairs_in_row, filters;
+    int pairs;   /* of channels, in all of y */
+    int sharers; /* the threads that add one pair's parts */
+    divisor pairs_in_block, pairs_in_row, pairs_in_group, filters;
+    group_skews skews;
     conv_geometry conv;
     epilogue_args epilogue;
 } add_partial_sums_args;

@@ -1,4 +1,4 @@
-/* Forward convolution without Tensor Cores, for any type and layout: the product of conv_geometry.h on FFMA
+/* Forward convolution, and so GEMM and the data gradient, without Tensor Cores, for any type and layout: the product of conv_geometry.h on FFMA
  * or dp4a. A block computes one tile, and each of its threads keeps up to 8x16 sums in registers.
  *
  * Constants: those of the parts, and
@@ -11,39 +11,10 @@
  */
 #include "parts/simt_conv_loaders.cuh"
 
-#include "parts/partial_sums.cuh"
 #include "parts/simt_loop.cuh"
 #include "parts/simt_store.cuh"
 
 enum { RUN_STEPS = SIMT_EXACT_TERMS / TILE_K };
-
-typedef struct {
-    s64 first_row;
-    int first_group, first_filter, end_filter;
-    int slice, first_step, end_step;
-} block_job;
-
-INLINE block_job job_of_block(const conv_simt_args *args)
-{
-    const simt_schedule *schedule = &args->schedule;
-    const int line = quotient(block_index(), schedule->tiles_across);
-    const int plane = quotient(line, schedule->products);
-    block_job job;
-    job.first_row = (s64)modulo(plane, schedule->tiles_down) * TILE_M;
-    job.first_group = modulo(line, schedule->products) * GROUPS_TOGETHER;
-    job.first_filter =
-        job.first_group * args->conv.filters + modulo(block_index(), schedule->tiles_across) * TILE_N;
-    job.end_filter = smaller(job.first_group + GROUPS_TOGETHER, args->conv.groups) * args->conv.filters;
-    job.slice = quotient(plane, schedule->tiles_down);
-    job.first_step = smaller(job.slice * schedule->slice_steps, schedule->steps);
-    job.end_step = smaller(job.first_step + schedule->slice_steps, schedule->steps);
-    return job;
-}
-
-INLINE int filter_of_column(const block_job *job, int column)
-{
-    return job->first_filter + first_column_of_thread() + columns_from_first(column);
-}
 
 /* From the sums of the bytes that were multiplied to those that were asked for. What wraps around on the way
  * comes back, since the result fits. */
@@ -51,12 +22,12 @@ INLINE void correct_integer_sums(thread_sums *sums, const conv_simt_args *args, 
                                  int steps)
 {
     const u32 x_zero = HAS_X_ZERO_POINT ? (u32)args->x_zero_point : 0;
+    const char *w_zero_points = args->w_zero_point.data + skew_of_group(args->skews.w_zero_point, job->first_group);
     UNROLL
     for (int column = 0; column < THREAD_N; column++) {
         const int filter = smaller(filter_of_column(job, column), job->end_filter - 1);
-        const u32 w_byte = HAS_W_ZERO_POINT ? load_element(W_TYPE, args->w_zero_point.data,
-                                                           filter * args->w_zero_point.stride)
-                                            : 0;
+        const u32 w_byte =
+            HAS_W_ZERO_POINT ? load_element(W_TYPE, w_zero_points, filter * args->w_zero_point.stride) : 0;
         const u32 w_zero = (u32)unpack_integer(W_TYPE, &w_byte, 0);
         UNROLL
         for (int row = 0; row < THREAD_M; row++) {
@@ -110,29 +81,9 @@ INLINE void sum_tile(thread_sums *sums, const conv_simt_args *args, const block_
             add_group(sums, args, job, group);
 }
 
-INLINE void store_slice(thread_sums *sums, const conv_simt_args *args, const block_job *job)
-{
-    const conv_geometry *conv = &args->conv;
-    const int first = filter_of_column(job, 0) - job->first_group * conv->filters;
-    UNROLL
-    for (int row = 0; row < THREAD_M; row++) {
-        const s64 in_batch = job->first_row + row_of_slot(slot_of_sums(row));
-        char *to =
-            args->partial_sums + partial_sum_offset(conv, job->slice, in_batch, job->first_group, first);
-        const int filters = in_batch < conv->rows ? conv->filters - first : 0;
-        UNROLL
-        for (int column = 0; column < THREAD_N; column += 2) {
-            const sum_type *pair = sum_at(sums, row, column);
-            const u32 words[2] = {bits_of_sum(pair[0]), bits_of_sum(pair[1])};
-            if (columns_from_first(column) < filters)
-                store_global(to + 4 * columns_from_first(column), words, 8);
-        }
-    }
-}
-
 KERNEL(conv_simt, conv_simt_args, THREADS, BLOCKS)
 {
-    const block_job job = job_of_block(&args);
+    const block_job job = job_of_block(&args.schedule, &args.conv);
     write_row_tables(&args, job.first_row);
     sync_block();
     wait_for_earlier_kernels();
@@ -140,8 +91,9 @@ KERNEL(conv_simt, conv_simt_args, THREADS, BLOCKS)
 
     thread_sums sums;
     sum_tile(&sums, &args, &job);
+    const epilogue_args epilogue = epilogue_of_group(&args.epilogue, &args.skews, job.first_group);
     if (SPLIT)
-        store_slice(&sums, &args, &job);
+        store_slice(&sums, args.partial_sums, &args.conv, &job);
     else
-        store_sums(&args.epilogue, &sums, job.first_filter, job.end_filter);
+        store_sums(&epilogue, &sums, job.first_filter, job.end_filter);
 }

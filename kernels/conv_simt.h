@@ -2,6 +2,7 @@
 #pragma once
 
 #include "parts/conv_geometry.h"
+#include "parts/group_skews.h"
 #include "parts/simt_args.h"
 
 /* With FAR, these stand in for the members of a conv_axis that would not fit. */
@@ -18,6 +19,7 @@ typedef struct {
     int taps;
     int x_zero_point;
     channel_vector w_zero_point;
+    group_skews skews;
     simt_schedule schedule;
     epilogue_args epilogue;
 } conv_simt_args;

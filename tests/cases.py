@@ -1,4 +1,6 @@
-"""A convolution as plain values, its operands, and the reference's verdict on a result."""
+"""A convolution as plain values, its operands, and the reference's verdict on a result.
+
+Other operations derive from Case, and keep its names: x and w are the two factors, and y is the result."""
 
 import ctypes
 import dataclasses
@@ -8,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from support.python.binding import Activation, ConvArgs, ConvDesc, Math, Mode, conv_desc
-from support.python.header import MAX_RANK
+from support.python.binding import Activation, ConvArgs, Math, Mode, conv_desc
+from support.python.header import MAX_RANK, OPERATIONS
 from targets import BUILD, ROOT
 from tensors import FLOATS, FP8, INTEGERS, HostTensor, range_of
 
@@ -58,11 +60,15 @@ class Case:
     activation: str = "identity"
     parameter: tuple | None = None  # as PARAMETERS
     expression: str | None = None  # the library gets it in place of the activation, which it must equal
+    transposed: bool = False
+    output_padding: int | tuple = 0
+
+    checker = "ref_conv_check"
 
     def __repr__(self):
         """Short, and enough to make the case again."""
         pairs = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
-        return f"Case({', '.join(f'{f.name}={value!r}' for f, value in pairs if value != f.default)})"
+        return f"{type(self).__name__}({', '.join(f'{f.name}={value!r}' for f, value in pairs if value != f.default)})"
 
     def but(self, **changes):
         return dataclasses.replace(self, **changes)
@@ -85,7 +91,15 @@ class Case:
     @property
     def y_shape(self):
         axes = zip(self.image, self._margins(), strict=True)
+        if self.transposed:
+            lengths = np.add([least + (length - 1) * stride for length, (least, stride) in axes], self.axes("output_padding"))
+            return (self.n, self.k, *map(int, lengths))
         return (self.n, self.k, *((length - least) // stride + 1 for length, (least, stride) in axes))
+
+    @property
+    def w_shape(self):
+        outer, inner = (self.c, self.k) if self.transposed else (self.k, self.c)
+        return (outer, inner // self.groups, *self.axes("filter"))
 
     @property
     def y_dtype(self):
@@ -120,7 +134,7 @@ class Case:
         """The type, shape and layout of each operand."""
         found = {
             "x": (self.dtype, (self.n, self.c, *self.image), self.x_layout),
-            "w": (self.filter_dtype, (self.k, self.c // self.groups, *self.axes("filter")), self.w_layout),
+            "w": (self.filter_dtype, self.w_shape, self.w_layout),
             "y": (self.y_dtype, self.y_shape, self.y_layout),
         }
         if self.bias:
@@ -135,26 +149,38 @@ class Case:
     def tensors(self):
         return {name: HostTensor(*layout) for name, layout in self.layouts().items()}
 
-    def descriptor(self):
+    def geometry(self):
+        """Arguments of conv_desc."""
+        return {
+            **{name: self.axes(name) for name in ["stride", "dilation", "pad_after", "output_padding"]},
+            "pad_before": self.axes("pad"),
+            "groups": self.groups,
+            "mode": Mode.CONVOLUTION if self.mirrored else Mode.CORRELATION,
+            "transposed": self.transposed,
+            "filter_is_packed": self.packed,
+        }
+
+    def arithmetic(self):
+        """Arguments of conv_desc and of gemm_desc."""
         centre = round(128 * (1 - self.beta)) if self.y_dtype == "u8" else 0
-        return conv_desc(
-            **{name: tensor.descriptor for name, tensor in self.tensors().items()},
-            stride=self.axes("stride"),
-            dilation=self.axes("dilation"),
-            pad_before=self.axes("pad"),
-            pad_after=self.axes("pad_after"),
-            groups=self.groups,
-            mode=Mode.CONVOLUTION if self.mirrored else Mode.CORRELATION,
-            filter_is_packed=self.packed,
-            alpha=self.scale,
-            beta=self.beta,
-            math=Math[self.math.upper()],
-            x_zero_point=self.x_zero_point,
-            out_zero_point=centre if self.out_zero_point is None else self.out_zero_point,
-            activation=Activation.IDENTITY if self.expression else Activation[self.activation.upper()],
-            parameter=self.parameter or PARAMETERS.get(self.activation, ()),
-            expression=self.expression,
-        )
+        return {
+            "alpha": self.scale,
+            "beta": self.beta,
+            "math": Math[self.math.upper()],
+            "out_zero_point": centre if self.out_zero_point is None else self.out_zero_point,
+            "activation": Activation.IDENTITY if self.expression else Activation[self.activation.upper()],
+            "parameter": self.parameter or PARAMETERS.get(self.activation, ()),
+            "expression": self.expression,
+        }
+
+    def descriptors(self):
+        return {name: tensor.descriptor for name, tensor in self.tensors().items()}
+
+    def descriptor(self):
+        return conv_desc(**self.descriptors(), **self.geometry(), **self.arithmetic(), x_zero_point=self.x_zero_point)
+
+    def args(self, **addresses):
+        return ConvArgs(**addresses)
 
     def operands(self, **values):
         """Random tensors, or ones with the given values. What the run must not read stays poison."""
@@ -220,18 +246,18 @@ class Report(ctypes.Structure):
 
 
 @functools.cache
-def reference_checker():
-    function = ctypes.CDLL(str(BUILD / "libwarpknit_reference.so")).ref_conv_check
-    desc, args, report = map(ctypes.POINTER, [ConvDesc, ConvArgs, Report])
+def reference_checker(name="ref_conv_check"):
+    function = getattr(ctypes.CDLL(str(BUILD / "libwarpknit_reference.so")), name)
+    desc, args, report = map(ctypes.POINTER, [*OPERATIONS[name.removeprefix("ref_").removesuffix("_check")], Report])
     function.restype, function.argtypes = ctypes.c_bool, [desc, args, ctypes.c_void_p, ctypes.c_int64, report]
     return function
 
 
 def assert_right(case, operands, result, budget=2**30):
     """Holds the bytes of y against the reference: all, or a sample beyond `budget` multiplications."""
-    args = ConvArgs(**{name: tensor.bytes.ctypes.data for name, tensor in operands.items()})
+    args = case.args(**{name: tensor.bytes.ctypes.data for name, tensor in operands.items()})
     report = Report()
-    assert reference_checker()(
+    assert reference_checker(case.checker)(
         case.but(expression=None).descriptor(), args, result.ctypes.data, budget, report
     )
     assert not report.wrong, (

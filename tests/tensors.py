@@ -60,7 +60,7 @@ def from_cells(dtype, cells):
     return fp8_values(dtype)[cells] if dtype in FP8 else cells.astype(np.float64)
 
 
-def strides_of(dtype, shape, layout):
+def strides_of(dtype, shape, layout, channel_axis=1):
     """`layout` is one of:
 
     last, first   without gaps, with the channels last or first in memory
@@ -68,9 +68,14 @@ def strides_of(dtype, shape, layout):
     window        a part of each image of a larger one
     unaligned     a slice whose pixels start at any address that an element may have
     broadcast     one image for the whole batch
+    inner         axis 0 lies just outside the channels, as the heads of attention do
     """
     rank = len(shape)
-    order = range(rank) if layout == "first" or rank == 1 else [0, *range(2, rank), 1]
+    order = list(range(rank))
+    if layout != "first" and rank > 1:
+        order.append(order.pop(channel_axis))
+    if layout == "inner":
+        order.insert(-1, order.pop(0))
     strides, step = [0] * rank, 1
     for axis in reversed(order):
         length = max(shape[axis], 1)
@@ -88,9 +93,9 @@ def strides_of(dtype, shape, layout):
 class HostTensor:
     """Starts as poison: NaN, or sevens in integers. The gaps in its layout stay that way."""
 
-    def __init__(self, dtype, shape, layout="last"):
+    def __init__(self, dtype, shape, layout="last", channel_axis=1):
         self.dtype, self.shape = dtype, tuple(shape)
-        self.strides = strides_of(dtype, shape, layout)
+        self.strides = strides_of(dtype, shape, layout, channel_axis)
         self.alignment = max(BITS[dtype] // 8, 1) if layout == "unaligned" else 16
         self.descriptor = tensor(Dtype[dtype.upper()], shape, self.strides, self.alignment)
         self.poison_byte = 0x77 if dtype in INTEGERS else 0xFF
@@ -98,7 +103,7 @@ class HostTensor:
         # The nibble after an odd number of s4 channels belongs to the tensor.
         self.owned_shape = list(shape)
         if dtype == "s4":
-            self.owned_shape[1] += shape[1] % 2
+            self.owned_shape[channel_axis] += shape[channel_axis] % 2
         last = sum((length - 1) * step for length, step in zip(self.owned_shape, self.strides, strict=True))
         self.extent = last + 1 if all(shape) else 0
         self.has_gaps = self.extent > math.prod(self.owned_shape)

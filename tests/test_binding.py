@@ -54,6 +54,7 @@ def test_constants_have_the_headers_values():
         header.Dtype: "",
         header.Effort: "EFFORT_",
         header.Mode: "",
+        header.Gradient: "",
         header.TensorCores: "TENSOR_CORES_",
         header.Activation: "",
         header.Math: "MATH_",

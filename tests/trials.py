@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cases import Case, assert_right
-from support.python.binding import ConvArgs, Error, Status
+from support.python.binding import Error, Status
 from tensors import Buffer
 
 
@@ -22,7 +22,7 @@ class Trial(contextlib.ExitStack):
             name: self.place(name, tensor.bytes, poison=tensor.poison_byte, alignment=tensor.alignment)
             for name, tensor in self.operands.items()
         }
-        self.args = ConvArgs(**addresses)
+        self.args = case.args(**addresses)
 
     def place(self, name, data, **options):
         buffer = self.buffers[name] = Buffer(self.device, name, data, guarded=self.guarded, **options)
@@ -75,7 +75,7 @@ def check(device, case, plan, *, budget=2**30, **values):
 def try_plan(device, case, **options):
     """A plan, or None if no kernel has the pinned settings. Without a pin, no device may refuse a case."""
     try:
-        return device.plan_conv(case.descriptor(), **options)
+        return device.plan(case.descriptor(), **options)
     except Error as error:
         if error.status == Status.ERR_UNSUPPORTED and "pin" in options:
             return None
@@ -90,7 +90,7 @@ def conform(device, case, **options):
 
 def planned(device, case, **options):
     """A plan that has been seen to work. Only its description is left."""
-    with device.plan_conv(case.descriptor(), **options) as plan:
+    with device.plan(case.descriptor(), **options) as plan:
         check(device, case, plan)
         return plan
 

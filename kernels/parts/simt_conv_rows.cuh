@@ -6,44 +6,13 @@
 
 #include "conv_simt.h"
 #include "parts/conv_geometry.cuh"
-#include "parts/simt_shape.cuh"
-
-enum { PLACE_IN_X, WINDOW, PLACE_IN_Y, ROW_TABLES };
-static_assert(16 * ROW_TABLES == SIMT_ROW_BYTES, "the host makes room for the tables");
-
-typedef struct {
-    s64 first, second;
-} row_entry;
+#include "parts/simt_tables.cuh"
 
 /* A row's element of x at some term. */
 typedef struct {
     s64 offset;
     bool exists;
 } input_place;
-
-INLINE u32 entry_address(int table, int slot)
-{
-    return shared_base() + 2 * STAGE_BYTES + 16 * (u32)(table * TILE_M + slot);
-}
-
-INLINE void write_entry(int table, int slot, s64 first, s64 second)
-{
-    const u32 words[4] = {(u32)first, (u32)(first >> 32), (u32)second, (u32)(second >> 32)};
-    store_shared(entry_address(table, slot), words, 16);
-}
-
-INLINE s64 join_words(u32 low, u32 high)
-{
-    return (s64)((u64)high << 32 | low);
-}
-
-INLINE row_entry read_entry(int table, int slot)
-{
-    u32 words[4];
-    load_shared_x4(words, entry_address(table, slot));
-    const row_entry entry = {join_words(words[0], words[1]), join_words(words[2], words[3])};
-    return entry;
-}
 
 #if !FAR
 
@@ -116,9 +85,7 @@ INLINE void write_row_tables(const conv_simt_args *args, s64 first_row)
         write_row(args, first_row, slot);
 }
 
-INLINE output_pixel output_of_slot(int slot)
+INLINE s64 row_of_product(s64 first_row, int slot)
 {
-    const row_entry entry = read_entry(PLACE_IN_Y, slot);
-    const output_pixel output = {entry.first, entry.second, entry.first >= 0};
-    return output;
+    return first_row + row_of_slot(slot);
 }

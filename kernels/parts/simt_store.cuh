@@ -1,9 +1,13 @@
-/* From the simt tier's registers through the epilogue to y. The loaders define output_of_slot().
+/* From the simt tier's registers through the epilogue to y, or to the workspace. The loaders define
+ * row_of_product(first_row, slot), which is beyond the last for a slot that holds no row.
  *
  * Constants: QUADS_ALIGNED   in y, each four channels from a multiple of four are one aligned access */
 #pragma once
 
+#include "parts/partial_sums.cuh"
+#include "parts/simt_job.cuh"
 #include "parts/simt_loop.cuh"
+#include "parts/simt_tables.cuh"
 
 /* An addend that comes element by element takes many registers for its addresses. */
 enum { ROWS_AT_ONCE = HAS_ADDEND && !PAIRS_ALIGNED ? 4 : THREAD_M };
@@ -75,6 +79,25 @@ INLINE void store_sums(const epilogue_args *args, thread_sums *sums, int first, 
             const channel_pair channels[2] = {load_channel_pair(args, channel, end),
                                               load_channel_pair(args, channel + 2, end)};
             store_rows(args, sums, first_row, column, pixels, channels);
+        }
+    }
+}
+
+INLINE void store_slice(thread_sums *sums, char *workspace, const conv_geometry *conv, const block_job *job)
+{
+    const int first = filter_of_column(job, 0) - job->first_group * conv->filters;
+    UNROLL
+    for (int row = 0; row < THREAD_M; row++) {
+        const s64 in_batch = row_of_product(job->first_row, slot_of_sums(row));
+        char *to =
+            workspace + partial_sum_offset(conv, job->slice, in_batch, job->first_group, first);
+        const int filters = in_batch < conv->rows ? conv->filters - first : 0;
+        UNROLL
+        for (int column = 0; column < THREAD_N; column += 2) {
+            const sum_type *pair = sum_at(sums, row, column);
+            const u32 words[2] = {bits_of_sum(pair[0]), bits_of_sum(pair[1])};
+            if (columns_from_first(column) < filters)
+                store_global(to + 4 * columns_from_first(column), words, 8);
         }
     }
 }

@@ -3,9 +3,24 @@
 
 #include "warpknit.h"
 
-typedef enum { WK_OP_CONV_FORWARD = 1 } wk_op;
+/* What is computed. Several entry points may lead to one operation, and a plan may be made of others. */
+typedef enum {
+    WK_OP_CONV_FORWARD = 1,
+    /* Also a data gradient. Input i and tap t add to output i * stride + t * dilation - pad_before. w is viewed
+     * as a forward filter is, (k, c / groups, taps...). */
+    WK_OP_CONV_TRANSPOSED,
+    /* The epilogue of a zero sum, for the outputs of a transposed convolution that no tap reaches, and for
+     * those from `in` on along an axis. x and w give types and are not read. */
+    WK_OP_BLANKS,
+    /* In the geometry of the forward pass. The slot of w holds dy, and that of y holds dw. */
+    WK_OP_WEIGHT_GRADIENT,
+    /* x's sum over all but its channels. y has shape (1, k, 1, 1, 1). */
+    WK_OP_CHANNEL_SUMS,
+    /* x, w, y and the addend are a, b, y and the addend, all with y's rank and batch. No geometry. */
+    WK_OP_GEMM,
+} wk_op;
 
-/* Slots, both in a problem's tensors and in the pointers of a run. */
+/* Slots, both in a problem's tensors and in the pointers of a run. Those from WK_Y on are the outputs. */
 typedef enum {
     WK_X,
     WK_W,
@@ -15,8 +30,19 @@ typedef enum {
     WK_OUT_SCALE,
     WK_W_ZERO_POINT,
     WK_Y,
+    WK_SECOND_OUTPUT,
+    WK_THIRD_OUTPUT,
     WK_OPERANDS
 } wk_operand;
+
+/* An entry point, in the words of warpknit.h, for messages. */
+typedef struct {
+    const char *name; /* such as "conv", of wk_conv_plan and wk_conv_run */
+    const char *operand[WK_OPERANDS];
+} wk_signature;
+
+/* The names in a sum of products with an epilogue. The first three are string literals. */
+#define WK_SUM_OPERANDS(x, w, y) {x, w, "bias", "addend", "scale", "out_scale", w "_zero_point", y}
 
 /* A convolution's tensors always have these five axes; a 2D problem has a depth of 1. */
 enum { WK_AXIS_BATCH, WK_AXIS_CHANNEL, WK_AXIS_DEPTH, WK_AXIS_HEIGHT, WK_AXIS_WIDTH, WK_CONV_RANK };
@@ -37,6 +63,9 @@ typedef struct {
     bool mirrored; /* true convolution */
 } wk_conv_geometry;
 
+/* The geometry of n rows of c terms and k columns, with nothing along the spatial axes. */
+wk_conv_geometry wk_pointwise_geometry(int64_t n, int64_t c, int64_t k);
+
 enum { WK_EXPRESSION_BYTES = 512 };
 
 /* Built from zeroed bytes, so that problems can be compared and hashed as bytes. An absent operand stays
@@ -44,8 +73,13 @@ enum { WK_EXPRESSION_BYTES = 512 };
  * Operands with a value for each output channel have shape (K), and stride 0 if one value serves them all. */
 typedef struct {
     wk_op op;
+    const wk_signature *signature;
     wk_tensor operand[WK_OPERANDS];
     wk_conv_geometry conv;
+    /* Usually a group's channels follow those of the group before. Otherwise each group of an operand lies
+     * this many elements further than that would put it, and its alignment holds for every group. The shapes
+     * still count the channels of all groups. Only a family that says so is given such a problem. */
+    int64_t group_skew[WK_OPERANDS];
     float alpha, beta, parameter[2];
     wk_activation activation;
     int32_t x_zero_point, out_zero_point;
@@ -59,16 +93,15 @@ typedef struct {
 
     bool filter_is_packed; /* operand[WK_W] still describes the filter before packing */
     bool addend_defaults_to_y;
-    bool is_empty; /* an empty batch: planned as a batch of 1, and never run */
+    bool is_empty; /* it has no output elements: planned with axes of 1 in place of 0, and never run */
 } wk_problem;
 
-/* The pointers of one run. Only the output is written. */
+/* The pointers of one run. Only the outputs are written. */
 typedef struct {
     void *operand[WK_OPERANDS];
     void *workspace;
 } wk_buffers;
 
-const char *wk_operand_name(wk_operand operand);
 const char *wk_tensor_cores_name(wk_tensor_cores rule);
 
 static inline bool wk_problem_has(const wk_problem *problem, wk_operand operand)
@@ -81,20 +114,55 @@ static inline bool wk_problem_has_zero_points(const wk_problem *problem)
     return problem->x_zero_point != 0 || wk_problem_has(problem, WK_W_ZERO_POINT);
 }
 
+static inline bool wk_sums_over_batch(wk_op op)
+{
+    return op == WK_OP_WEIGHT_GRADIENT || op == WK_OP_CHANNEL_SUMS;
+}
+
+bool wk_problem_has_group_skews(const wk_problem *problem);
+
+/* Likewise, in an operand other than x and w. */
+bool wk_epilogue_has_group_skews(const wk_problem *problem);
+
+/* The axis of an operand that runs through the channels of all groups. */
+static inline int wk_grouped_axis(wk_operand operand)
+{
+    return operand == WK_X || operand == WK_Y || operand == WK_ADDEND ? WK_AXIS_CHANNEL : 0;
+}
+
+/* From one group of an operand to the next, in elements. */
+int64_t wk_group_stride(const wk_problem *problem, wk_operand operand);
+
+/* Sets that, once the operand's strides are those within a group. It leaves no skew where none is needed. */
+void wk_set_group_stride(wk_problem *problem, wk_operand operand, int64_t stride);
+
+/* An operand's elements as a plain tensor: with skews, its groups are one more axis, the last. */
+wk_tensor wk_operand_elements(const wk_problem *problem, wk_operand operand);
+
+/* From an axis's first tap to its last, both included. */
+static inline int64_t wk_axis_reach(const wk_conv_axis *axis)
+{
+    return (axis->filter - 1) * axis->dilation + 1;
+}
+
+/* Values that have no effect must not make two problems of one, or rule out a kernel. Sets pad_after. */
+void wk_normalise_axis(wk_conv_axis *axis);
+
+/* WK_AXIS_DEPTH, WK_AXIS_HEIGHT or WK_AXIS_WIDTH of a geometry, const or not. */
+#define WK_CONV_AXIS(conv, axis) \
+    ((axis) == WK_AXIS_DEPTH ? &(conv)->depth : (axis) == WK_AXIS_HEIGHT ? &(conv)->height : &(conv)->width)
+
+/* A tensor like `tensor`, channels-last without gaps, with this type and its channels rounded up to a multiple. */
+wk_tensor wk_channels_last_like(const wk_tensor *tensor, wk_dtype dtype, int64_t multiple);
+
 /* The filter, channels-last without gaps. */
 wk_tensor wk_plain_filter(const wk_problem *problem);
 
 /* How a run's w lies in memory: as the caller has it or, if it is packed, plain. */
 wk_tensor wk_filter_as_given(const wk_problem *problem);
 
-/* Products in the sum for one output element. */
+/* Products in the sum for one output element of a forward convolution. */
 int64_t wk_problem_terms(const wk_problem *problem);
 
 /* Whether integer sums go to y without passing through f32. */
 bool wk_problem_stores_exact_sums(const wk_problem *problem);
-
-/* One line that holds everything a kernel's speed depends on. It keys the tuning records, so a problem's
- * text must never change: a new feature adds a word, and only when it is in use. */
-enum { WK_PROBLEM_TEXT_BYTES = 1536 };
-void wk_problem_text(const wk_problem *problem, const wk_device_info *device,
-                     char text[WK_PROBLEM_TEXT_BYTES]);

@@ -152,3 +152,22 @@ bool wk_tensor_is_gapless(const wk_tensor *tensor)
 {
     return span(tensor) == wk_tensor_elements(tensor);
 }
+
+void wk_tensor_allow_offset(wk_tensor *tensor, int64_t elements)
+{
+    const int64_t multiples = elements * wk_dtype_bits(tensor->dtype) / 8 | tensor->alignment;
+    tensor->alignment = multiples & -multiples;
+}
+
+int64_t wk_tensor_offset(const wk_tensor *tensor, const int64_t *index)
+{
+    int64_t offset = 0;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        offset += index[axis] * tensor->strides[axis];
+    return offset;
+}
+
+double wk_tensor_element_bytes(const wk_tensor *tensor)
+{
+    return (double)wk_tensor_elements(tensor) * wk_dtype_bits(tensor->dtype) / 8;
+}

@@ -1,4 +1,4 @@
-/* The family that runs every forward convolution on the CPU.
+/* The family that runs every forward convolution on the CPU, and two that are made of it.
  *
  * tile=MxNxK  A task's pixels and channels, and the terms that it packs at a time: each from 1 to 1024.
  * split_k     Cuts the sum into equal slices. One task takes them in turn, so they need no workspace. Nor do
@@ -7,6 +7,7 @@
 #include "cpu/cpu.h"
 
 #include "core/arithmetic.h"
+#include "core/parts.h"
 #include "core/status.h"
 #include "cpu/implicit_gemm.h"
 
@@ -41,7 +42,7 @@ static double tile_nanoseconds(const wk_problem *problem, const wk_blocking *blo
     const double groups = (double)wk_divide_up(blocking->columns, group_columns);
     const double rows = (double)wk_round_up(blocking->rows, WK_MICRO_ROWS);
     const double columns = (double)wk_round_up(group_columns, WK_MICRO_COLUMNS);
-    const double terms = (double)wk_problem_terms(problem);
+    const double terms = problem->op == WK_OP_BLANKS ? 0 : (double)wk_problem_terms(problem);
     const double pieces = terms / (double)wk_min(blocking->depth, conv->c / conv->groups);
 
     const double packing =
@@ -71,7 +72,7 @@ static double choose_blocking(const wk_problem *problem, const wk_device *device
         .threads = 1};
 
     /* Start threads for as long as each saves more than it costs. */
-    const int64_t tiles = wk_count_tiles(&problem->conv, blocking);
+    const int64_t tiles = wk_count_tiles(problem, blocking);
     const double tile_ns = tile_nanoseconds(problem, blocking, config->knob[KNOB_VECTORS]);
     double best = (double)tiles * tile_ns;
     for (int threads = 2; threads <= device->info.processors && threads <= tiles; threads++) {
@@ -133,20 +134,23 @@ static void candidates(const wk_problem *problem, const wk_device *device, const
 
 /* ---- Running --------------------------------------------------------------------------------------- */
 
+static void set_up(wk_implicit_gemm *gemm, const wk_problem *problem, const wk_device *device,
+                   const wk_config *config, wk_prepared *prepared)
+{
+    gemm->problem = *problem;
+    gemm->problem.operand[WK_W] = wk_filter_as_given(problem);
+    gemm->microkernels = microkernels_of(config->knob[KNOB_VECTORS]);
+    choose_blocking(problem, device, config, &gemm->blocking);
+    snprintf(prepared->instruction, sizeof prepared->instruction, "%s", gemm->microkernels->instruction);
+}
+
 static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_config *config,
                          wk_prepared *prepared)
 {
-    wk_implicit_gemm *state = malloc(sizeof *state);
+    wk_implicit_gemm *state = prepared->state = malloc(sizeof *state);
     if (!state)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "cannot allocate %zu bytes for a plan", sizeof *state);
-    state->problem = *problem;
-    state->problem.operand[WK_W] = wk_filter_as_given(problem);
-    state->microkernels = microkernels_of(config->knob[KNOB_VECTORS]);
-    choose_blocking(problem, device, config, &state->blocking);
-
-    prepared->state = state;
-
-    snprintf(prepared->instruction, sizeof prepared->instruction, "%s", state->microkernels->instruction);
+    set_up(state, problem, device, config, prepared);
     return WK_OK;
 }
 
@@ -160,10 +164,64 @@ const wk_family wk_conv_cpu = {
     .name = "conv_cpu",
     .op = WK_OP_CONV_FORWARD,
     .device_kind = WK_CPU,
+    .takes_group_skews = true,
     .knobs = knobs,
     .supports = supports,
     .candidates = candidates,
     .prepare = prepare,
     .run = run,
+};
 
+const wk_family wk_blanks_cpu = {
+    .name = "blanks_cpu",
+    .op = WK_OP_BLANKS,
+    .device_kind = WK_CPU,
+    .knobs = knobs,
+    .supports = supports,
+    .candidates = candidates,
+    .prepare = prepare,
+    .run = run,
+};
+
+/* ---- The weight gradient --------------------------------------------------------------------------- */
+
+typedef struct {
+    wk_implicit_gemm gemm;
+    wk_part forward;
+} gradient_state;
+
+static void gradient_candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
+                                wk_config_list *list)
+{
+    const wk_part forward = wk_weight_gradient_as_forward(problem);
+    candidates(&forward.problem, device, pins, list);
+}
+
+static wk_status prepare_gradient(const wk_problem *problem, wk_device *device, const wk_config *config,
+                                  wk_prepared *prepared)
+{
+    gradient_state *state = prepared->state = malloc(sizeof *state);
+    if (!state)
+        return wk_fail(WK_ERR_OUT_OF_MEMORY, "cannot allocate %zu bytes for a plan", sizeof *state);
+    state->forward = wk_weight_gradient_as_forward(problem);
+    set_up(&state->gemm, &state->forward.problem, device, config, prepared);
+    return WK_OK;
+}
+
+static wk_status run_gradient(const void *prepared, const wk_buffers *buffers, wk_stream stream)
+{
+    const gradient_state *state = prepared;
+    const wk_buffers views = wk_part_buffers(&state->forward, buffers, 0);
+    return run(&state->gemm, &views, stream);
+}
+
+const wk_family wk_weight_gradient_cpu = {
+    .name = "weight_gradient_cpu",
+    .op = WK_OP_WEIGHT_GRADIENT,
+    .device_kind = WK_CPU,
+    .knobs = knobs,
+    .supports = supports,
+    .candidates = gradient_candidates,
+    .prepare = prepare_gradient,
+    .run = run_gradient,
 };

@@ -10,3 +10,6 @@ wk_status wk_cpu_pack_filter(wk_device *device, const wk_problem *problem, const
                              wk_stream stream);
 
 extern const wk_family wk_conv_cpu;
+extern const wk_family wk_weight_gradient_cpu;
+extern const wk_family wk_channel_sums_cpu;
+extern const wk_family wk_blanks_cpu;

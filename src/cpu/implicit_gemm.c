@@ -26,6 +26,7 @@ typedef struct {
     const wk_microkernels *microkernels;
     const wk_buffers *buffers;
     span rows, columns;
+    int64_t group; /* that is being summed; the tile's only one, if the output's groups have skews */
     int64_t sums_stride;
 
     /* In the thread's scratch memory. */
@@ -72,6 +73,11 @@ static position unravel(int64_t index, int64_t depth, int64_t height, int64_t wi
     return (position){plane / depth, plane % depth, line % height, index % width};
 }
 
+static int64_t skew_of(const tile *t, wk_operand operand)
+{
+    return t->group * t->problem->group_skew[operand];
+}
+
 /* The channels of an operand at one position, from `channel` on. */
 static wk_row row_at(const tile *t, wk_operand operand, position at, int64_t channel)
 {
@@ -79,7 +85,7 @@ static wk_row row_at(const tile *t, wk_operand operand, position at, int64_t cha
     const int64_t *strides = tensor->strides;
     const int64_t first = at.image * strides[WK_AXIS_BATCH] + channel * strides[WK_AXIS_CHANNEL] +
                           at.depth * strides[WK_AXIS_DEPTH] + at.height * strides[WK_AXIS_HEIGHT] +
-                          at.width * strides[WK_AXIS_WIDTH];
+                          at.width * strides[WK_AXIS_WIDTH] + skew_of(t, operand);
     return (wk_row){tensor->dtype, t->buffers->operand[operand], first, strides[WK_AXIS_CHANNEL]};
 }
 
@@ -110,7 +116,7 @@ static span without_first(span whole, int64_t count)
 static void load_columns(const tile *t, wk_operand operand, float otherwise, float *values)
 {
     const wk_tensor *tensor = &t->problem->operand[operand];
-    const wk_row row = {tensor->dtype, t->buffers->operand[operand], t->columns.first * tensor->strides[0],
+    const wk_row row = {tensor->dtype, t->buffers->operand[operand], t->columns.first * tensor->strides[0] + skew_of(t, operand),
                         tensor->strides[0]};
     if (wk_problem_has(t->problem, operand))
         t->microkernels->widen(&row, t->columns.count, values);
@@ -128,11 +134,11 @@ static void widen_less(const tile *t, const wk_row *row, int64_t count, float ze
 }
 
 /* Padding is packed as zeros and multiplied, as on a GPU. So are the rows that fill the last microkernel. */
-static void pack_inputs(const tile *t, int64_t group, span terms)
+static void pack_inputs(const tile *t, span terms)
 {
     const wk_conv_geometry *conv = &t->problem->conv;
     const int64_t rows = wk_round_up(t->rows.count, WK_MICRO_ROWS);
-    const int64_t group_start = group * (conv->c / conv->groups);
+    const int64_t group_start = t->group * (conv->c / conv->groups);
     for (int64_t done = 0; done < terms.count;) {
         position tap;
         const span channels = first_tap(conv, without_first(terms, done), &tap);
@@ -188,7 +194,7 @@ static void multiply_block(const tile *t, span columns, span terms)
 }
 
 /* Spoils the sums just beyond `columns`, so groups must come in rising order. */
-static void sum_group(const tile *t, const wk_blocking *blocking, int64_t group, span columns)
+static void sum_group(const tile *t, const wk_blocking *blocking, span columns)
 {
     span rest = {0, wk_problem_terms(t->problem)};
     for (int64_t slices = blocking->slices; slices > 0; slices--) {
@@ -196,7 +202,7 @@ static void sum_group(const tile *t, const wk_blocking *blocking, int64_t group,
         rest = without_first(rest, slice.count);
         for (; slice.count > 0; slice = without_first(slice, blocking->depth)) {
             const span terms = {slice.first, wk_min(slice.count, blocking->depth)};
-            pack_inputs(t, group, terms);
+            pack_inputs(t, terms);
             multiply_block(t, columns, terms);
         }
     }
@@ -213,7 +219,7 @@ static void load_bias(const tile *t, wk_row_epilogue *epilogue)
     int32_t *integers = t->bias;
     for (int64_t j = 0; j < t->columns.count; j++)
         integers[j] =
-            wk_load_integer(WK_S32, t->buffers->operand[WK_BIAS], (t->columns.first + j) * bias->strides[0]);
+            wk_load_integer(WK_S32, t->buffers->operand[WK_BIAS], (t->columns.first + j) * bias->strides[0] + skew_of(t, WK_BIAS));
     epilogue->integer_bias = integers;
 }
 
@@ -229,6 +235,22 @@ static void load_scales(const tile *t, wk_row_epilogue *epilogue)
     }
 }
 
+/* Whether another part of the plan writes this position. */
+static bool is_reached(const wk_conv_axis *axis, int64_t position_in_y)
+{
+    for (int64_t tap = 0; tap < axis->filter && position_in_y < axis->in; tap++)
+        if ((position_in_y + axis->pad_before - tap * axis->dilation) % axis->stride == 0)
+            return true;
+    return false;
+}
+
+static bool is_written(const wk_problem *problem, position at)
+{
+    const wk_conv_geometry *conv = &problem->conv;
+    return problem->op != WK_OP_BLANKS || !is_reached(&conv->depth, at.depth) ||
+           !is_reached(&conv->height, at.height) || !is_reached(&conv->width, at.width);
+}
+
 static void finish_tile(const tile *t)
 {
     const wk_problem *problem = t->problem;
@@ -242,6 +264,8 @@ static void finish_tile(const tile *t)
     if (wk_problem_has(problem, WK_BIAS))
         load_bias(t, &epilogue);
     for (int64_t i = 0; i < t->rows.count; i++) {
+        if (!is_written(problem, t->pixels[i]))
+            continue;
         epilogue.addend = row_at(t, WK_ADDEND, t->pixels[i], t->columns.first);
         epilogue.output = row_at(t, WK_Y, t->pixels[i], t->columns.first);
         t->microkernels->finish(&epilogue, t->sums + i * t->sums_stride, t->columns.count, t->line);
@@ -253,40 +277,67 @@ static span tile_span(int64_t index, int64_t size, int64_t total)
     return (span){index * size, wk_min(size, total - index * size)};
 }
 
+/* The channels that tiles may cross: all, or a group's where the epilogue's operands have skews. */
+static int64_t stretch_of(const wk_problem *problem)
+{
+    return problem->conv.k / (wk_epilogue_has_group_skews(problem) ? problem->conv.groups : 1);
+}
+
+static int64_t tiles_across(const wk_problem *problem, const wk_blocking *blocking)
+{
+    return problem->conv.k / stretch_of(problem) * wk_divide_up(stretch_of(problem), blocking->columns);
+}
+
+static span columns_of_tile(const wk_problem *problem, const wk_blocking *blocking, int64_t index)
+{
+    const int64_t stretch = stretch_of(problem), tiles = wk_divide_up(stretch, blocking->columns);
+    const span within = tile_span(index % tiles, blocking->columns, stretch);
+    return (span){index / tiles * stretch + within.first, within.count};
+}
+
+static void sum_tile(tile *t, const wk_blocking *blocking)
+{
+    const int64_t group_columns = t->problem->conv.k / t->problem->conv.groups;
+    t->group = t->columns.first / group_columns;
+    load_columns(t, WK_W_ZERO_POINT, 0, t->w_zero_points);
+    for (span rest = t->columns; rest.count > 0;) {
+        const span columns = {rest.first, wk_min(rest.count, group_columns - rest.first % group_columns)};
+        t->group = rest.first / group_columns;
+        sum_group(t, blocking, columns);
+        rest = without_first(rest, columns.count);
+    }
+}
+
 static void compute_tile(const void *context, int64_t index, void *scratch)
 {
     const wk_implicit_gemm *gemm = ((const job *)context)->gemm;
     const wk_blocking *blocking = &gemm->blocking;
     const wk_conv_geometry *conv = &gemm->problem.conv;
-    const int64_t across = wk_divide_up(conv->k, blocking->columns);
+    const int64_t across = tiles_across(&gemm->problem, blocking);
     tile t = {.problem = &gemm->problem,
               .microkernels = gemm->microkernels,
               .buffers = ((const job *)context)->buffers,
               .rows = tile_span(index / across, blocking->rows, wk_output_pixels(conv)),
-              .columns = tile_span(index % across, blocking->columns, conv->k)};
+              .columns = columns_of_tile(&gemm->problem, blocking, index % across)};
     lay_out(&t, blocking, scratch);
     for (int64_t i = 0; i < wk_round_up(t.rows.count, WK_MICRO_ROWS); i++)
         t.pixels[i] = unravel(t.rows.first + i, conv->depth.out, conv->height.out, conv->width.out);
-    load_columns(&t, WK_W_ZERO_POINT, 0, t.w_zero_points);
-
-    const int64_t group_columns = conv->k / conv->groups;
-    for (span rest = t.columns; rest.count > 0;) {
-        const span columns = {rest.first, wk_min(rest.count, group_columns - rest.first % group_columns)};
-        sum_group(&t, blocking, rest.first / group_columns, columns);
-        rest = without_first(rest, columns.count);
-    }
+    if (gemm->problem.op == WK_OP_BLANKS)
+        memset(t.sums, 0, (size_t)(t.rows.count * t.sums_stride) * sizeof *t.sums);
+    else
+        sum_tile(&t, blocking);
     finish_tile(&t);
 }
 
-int64_t wk_count_tiles(const wk_conv_geometry *conv, const wk_blocking *blocking)
+int64_t wk_count_tiles(const wk_problem *problem, const wk_blocking *blocking)
 {
-    return wk_divide_up(wk_output_pixels(conv), blocking->rows) * wk_divide_up(conv->k, blocking->columns);
+    return wk_divide_up(wk_output_pixels(&problem->conv), blocking->rows) * tiles_across(problem, blocking);
 }
 
 wk_status wk_implicit_gemm_run(const wk_implicit_gemm *gemm, const wk_buffers *buffers)
 {
     const job work = {gemm, buffers};
     tile measured;
-    return wk_run_tasks(compute_tile, &work, wk_count_tiles(&gemm->problem.conv, &gemm->blocking),
+    return wk_run_tasks(compute_tile, &work, wk_count_tiles(&gemm->problem, &gemm->blocking),
                         gemm->blocking.threads, lay_out(&measured, &gemm->blocking, NULL));
 }

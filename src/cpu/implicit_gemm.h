@@ -1,5 +1,6 @@
 /* Forward convolution as a blocked matrix product whose left side is never built. A row is an output pixel, a
- * column is an output channel, and the terms run through the filter's taps, channels fastest. */
+ * column is an output channel, and the terms run through the filter's taps, channels fastest.
+ * With WK_OP_BLANKS it leaves the sums zero. */
 #pragma once
 
 #include "core/problem.h"
@@ -24,6 +25,6 @@ static inline int64_t wk_output_pixels(const wk_conv_geometry *conv)
     return conv->n * conv->depth.out * conv->height.out * conv->width.out;
 }
 
-int64_t wk_count_tiles(const wk_conv_geometry *conv, const wk_blocking *blocking);
+int64_t wk_count_tiles(const wk_problem *problem, const wk_blocking *blocking);
 
 wk_status wk_implicit_gemm_run(const wk_implicit_gemm *gemm, const wk_buffers *buffers);

@@ -57,6 +57,24 @@ conv_geometry wk_conv_geometry_args(const wk_problem *problem, const wk_tensor *
     };
 }
 
+static long long skew_bytes(const wk_problem *problem, wk_operand operand)
+{
+    return problem->group_skew[operand] * wk_dtype_bits(problem->operand[operand].dtype) / 8;
+}
+
+group_skews wk_group_skew_args(const wk_problem *problem)
+{
+    return (group_skews){skew_bytes(problem, WK_X), skew_bytes(problem, WK_W), skew_bytes(problem, WK_Y),
+                         skew_bytes(problem, WK_ADDEND), skew_bytes(problem, WK_BIAS), skew_bytes(problem, WK_SCALE),
+                         skew_bytes(problem, WK_OUT_SCALE), skew_bytes(problem, WK_W_ZERO_POINT)};
+}
+
+bool wk_pairs_are_aligned_in_groups(const wk_problem *problem)
+{
+    return wk_pairs_are_aligned(problem) &&
+           (problem->conv.k / problem->conv.groups % 2 == 0 || problem->operand[WK_Y].dtype == WK_S4);
+}
+
 int wk_channels_per_access(const wk_tensor *tensor, int64_t channels)
 {
     if (tensor->strides[WK_AXIS_CHANNEL] != 1)

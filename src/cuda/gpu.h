@@ -15,3 +15,7 @@ void wk_cuda_describe_system(wk_system_info *info);
 extern const wk_family wk_conv_wgmma;
 extern const wk_family wk_conv_mma;
 extern const wk_family wk_conv_simt;
+extern const wk_family wk_conv_skinny;
+extern const wk_family wk_weight_gradient_simt;
+extern const wk_family wk_channel_sums;
+extern const wk_family wk_blanks;

@@ -10,14 +10,23 @@ static const double launch_microseconds = 2;
 /* Sums that are worth splitting are few, so they stay in the L2 cache. */
 static const double bytes_per_processor_microsecond = 30e3;
 
+/* Many parts would keep one thread waiting for load after load. */
+enum { MANY_SPLITS = 16, SHARERS = 8 };
+
 static int64_t rows_of(const wk_problem *problem)
 {
     return wk_tensor_elements(&problem->operand[WK_Y]) / problem->conv.k;
 }
 
+static int64_t pairs_in_row(const wk_problem *problem)
+{
+    const int64_t stretches = wk_epilogue_has_group_skews(problem) ? problem->conv.groups : 1;
+    return stretches * wk_divide_up(problem->conv.k / stretches, 2);
+}
+
 static int64_t pairs_of(const wk_problem *problem)
 {
-    return rows_of(problem) * wk_divide_up(problem->conv.k, 2);
+    return rows_of(problem) * pairs_in_row(problem);
 }
 
 bool wk_needs_partial_sums(const wk_problem *problem, int splits)
@@ -44,25 +53,35 @@ double wk_partial_sums_microseconds(const wk_problem *problem, const wk_device *
 
 wk_kernel_spec wk_partial_sums_spec(const wk_problem *problem)
 {
-    return wk_spec_with_epilogue("add_partial_sums", problem, wk_pairs_are_aligned(problem));
+    const bool skews = wk_epilogue_has_group_skews(problem);
+    wk_kernel_spec spec = wk_spec_with_epilogue(
+        "add_partial_sums", problem, skews ? wk_pairs_are_aligned_in_groups(problem) : wk_pairs_are_aligned(problem));
+    wk_add_defines(&spec, (wk_define[]){{"GROUP_SKEWS", skews}, {0}});
+    return spec;
 }
 
 wk_status wk_partial_sums_prepare(const wk_problem *problem, wk_device *device, int splits, bool overlap,
                                   wk_partial_sums *prepared)
 {
     const wk_conv_geometry *conv = &problem->conv;
+    const int sharers = splits >= MANY_SPLITS ? SHARERS : 1;
     prepared->args = (add_partial_sums_args){
         .splits = splits,
         .output_channels = (int)conv->k,
         .pairs = (int)pairs_of(problem),
-        .pairs_in_row = wk_divisor(wk_divide_up(conv->k, 2)),
+        .sharers = sharers,
+        .pairs_in_block = wk_divisor(PARTIAL_SUMS_THREADS / sharers),
+        .pairs_in_row = wk_divisor(pairs_in_row(problem)),
+        .pairs_in_group = wk_divisor(wk_divide_up(conv->k / conv->groups, 2)),
+        .skews = wk_group_skew_args(problem),
         .filters = wk_divisor(conv->k / conv->groups),
         .conv = wk_conv_geometry_args(problem, &problem->operand[WK_W]),
         .epilogue = wk_epilogue_args(problem),
     };
     prepared->launch = (wk_launch_shape){
-        .blocks = (unsigned)wk_divide_up(pairs_of(problem), PARTIAL_SUMS_THREADS),
+        .blocks = (unsigned)wk_divide_up(pairs_of(problem), PARTIAL_SUMS_THREADS / sharers),
         .threads = PARTIAL_SUMS_THREADS,
+        .shared_bytes = sharers > 1 ? 8 * PARTIAL_SUMS_THREADS : 0,
         .overlap = overlap,
     };
     const wk_kernel_spec spec = wk_partial_sums_spec(problem);

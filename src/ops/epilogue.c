@@ -11,10 +11,9 @@
 
 enum { LARGEST_OUT_ZERO_POINT = 1 << 24 }; /* f32 holds it exactly */
 
-wk_status wk_check_channel_values(const char *name, const wk_tensor *values, const wk_tensor *y)
+wk_status wk_check_channel_values(const char *name, const wk_tensor *values, int64_t channels)
 {
     char text[WK_SHAPE_TEXT_BYTES];
-    const int64_t channels = y->shape[WK_AXIS_CHANNEL];
     WK_TRY(wk_tensor_check(name, values));
     if (values->rank != 1 || (values->shape[0] != channels && values->shape[0] != 1))
         return wk_fail(WK_ERR_INVALID, "%s has shape %s; it must be %" PRId64 ", or 1 to serve every channel",
@@ -23,9 +22,9 @@ wk_status wk_check_channel_values(const char *name, const wk_tensor *values, con
     return WK_OK;
 }
 
-static wk_status check_bias(const wk_tensor *bias, const wk_tensor *x, const wk_tensor *y)
+static wk_status check_bias(const wk_tensor *bias, const wk_tensor *x, int64_t channels)
 {
-    WK_TRY(wk_check_channel_values("the bias", bias, y));
+    WK_TRY(wk_check_channel_values("the bias", bias, channels));
     const bool is_float = bias->dtype == WK_F32 || bias->dtype == WK_F16 || bias->dtype == WK_BF16;
     if (!is_float && !(bias->dtype == WK_S32 && wk_dtype_is_integer(x->dtype)))
         return wk_fail(
@@ -35,9 +34,9 @@ static wk_status check_bias(const wk_tensor *bias, const wk_tensor *x, const wk_
     return WK_OK;
 }
 
-static wk_status check_scale(const char *name, const wk_tensor *scale, const wk_tensor *y)
+static wk_status check_scale(const char *name, const wk_tensor *scale, int64_t channels)
 {
-    WK_TRY(wk_check_channel_values(name, scale, y));
+    WK_TRY(wk_check_channel_values(name, scale, channels));
     if (scale->dtype != WK_F32)
         return wk_fail(WK_ERR_INVALID, "%s is %s; it must be f32", name, wk_dtype_name(scale->dtype));
     return WK_OK;
@@ -52,17 +51,17 @@ static wk_status check_addend(const wk_tensor *addend, const wk_tensor *y)
     return WK_OK;
 }
 
-static wk_status read_operands(const wk_epilogue *epilogue, const wk_tensor *operands[WK_OPERANDS])
+static wk_status read_operands(const wk_epilogue *epilogue, int64_t channels, const wk_tensor *operands[WK_OPERANDS])
 {
     const wk_tensor *y = operands[WK_Y];
     if (epilogue->bias)
-        WK_TRY(check_bias(epilogue->bias, operands[WK_X], y));
+        WK_TRY(check_bias(epilogue->bias, operands[WK_X], channels));
     if (epilogue->addend)
         WK_TRY(check_addend(epilogue->addend, y));
     if (epilogue->scale)
-        WK_TRY(check_scale("the scale", epilogue->scale, y));
+        WK_TRY(check_scale("the scale", epilogue->scale, channels));
     if (epilogue->out_scale)
-        WK_TRY(check_scale("the out_scale", epilogue->out_scale, y));
+        WK_TRY(check_scale("the out_scale", epilogue->out_scale, channels));
     operands[WK_BIAS] = epilogue->bias;
     operands[WK_SCALE] = epilogue->scale;
     operands[WK_OUT_SCALE] = epilogue->out_scale;
@@ -113,13 +112,13 @@ static wk_status read_expression(const char *expression, wk_problem *problem)
     return WK_OK;
 }
 
-wk_status wk_read_epilogue(const wk_epilogue *given, const wk_tensor *operands[WK_OPERANDS],
+wk_status wk_read_epilogue(const wk_epilogue *given, int64_t channels, const wk_tensor *operands[WK_OPERANDS],
                            wk_problem *problem)
 {
     wk_epilogue epilogue = WK_EPILOGUE_INIT;
     if (given)
         WK_TRY(wk_read_struct("the epilogue", given, &epilogue));
-    WK_TRY(read_operands(&epilogue, operands));
+    WK_TRY(read_operands(&epilogue, channels, operands));
     WK_TRY(read_activation(&epilogue, problem));
     if (epilogue.expression)
         WK_TRY(read_expression(epilogue.expression, problem));

@@ -5,8 +5,8 @@
 
 /* Checks `given`, which may be NULL, against the checked x and y in `operands`. Adds its tensors to those,
  * and all else to the problem. */
-wk_status wk_read_epilogue(const wk_epilogue *given, const wk_tensor *operands[WK_OPERANDS],
+wk_status wk_read_epilogue(const wk_epilogue *given, int64_t channels, const wk_tensor *operands[WK_OPERANDS],
                            wk_problem *problem);
 
 /* Checks a tensor that has a value for each of y's channels, or one for all of them. */
-wk_status wk_check_channel_values(const char *name, const wk_tensor *values, const wk_tensor *y);
+wk_status wk_check_channel_values(const char *name, const wk_tensor *values, int64_t channels);

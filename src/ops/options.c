@@ -75,8 +75,14 @@ static wk_status read_capability(const wk_device_info *device, int32_t given, in
 /* In any order: even with the largest products, none saturates. */
 static bool sums_are_exact(const wk_problem *problem)
 {
-    return wk_dtype_is_integer(problem->operand[WK_X].dtype) &&
-           wk_problem_terms(problem) <= INT32_MAX / (UINT8_MAX * UINT8_MAX);
+    const wk_tensor *x = &problem->operand[WK_X];
+    const int64_t terms = problem->op == WK_OP_GEMM ? x->shape[x->rank - 1] : wk_problem_terms(problem);
+    return wk_dtype_is_integer(x->dtype) && terms <= INT32_MAX / (UINT8_MAX * UINT8_MAX);
+}
+
+static bool require_binds(const wk_problem *problem)
+{
+    return problem->op != WK_OP_CHANNEL_SUMS && problem->conv.groups <= 1;
 }
 
 wk_status wk_read_options(const wk_device *device, const wk_plan_options *given, wk_plan_options *options,
@@ -91,10 +97,10 @@ wk_status wk_read_options(const wk_device *device, const wk_plan_options *given,
     WK_TRY(read_capability(&device->info, options->compute_capability, &problem->compute_capability));
 
     /* Settings that have no effect must not make two problems of one. */
-    problem->batch_invariant = options->batch_invariant && !sums_are_exact(problem);
+    problem->batch_invariant = options->batch_invariant && !wk_sums_over_batch(problem->op) && !sums_are_exact(problem);
     if (problem->tensor_cores == WK_TENSOR_CORES_FORBID || !device->info.is_gpu)
         problem->math = WK_MATH_DEFAULT;
-    if ((problem->tensor_cores == WK_TENSOR_CORES_REQUIRE && problem->conv.groups > 1) ||
+    if ((problem->tensor_cores == WK_TENSOR_CORES_REQUIRE && !require_binds(problem)) ||
         (problem->tensor_cores == WK_TENSOR_CORES_FORBID && !device->info.is_gpu))
         problem->tensor_cores = WK_TENSOR_CORES_AUTO;
     return WK_OK;

@@ -12,7 +12,17 @@
 static const wk_family *const families[] = {
     &wk_conv_wgmma,          &wk_conv_mma, &wk_conv_simt, &wk_conv_depthwise.family, &wk_conv_planar.family,
     &wk_conv_grouped.family, &wk_conv_cpu,
+    &wk_conv_skinny, &wk_weight_gradient_simt, &wk_channel_sums, &wk_blanks,
+    &wk_weight_gradient_cpu, &wk_channel_sums_cpu, &wk_blanks_cpu,
 };
+
+bool wk_has_families(wk_op op, const wk_device *device)
+{
+    for (int index = 0; index < WK_COUNT(families); index++)
+        if (families[index]->op == op && families[index]->device_kind == device->backend->kind)
+            return true;
+    return false;
+}
 
 /* Drops the configurations from `first` on that need too much workspace. */
 static wk_status apply_workspace_limit(wk_config_list *list, int first, int64_t limit)
@@ -41,6 +51,8 @@ const char *wk_family_obstacle(const wk_family *family, const wk_request *reques
         return "uses no Tensor Cores, which are required";
     if (request->order && family != request->order->family)
         return "batch_invariant holds this problem to another family";
+    if (!family->takes_group_skews && wk_problem_has_group_skews(request->problem))
+        return "needs the channels of each group to follow those of the one before";
     return family->supports(request->problem, request->device);
 }
 

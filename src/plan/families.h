@@ -13,6 +13,8 @@ typedef struct {
     const wk_config *order; /* NULL, or the family and the pins that batch_invariant demands */
 } wk_request;
 
+bool wk_has_families(wk_op op, const wk_device *device);
+
 /* Why a family of the request's operation and device may not run its problem, or NULL if it may. */
 const char *wk_family_obstacle(const wk_family *family, const wk_request *request);
 

@@ -4,6 +4,7 @@
 
 #include "core/arithmetic.h"
 #include "core/status.h"
+#include "core/tensor.h"
 #include "plan/families.h"
 
 #include <stdlib.h>
@@ -20,10 +21,13 @@ static wk_device nominal_device(const wk_device *device)
     return nominal;
 }
 
-/* Samples follow one another, whatever lies between the real ones. */
+/* Samples follow one another, whatever lies between the real ones. In a transposed matrix they are what lies
+ * between the channels, so that stride goes too. */
 static void set_batch(wk_tensor *tensor, int64_t n)
 {
     int64_t stride = 1;
+    if (tensor->shape[WK_AXIS_DEPTH] * tensor->shape[WK_AXIS_HEIGHT] * tensor->shape[WK_AXIS_WIDTH] == 1)
+        wk_tensor_set_axis(tensor, WK_AXIS_CHANNEL, tensor->shape[WK_AXIS_CHANNEL], 1);
     for (int axis = WK_AXIS_CHANNEL; axis < tensor->rank; axis++)
         stride = wk_max(stride, tensor->shape[axis] * tensor->strides[axis]);
     tensor->shape[WK_AXIS_BATCH] = n;

@@ -1,33 +1,37 @@
 /* Plans, for the operations' entry points. */
 #pragma once
 
-#include "plan/families.h"
+#include "core/parts.h"
+#include "core/text.h"
+#include "plan/choice.h"
 
+/* Most problems are their own only part. */
 struct wk_plan {
     wk_device *device;
     wk_problem problem;
-    wk_config order; /* with batch_invariant: see plan/invariance.h */
-    wk_config config;
-    wk_prepared prepared;
-    int64_t packed_filter_bytes;
+    const char *division; /* its name, if the problem can be divided in several ways */
+    wk_parts parts;
+    wk_choice *choices; /* for each part */
+    int main_part;      /* the one that is modelled to take longest */
+    int64_t workspace_limit; /* that the library sets itself */
+    int64_t workspace_bytes, packed_filter_bytes;
     /* What a run's pointers are checked against. With a packed filter, WK_W is the packed one. */
     struct {
         int64_t bytes, alignment;
         bool gapless;
     } extent[WK_OPERANDS];
-    const char *origin;
-    char choice[WK_CONFIG_TEXT_BYTES];
+    wk_text choice;
     char *explanation;
 };
-
-static inline wk_request wk_plan_request(const wk_plan *plan, const char *pin, int64_t workspace_limit)
-{
-    return (wk_request){plan->device, &plan->problem, pin, workspace_limit,
-                        plan->problem.batch_invariant ? &plan->order : NULL};
-}
 
 /* The options have been checked, and their pin is not NULL. */
 wk_status wk_plan_create(wk_device *device, const wk_problem *problem, const wk_plan_options *options,
                          wk_plan **plan);
 
+/* Fails unless there is a plan, and this entry point made it. */
+wk_status wk_plan_check(const wk_plan *plan, const char *entry_point);
+
 wk_status wk_plan_run(const wk_plan *plan, const wk_buffers *buffers, wk_stream stream);
+
+/* Replaces `text` by the pin that gives the plan again, but with `main_config` for its main part. */
+void wk_plan_write_choice(const wk_plan *plan, const wk_config *main_config, wk_text *text);

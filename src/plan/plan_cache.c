@@ -3,6 +3,7 @@
 #include "core/arithmetic.h"
 #include "core/hash.h"
 #include "core/status.h"
+#include "core/tensor.h"
 #include "plan/plan.h"
 
 #include <pthread.h>
@@ -10,13 +11,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CAPACITY = 512 }; /* several networks' worth of layers, in about 3 MB */
+enum { CAPACITY = 512 }; /* several networks' worth of layers, in about 5 MB */
 
 /* Built from zeroed bytes. */
 typedef struct {
     wk_problem problem;
     int64_t effort, tune_candidates, workspace_limit;
     char pin[WK_CONFIG_TEXT_BYTES];
+    uint64_t pin_hash; /* a pin for several parts is longer */
 } plan_key;
 
 typedef struct {
@@ -101,7 +103,8 @@ static wk_status hold_plan(wk_device *device, const wk_problem *problem, const w
     key.effort = options->effort;
     key.tune_candidates = options->tune_candidates;
     key.workspace_limit = options->workspace_limit;
-    memcpy(key.pin, options->pin, strnlen(options->pin, sizeof key.pin)); /* a longer one is refused below */
+    memcpy(key.pin, options->pin, strnlen(options->pin, sizeof key.pin));
+    key.pin_hash = wk_hash(0, options->pin, strlen(options->pin));
     const uint64_t hash = wk_hash(0, &key, sizeof key);
     *held = find(device->plans, &key, hash);
     if (*held)
@@ -131,16 +134,18 @@ static void take_alignments(wk_problem *problem, const wk_buffers *buffers)
         wk_tensor *tensor = &problem->operand[operand];
         const uintptr_t address = (uintptr_t)buffers->operand[operand] | WK_USEFUL_ALIGNMENT;
         tensor->alignment = wk_max((int64_t)(address & -address), wk_dtype_bits(tensor->dtype) / 8);
+        if (problem->group_skew[operand] != 0)
+            wk_tensor_allow_offset(tensor, wk_group_stride(problem, operand));
     }
 }
 
 static wk_status run_with_workspace(const wk_plan *plan, wk_buffers *buffers, wk_stream stream)
 {
     const wk_backend *backend = plan->device->backend;
-    if (plan->config.workspace_bytes == 0)
+    if (plan->workspace_bytes == 0)
         return wk_plan_run(plan, buffers, stream);
     WK_TRY(
-        backend->allocate_in_stream(plan->device, plan->config.workspace_bytes, stream, &buffers->workspace));
+        backend->allocate_in_stream(plan->device, plan->workspace_bytes, stream, &buffers->workspace));
     const wk_status status = wk_plan_run(plan, buffers, stream);
     backend->release_in_stream(plan->device, buffers->workspace, stream);
     return status;

@@ -6,6 +6,7 @@
 #include "core/files.h"
 #include "core/hash.h"
 #include "core/problem.h"
+#include "core/problem_text.h"
 #include "core/status.h"
 
 #include <errno.h>

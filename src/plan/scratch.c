@@ -39,10 +39,10 @@ static float noise(wk_dtype dtype, wk_operand operand, int64_t offset)
     return middle + ldexpf((float)(int32_t)random_bits(operand, offset), magnitude_bits - 31);
 }
 
-/* y has one more set, which is never written: the poison. */
+/* An output has one more set, which is never written: the poison. */
 static int64_t total_bytes(const wk_scratch *scratch, wk_operand operand)
 {
-    return scratch->set_bytes[operand] * (scratch->sets + (operand == WK_Y));
+    return scratch->set_bytes[operand] * (scratch->sets + (operand >= WK_Y));
 }
 
 /* Copies the first `filled` bytes over the rest, doubling each time. */
@@ -80,9 +80,9 @@ wk_status wk_scratch_create(wk_scratch *scratch, wk_device *device, const wk_pro
     scratch->problem = problem;
     int64_t total = 0;
     for (wk_operand operand = 0; operand < WK_OPERANDS; operand++) {
+        const wk_tensor elements = wk_operand_elements(problem, operand);
         if (wk_problem_has(problem, operand))
-            scratch->set_bytes[operand] =
-                wk_round_up(wk_tensor_bytes(&problem->operand[operand]), SET_ALIGNMENT);
+            scratch->set_bytes[operand] = wk_round_up(wk_tensor_bytes(&elements), SET_ALIGNMENT);
         total += scratch->set_bytes[operand];
     }
     /* The CPU is bound by arithmetic, so a cold cache would only make its tuning slower. */
@@ -125,12 +125,16 @@ wk_status wk_scratch_pack_filters(wk_scratch *scratch)
     return repeat(scratch, scratch->packed_filters, bytes, bytes * scratch->sets);
 }
 
-wk_status wk_scratch_poison_output(const wk_scratch *scratch)
+wk_status wk_scratch_poison_outputs(const wk_scratch *scratch)
 {
-    char *y = scratch->memory[WK_Y];
-    const int64_t bytes = scratch->set_bytes[WK_Y];
-    return scratch->device->backend->copy(scratch->device, y, y + bytes * scratch->sets, bytes,
-                                          scratch->stream);
+    for (wk_operand output = WK_Y; output < WK_OPERANDS; output++) {
+        char *memory = scratch->memory[output];
+        const int64_t bytes = scratch->set_bytes[output];
+        if (memory)
+            WK_TRY(scratch->device->backend->copy(scratch->device, memory, memory + bytes * scratch->sets, bytes,
+                                                  scratch->stream));
+    }
+    return WK_OK;
 }
 
 wk_buffers wk_scratch_set(const wk_scratch *scratch, int index)

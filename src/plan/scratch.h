@@ -29,8 +29,8 @@ wk_status wk_scratch_fill(const wk_scratch *scratch, bool whole_numbers);
 /* After each filling, if the problem's filter is packed. */
 wk_status wk_scratch_pack_filters(wk_scratch *scratch);
 
-/* Overwrites set 0's y, so that one candidate's result cannot stand in for the next one's. */
-wk_status wk_scratch_poison_output(const wk_scratch *scratch);
+/* Overwrites set 0's outputs, so that one candidate's result cannot stand in for the next one's. */
+wk_status wk_scratch_poison_outputs(const wk_scratch *scratch);
 
 wk_buffers wk_scratch_set(const wk_scratch *scratch, int index);
 

@@ -111,7 +111,7 @@ static wk_status all_are_wrong(const contest *all)
 
 static wk_status run_once(trial *one)
 {
-    WK_TRY(wk_scratch_poison_output(one->scratch));
+    WK_TRY(wk_scratch_poison_outputs(one->scratch));
     return run_trial(one, 0, one->scratch->stream);
 }
 

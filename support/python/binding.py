@@ -12,15 +12,22 @@ import ctypes
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from . import header
 from .header import (
     Activation,
+    Args,
     ConvArgs,
     ConvDesc,
+    ConvGradientArgs,
+    ConvGradientDesc,
+    Desc,
     Dtype,
     Effort,
+    GemmArgs,
+    GemmDesc,
+    Gradient,
     Math,
     Mode,
     PlanOptions,
@@ -31,12 +38,19 @@ from .header import (
 
 __all__ = [
     "Activation",
+    "Args",
     "ConvArgs",
     "ConvDesc",
+    "ConvGradientArgs",
+    "ConvGradientDesc",
+    "Desc",
     "Device",
     "Dtype",
     "Effort",
     "Error",
+    "GemmArgs",
+    "GemmDesc",
+    "Gradient",
     "Library",
     "Math",
     "Mode",
@@ -47,6 +61,8 @@ __all__ = [
     "TensorCores",
     "build_folder",
     "conv_desc",
+    "gemm_desc",
+    "gradient_desc",
     "tensor",
 ]
 
@@ -71,6 +87,33 @@ def tensor(dtype: Dtype, shape: Sequence[int], strides: Sequence[int], alignment
     return Tensor(dtype, len(shape), tuple(shape), tuple(strides), alignment)
 
 
+def _epilogue(
+    *,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    bias: Tensor | None = None,
+    addend: Tensor | None = None,
+    scale: Tensor | None = None,
+    out_scale: Tensor | None = None,
+    out_zero_point: int = 0,
+    activation: Activation = Activation.IDENTITY,
+    parameter: Sequence[float] = (),
+    expression: str | None = None,
+) -> header.Epilogue:
+    return header.Epilogue(
+        alpha=alpha,
+        beta=beta,
+        bias=_pointer(bias),
+        addend=_pointer(addend),
+        scale=_pointer(scale),
+        out_scale=_pointer(out_scale),
+        out_zero_point=out_zero_point,
+        activation=activation,
+        parameter=tuple(parameter),
+        expression=None if expression is None else expression.encode(),
+    )
+
+
 def conv_desc(
     x: Tensor,
     w: Tensor,
@@ -86,30 +129,12 @@ def conv_desc(
     math: Math = Math.DEFAULT,
     x_zero_point: int = 0,
     w_zero_point: Tensor | None = None,
-    alpha: float = 1.0,
-    beta: float = 0.0,
-    bias: Tensor | None = None,
-    addend: Tensor | None = None,
-    scale: Tensor | None = None,
-    out_scale: Tensor | None = None,
-    out_zero_point: int = 0,
-    activation: Activation = Activation.IDENTITY,
-    parameter: Sequence[float] = (),
-    expression: str | None = None,
+    transposed: bool = False,
+    output_padding: Sequence[int] = (),
+    **epilogue: Any,
 ) -> ConvDesc:
-    """A descriptor with its epilogue. It points to the tensors, and keeps them alive."""
-    epilogue = header.Epilogue(
-        alpha=alpha,
-        beta=beta,
-        bias=_pointer(bias),
-        addend=_pointer(addend),
-        scale=_pointer(scale),
-        out_scale=_pointer(out_scale),
-        out_zero_point=out_zero_point,
-        activation=activation,
-        parameter=tuple(parameter),
-        expression=None if expression is None else expression.encode(),
-    )
+    """A descriptor, with the epilogue that _epilogue's arguments give. It points to the tensors, and keeps
+    them alive."""
     return ConvDesc(
         x=_pointer(x),
         w=_pointer(w),
@@ -121,11 +146,43 @@ def conv_desc(
         groups=groups,
         mode=mode,
         filter_is_packed=filter_is_packed,
-        epilogue=_pointer(epilogue),
+        epilogue=_pointer(_epilogue(**epilogue)),
         math=math,
         x_zero_point=x_zero_point,
         w_zero_point=_pointer(w_zero_point),
+        transposed=transposed,
+        output_padding=tuple(output_padding),
     )
+
+
+def gradient_desc(conv: ConvDesc, gradient: Gradient, result: Tensor, **epilogue: Any) -> ConvGradientDesc:
+    return ConvGradientDesc(
+        conv=_pointer(conv), gradient=gradient, result=_pointer(result), epilogue=_pointer(_epilogue(**epilogue))
+    )
+
+
+def gemm_desc(
+    a: Tensor,
+    b: Tensor,
+    y: Tensor | None = None,
+    *,
+    math: Math = Math.DEFAULT,
+    a_zero_point: int = 0,
+    b_zero_point: Tensor | None = None,
+    **epilogue: Any,
+) -> GemmDesc:
+    return GemmDesc(
+        a=_pointer(a),
+        b=_pointer(b),
+        y=_pointer(y),
+        epilogue=_pointer(_epilogue(**epilogue)),
+        math=math,
+        a_zero_point=a_zero_point,
+        b_zero_point=_pointer(b_zero_point),
+    )
+
+
+_OPERATION_OF = {struct: name for name, structs in header.OPERATIONS.items() for struct in structs}
 
 
 def _pointer(struct: ctypes.Structure | None) -> object:
@@ -178,6 +235,11 @@ class Library:
         shape = _int64s([0] * header.MAX_RANK)
         self.call("conv_output_shape", desc, shape)
         return tuple(shape[: desc.x.contents.rank])
+
+    def gemm_output_shape(self, desc: GemmDesc) -> tuple[int, ...]:
+        shape = _int64s([0] * header.MAX_RANK)
+        self.call("gemm_output_shape", desc, shape)
+        return tuple(shape[: max(desc.a.contents.rank, desc.b.contents.rank)])
 
 
 def _int64s(values: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
@@ -233,8 +295,8 @@ class Plan(_Handle):
         self.library.call("plan_list_choices", self.handle, header.ChoiceVisitor(visit), None)
         return found
 
-    def run(self, args: ConvArgs, workspace: int = 0, stream: int = 0) -> None:
-        self.library.call("conv_run", self.handle, args, workspace, stream)
+    def run(self, args: Args, workspace: int = 0, stream: int = 0) -> None:
+        self.library.call(f"{_OPERATION_OF[type(args)]}_run", self.handle, args, workspace, stream)
 
     def pack_filter(self, filter_: int, packed: int, stream: int = 0) -> None:
         self.library.call("pack_filter", self.handle, filter_, packed, stream)
@@ -279,12 +341,14 @@ class Device(_Handle):
     def timer(self) -> Timer:
         return Timer(self.library, self.library._create("timer_create", self.handle))
 
-    def plan_conv(self, desc: ConvDesc, *, pin: str | None = None, **options: int) -> Plan:
-        """`options` are the other fields of wk_plan_options, such as effort=Effort.TUNE."""
+    def plan(self, desc: Desc, *, pin: str | None = None, **options: int) -> Plan:
+        """Plans any operation. `options` are the other fields of wk_plan_options, such as effort=Effort.TUNE."""
         struct = PlanOptions(pin=None if pin is None else pin.encode(), **options)
-        return Plan(self.library, self.library._create("conv_plan", self.handle, desc, struct))
+        name = f"{_OPERATION_OF[type(desc)]}_plan"
+        return Plan(self.library, self.library._create(name, self.handle, desc, struct))
 
-    def conv(
-        self, desc: ConvDesc, args: ConvArgs, options: PlanOptions | None = None, stream: int = 0
-    ) -> None:
-        self.library.call("conv", self.handle, desc, args, options, stream)
+    def run(self, desc: Desc, args: Args, options: PlanOptions | None = None, stream: int = 0) -> None:
+        """The one-call form of any operation."""
+        self.library.call(_OPERATION_OF[type(desc)], self.handle, desc, args, options, stream)
+
+    plan_conv, conv = plan, run

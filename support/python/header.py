@@ -77,6 +77,12 @@ class Mode(enum.IntEnum):
     CONVOLUTION = 1
 
 
+class Gradient(enum.IntEnum):
+    DATA_GRADIENT = 1
+    WEIGHT_GRADIENT = 2
+    BIAS_GRADIENT = 3
+
+
 class Tensor(ctypes.Structure):
     _fields_ = (
         ("dtype", c_int),
@@ -196,6 +202,8 @@ class ConvDesc(Growable):
         ("math", c_int),
         ("x_zero_point", c_int32),
         ("w_zero_point", POINTER(Tensor)),
+        ("transposed", c_bool),
+        ("output_padding", c_int64 * MAX_SPATIAL),
     )
 
     @staticmethod
@@ -216,6 +224,68 @@ class ConvArgs(Growable):
         ("w_zero_point", c_void_p),
     )
 
+
+class ConvGradientDesc(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("conv", POINTER(ConvDesc)),
+        ("gradient", c_int),
+        ("result", POINTER(Tensor)),
+        ("epilogue", POINTER(Epilogue)),
+    )
+
+    @staticmethod
+    def defaults() -> dict[str, object]:
+        return {"gradient": Gradient.DATA_GRADIENT}
+
+
+class ConvGradientArgs(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("x", c_void_p),
+        ("w", c_void_p),
+        ("dy", c_void_p),
+        ("result", c_void_p),
+        ("addend", c_void_p),
+    )
+
+
+class GemmDesc(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("a", POINTER(Tensor)),
+        ("b", POINTER(Tensor)),
+        ("y", POINTER(Tensor)),
+        ("epilogue", POINTER(Epilogue)),
+        ("math", c_int),
+        ("a_zero_point", c_int32),
+        ("b_zero_point", POINTER(Tensor)),
+    )
+
+
+class GemmArgs(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("a", c_void_p),
+        ("b", c_void_p),
+        ("y", c_void_p),
+        ("bias", c_void_p),
+        ("addend", c_void_p),
+        ("scale", c_void_p),
+        ("out_scale", c_void_p),
+        ("b_zero_point", c_void_p),
+    )
+
+
+Desc = ConvDesc | ConvGradientDesc | GemmDesc
+Args = ConvArgs | ConvGradientArgs | GemmArgs
+
+# Each has the functions NAME_plan, NAME_run and NAME.
+OPERATIONS: dict[str, tuple[type[Desc], type[Args]]] = {
+    "conv": (ConvDesc, ConvArgs),
+    "conv_gradient": (ConvGradientDesc, ConvGradientArgs),
+    "gemm": (GemmDesc, GemmArgs),
+}
 
 ChoiceVisitor = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, c_double)
 
@@ -251,8 +321,10 @@ FUNCTIONS: dict[str, tuple[type | None, tuple[type, ...]]] = {
     "plan_list_choices": (STATUS, (_HANDLE, ChoiceVisitor, c_void_p)),
     "plan_destroy": (None, (_HANDLE,)),
     "conv_output_shape": (STATUS, (POINTER(ConvDesc), _SHAPE)),
-    "conv_plan": (STATUS, (_HANDLE, POINTER(ConvDesc), POINTER(PlanOptions), _NEW_HANDLE)),
-    "conv_run": (STATUS, (_HANDLE, POINTER(ConvArgs), _DATA, _STREAM)),
-    "conv": (STATUS, (_HANDLE, POINTER(ConvDesc), POINTER(ConvArgs), POINTER(PlanOptions), _STREAM)),
+    "gemm_output_shape": (STATUS, (POINTER(GemmDesc), _SHAPE)),
     "pack_filter": (STATUS, (_HANDLE, _DATA, _DATA, _STREAM)),
 }
+for _name, (_desc, _args) in OPERATIONS.items():
+    FUNCTIONS[f"{_name}_plan"] = (STATUS, (_HANDLE, POINTER(_desc), POINTER(PlanOptions), _NEW_HANDLE))
+    FUNCTIONS[f"{_name}_run"] = (STATUS, (_HANDLE, POINTER(_args), _DATA, _STREAM))
+    FUNCTIONS[_name] = (STATUS, (_HANDLE, POINTER(_desc), POINTER(_args), POINTER(PlanOptions), _STREAM))

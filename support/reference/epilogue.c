@@ -91,6 +91,8 @@ ref_range ref_epilogue_range(const wk_conv_desc *desc, const wk_conv_args *args,
     const float points[] = {a, b, ref_turning_point(epilogue->activation), -FLT_MAX};
     /* Partial sums that overflow both ways can meet as NaN. */
     ref_range range = {NAN, NAN, sum.lowest == -INFINITY && sum.highest == INFINITY};
+    if (sum.may_be_nan)
+        widen(&range, ref_round(desc->y->dtype, NAN));
     for (size_t i = 0; i < sizeof points / sizeof *points; i++) {
         if (i >= 2 && !(fminf(a, b) < points[i] && points[i] < fmaxf(a, b)))
             continue;

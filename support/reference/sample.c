@@ -1,7 +1,5 @@
 #include "reference/sample.h"
 
-#include "reference/sum.h"
-
 #include <stdlib.h>
 
 enum {
@@ -76,10 +74,10 @@ int64_t ref_pixels(const wk_tensor *y)
     return pixels;
 }
 
-bool ref_sample_choose(const wk_conv_desc *desc, int64_t budget, ref_sample *sample)
+bool ref_sample_choose(const wk_tensor *y, int64_t terms, int64_t budget, ref_sample *sample)
 {
-    const int64_t pixels = ref_pixels(desc->y), channels = desc->y->shape[1];
-    const int64_t affordable = clamp(budget, 0, INT64_MAX) / clamp(ref_terms(desc), 1, INT64_MAX);
+    const int64_t pixels = ref_pixels(y), channels = y->shape[1];
+    const int64_t affordable = clamp(budget, 0, INT64_MAX) / clamp(terms, 1, INT64_MAX);
     *sample = (ref_sample){channels ? pixels : 0, channels, NULL};
     if (pixels == 0 || channels == 0 || pixels * channels <= affordable)
         return true;
@@ -88,7 +86,7 @@ bool ref_sample_choose(const wk_conv_desc *desc, int64_t budget, ref_sample *sam
     int64_t *numbers = malloc((MOST_LANDMARKS + MOST_PIXELS) * sizeof *numbers);
     if (!numbers)
         return false;
-    const int64_t landmarks = list_landmarks(desc->y, numbers);
+    const int64_t landmarks = list_landmarks(y, numbers);
     const int64_t room = affordable / sample->channels;
     const int64_t draws = clamp(room >= pixels ? pixels : room - landmarks, 0, MOST_PIXELS);
     for (int64_t i = 0; i < draws; i++)

@@ -9,7 +9,7 @@ typedef struct {
 } ref_sample;
 
 /* Chooses as ref_conv_check promises. Returns false if memory runs out. */
-bool ref_sample_choose(const wk_conv_desc *desc, int64_t budget, ref_sample *sample);
+bool ref_sample_choose(const wk_tensor *y, int64_t terms, int64_t budget, ref_sample *sample);
 
 /* Sets all of `index` but the channel to the sample's i-th pixel. */
 void ref_sample_pixel(const ref_sample *sample, const wk_tensor *y, int64_t i, int64_t *index);

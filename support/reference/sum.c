@@ -48,7 +48,7 @@ static void load_channels(const wk_tensor *tensor, const void *data, const int64
         values[c] = (float)(ref_load(tensor->dtype, data, first + c * tensor->strides[1]) - zero_point);
 }
 
-static void survey(ref_factors *factors, int64_t terms)
+void ref_survey(ref_factors *factors, int64_t terms)
 {
     float largest = 0;
     bool whole = true;
@@ -68,11 +68,10 @@ void ref_gather_filter(const wk_conv_desc *desc, const wk_conv_args *args, int64
     int64_t tap[WK_MAX_RANK] = {k};
     for (int64_t done = 0; done < terms; done += channels, next_tap(desc->w, tap))
         load_channels(desc->w, args->w, tap, channels, zero_point, filter->values + done);
-    survey(filter, terms);
+    ref_survey(filter, terms);
 }
 
-/* Fills in the spatial axes of the input under a tap, or returns false if that is padding. */
-static bool locate_input(const wk_conv_desc *desc, const int64_t *output, const int64_t *tap, int64_t *input)
+bool ref_locate_input(const wk_conv_desc *desc, const int64_t *output, const int64_t *tap, int64_t *input)
 {
     for (int axis = 2; axis < desc->x->rank; axis++) {
         const int64_t step = desc->mode == WK_CONVOLUTION ? desc->w->shape[axis] - 1 - tap[axis] : tap[axis];
@@ -90,13 +89,13 @@ void ref_gather_window(const wk_conv_desc *desc, const void *x, const int64_t *i
     int64_t input[WK_MAX_RANK] = {index[0], ref_group_of(desc, index[1]) * channels};
     int64_t tap[WK_MAX_RANK] = {0};
     for (int64_t done = 0; done < terms; done += channels, next_tap(desc->w, tap)) {
-        if (locate_input(desc, index, tap, input))
+        if (ref_locate_input(desc, index, tap, input))
             load_channels(desc->x, x, input, channels, desc->x_zero_point, window->values + done);
         else
             for (int64_t c = 0; c < channels; c++)
                 window->values[done + c] = 0;
     }
-    survey(window, terms);
+    ref_survey(window, terms);
 }
 
 /* Sums the products and their magnitudes. Every product is exact in double, and so is every sum of integers.
@@ -152,13 +151,13 @@ static double fp8_error(const wk_conv_desc *desc, double terms, double magnitude
 
 /* In any order, a partial sum lies between the total of the negative products and that of the positive ones.
  * Each term may cost one unit in the last place of the larger: not half, because Tensor Cores truncate. */
-ref_sum ref_sum_products(const wk_conv_desc *desc, const ref_factors *window, const ref_factors *filter)
+ref_sum ref_sum_products(const wk_conv_desc *desc, const ref_factors *window, const ref_factors *filter, int64_t count)
 {
-    const double terms = (double)ref_terms(desc);
+    const double terms = (double)count;
     double magnitude;
-    const double sum = dot(window->values, filter->values, ref_terms(desc), &magnitude);
+    const double sum = dot(window->values, filter->values, count, &magnitude);
     if (ref_is_integer(desc->x->dtype) || !isfinite(sum))
-        return (ref_sum){sum, sum, sum};
+        return (ref_sum){sum, sum, sum, false};
 
     const double positive = (magnitude + sum) / 2, negative = (magnitude - sum) / 2;
     const double peak = positive > negative ? positive : negative;
@@ -173,5 +172,5 @@ ref_sum ref_sum_products(const wk_conv_desc *desc, const ref_factors *window, co
     if (ref_is_fp8(desc->x->dtype) && !(whole && peak <= 0x1p13))
         error += fp8_error(desc, terms, magnitude, peak, overstated);
     return (ref_sum){sum, negative + error > FLT_MAX ? -INFINITY : sum - error,
-                     positive + error > FLT_MAX ? INFINITY : sum + error};
+                     positive + error > FLT_MAX ? INFINITY : sum + error, false};
 }

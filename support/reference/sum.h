@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
     double exact;
     double lowest, highest; /* of what a back end may arrive at */
+    bool may_be_nan;        /* instead */
 } ref_sum;
 
 /* The offset, in elements, of a logical index. */
@@ -29,4 +30,11 @@ void ref_gather_filter(const wk_conv_desc *desc, const wk_conv_args *args, int64
 /* The inputs of the output element at `index`, in the order of ref_gather_filter. */
 void ref_gather_window(const wk_conv_desc *desc, const void *x, const int64_t *index, ref_factors *window);
 
-ref_sum ref_sum_products(const wk_conv_desc *desc, const ref_factors *window, const ref_factors *filter);
+/* Sets `largest` and `whole`. */
+void ref_survey(ref_factors *factors, int64_t terms);
+
+/* Fills in the spatial axes of the input under a tap, or returns false if that is padding. */
+bool ref_locate_input(const wk_conv_desc *desc, const int64_t *output, const int64_t *tap, int64_t *input);
+
+/* Takes no more from `desc` than the types of x and w, and the math. */
+ref_sum ref_sum_products(const wk_conv_desc *desc, const ref_factors *window, const ref_factors *filter, int64_t count);

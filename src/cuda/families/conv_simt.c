@@ -65,23 +65,13 @@ static int groups_together(const wk_problem *problem, const int32_t *knob)
     return knob[WK_SPLIT_K] == 1 && wk_needs_partial_sums(problem, 1) ? 2 : 1;
 }
 
-static bool pairs_are_aligned(const wk_problem *problem)
-{
-    return wk_pairs_are_aligned(problem) &&
-           (problem->conv.k / problem->conv.groups % 2 == 0 || problem->operand[WK_Y].dtype == WK_S4);
-}
-
-static double bytes_of(const wk_tensor *tensor)
-{
-    return tensor->dtype ? (double)wk_tensor_elements(tensor) * wk_dtype_bits(tensor->dtype) / 8 : 0;
-}
-
 static wk_simt_product product_of(const wk_problem *problem, const int32_t *knob)
 {
     const wk_conv_geometry *conv = &problem->conv;
     const wk_tensor *x = &problem->operand[WK_X], *y = &problem->operand[WK_Y], w = filter_of(problem, knob);
     const int64_t filters = conv->k / conv->groups, terms = wk_problem_terms(problem);
-    const int64_t pixel_stride = x->strides[conv->width.in > 1 ? WK_AXIS_WIDTH : WK_AXIS_HEIGHT];
+    const int64_t pixel_stride =
+        x->strides[conv->width.in > 1 ? WK_AXIS_WIDTH : conv->height.in > 1 ? WK_AXIS_HEIGHT : WK_AXIS_BATCH];
     const int together = groups_together(problem, knob);
     const bool is_integer = wk_dtype_is_integer(x->dtype);
     return (wk_simt_product){
@@ -96,10 +86,10 @@ static wk_simt_product product_of(const wk_problem *problem, const int32_t *knob
                         wk_problem_has(problem, WK_W_ZERO_POINT)),
         .is_integer = is_integer,
         .has_long_sums = is_integer && terms > SIMT_EXACT_TERMS,
-        .stores_quads = pairs_are_aligned(problem) && wk_channels_per_access(y, filters) >= 4,
+        .stores_quads = wk_pairs_are_aligned_in_groups(problem) && wk_channels_per_access(y, filters) >= 4,
         .has_addend = wk_problem_has(problem, WK_ADDEND),
         .compute_capability = problem->compute_capability,
-        .bytes = bytes_of(x) + bytes_of(&w) + bytes_of(y) + bytes_of(&problem->operand[WK_ADDEND]),
+        .bytes = wk_tensor_element_bytes(x) + wk_tensor_element_bytes(&w) + wk_tensor_element_bytes(y) + wk_tensor_element_bytes(&problem->operand[WK_ADDEND]),
     };
 }
 
@@ -133,8 +123,8 @@ static bool price(const wk_problem *problem, const wk_device *device, wk_config 
         return true;
     const wk_repack_job job = copy_job(problem);
     config->workspace_bytes += wk_tensor_bytes(&job.to);
-    config->microseconds += copy_microseconds + 2 * bytes_of(&job.to) / copied_bytes_per_microsecond;
-    return wk_repack_fits(&job);
+    config->microseconds += copy_microseconds + 2 * wk_tensor_element_bytes(&job.to) / copied_bytes_per_microsecond;
+    return wk_repack_fits(&job) && problem->group_skew[WK_W] == 0;
 }
 
 static const char *supports(const wk_problem *problem, const wk_device *device)
@@ -153,19 +143,12 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
 static void candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
                        wk_config_list *list)
 {
-    wk_simt_search(problem, device, price, WK_FILTER_AS_GIVEN, pins, list);
+    wk_simt_search(problem, device, price, WK_FILTER_AS_GIVEN, NULL, pins, list);
     if (wk_filter_as_given(problem).strides[WK_AXIS_CHANNEL] > 1)
-        wk_simt_search(problem, device, price, WK_FILTER_COPIED, pins, list);
+        wk_simt_search(problem, device, price, WK_FILTER_COPIED, NULL, pins, list);
 }
 
 /* ---- From a configuration to its launches ---- */
-
-static wk_simt_layout layout_of(const wk_simt_product *product, const int32_t *knob)
-{
-    wk_simt_layout layout;
-    (void)wk_simt_lay_out(product, knob, &layout); /* legal: the search made it */
-    return layout;
-}
 
 static int specialise(const wk_problem *problem, const wk_device *device, const wk_config *config,
                       wk_kernel_spec specs[WK_MAX_KERNELS])
@@ -173,13 +156,13 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
     (void)device;
     const int32_t *knob = config->knob;
     const wk_simt_product product = product_of(problem, knob);
-    const wk_simt_layout layout = layout_of(&product, knob);
+    const wk_simt_layout layout = wk_simt_layout_of(&product, knob);
     const wk_repack_job job = copy_job(problem);
     int count = 1;
-    specs[0] = wk_spec_with_epilogue("conv_simt", problem, pairs_are_aligned(problem));
+    specs[0] = wk_spec_with_epilogue("conv_simt", problem, wk_pairs_are_aligned_in_groups(problem));
     wk_simt_add_defines(&product, knob, &layout, &specs[0]);
     wk_add_defines(&specs[0],
-                   (wk_define[]){{"GROUPS_TOGETHER", product.passes}, {"FAR", is_far(problem)}, {0}});
+                   (wk_define[]){{"GROUPS_TOGETHER", product.passes}, {"FAR", is_far(problem)}, {"GROUP_SKEWS", wk_problem_has_group_skews(problem)}, {0}});
     if (knob[WK_SPLIT_K] > 1)
         specs[count++] = wk_partial_sums_spec(problem);
     if (knob[WK_SIMT_FILTER] == WK_FILTER_COPIED)
@@ -196,7 +179,7 @@ static far_axis far_axis_of(const wk_conv_axis *axis, bool mirrored)
 static conv_state state_of(const wk_problem *problem, const int32_t *knob)
 {
     const wk_simt_product product = product_of(problem, knob);
-    const wk_simt_layout layout = layout_of(&product, knob);
+    const wk_simt_layout layout = wk_simt_layout_of(&product, knob);
     const wk_tensor w = filter_of(problem, knob);
     return (conv_state){
         .args =
@@ -209,25 +192,13 @@ static conv_state state_of(const wk_problem *problem, const int32_t *knob)
                 .taps = (int)product.taps,
                 .x_zero_point = problem->x_zero_point,
                 .w_zero_point.stride = problem->operand[WK_W_ZERO_POINT].strides[0],
+                .skews = wk_group_skew_args(problem),
                 .schedule = wk_simt_schedule(&product, knob, &layout),
                 .epilogue = wk_epilogue_args(problem),
             },
-        .launch =
-            {
-                .blocks = (unsigned)layout.blocks,
-                .threads = (unsigned)layout.threads,
-                .shared_bytes = (unsigned)layout.shared_bytes,
-                .overlap = knob[WK_SIMT_OVERLAP] != 0,
-            },
+        .launch = wk_simt_launch(knob, &layout),
         .copy_offset = partial_sums_bytes(problem, knob),
     };
-}
-
-static const char *instruction_of(wk_dtype dtype)
-{
-    if (wk_dtype_is_integer(dtype))
-        return dtype == WK_S4 ? "dp4a (s4 widened)" : "dp4a";
-    return dtype == WK_F32 ? "fma.f32" : "fma.f32 (inputs widened)";
 }
 
 static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_config *config,
@@ -239,7 +210,7 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
     *state = state_of(problem, knob);
     (void)snprintf(prepared->instruction, sizeof prepared->instruction, "%s",
-                   instruction_of(problem->operand[WK_X].dtype));
+                   wk_simt_instruction(problem->operand[WK_X].dtype));
 
     const wk_repack_job job = copy_job(problem);
     if (knob[WK_SIMT_FILTER] == WK_FILTER_COPIED)
@@ -274,6 +245,7 @@ const wk_family wk_conv_simt = {
     .name = "conv_simt",
     .op = WK_OP_CONV_FORWARD,
     .device_kind = WK_CUDA,
+    .takes_group_skews = true,
     .knobs = wk_simt_knobs,
     .supports = supports,
     .candidates = candidates,

@@ -1,5 +1,6 @@
 /* Which configurations of the simt tier are legal, and what follows from one. */
 #include "core/arithmetic.h"
+#include "core/dtype.h"
 #include "cuda/divisor.h"
 #include "cuda/families/simt_tier.h"
 
@@ -7,6 +8,7 @@ enum {
     MAX_THREADS = 256,
     MAX_TILE = 256,
     MAX_SPLITS = 256,
+    MAX_SPLITS_OF_PIXELS = 2048,
     MAX_STEP_PIECES = 8,
     MAX_SHARED_BYTES = 64 * 1024, /* what every target has */
     PROCESSOR_THREADS = 1024,     /* likewise */
@@ -71,7 +73,8 @@ static int registers_of(const wk_simt_product *product, const wk_simt_layout *la
     const int loop = 2 * (rows + columns) + (product->has_long_sums || product->passes > 1 ? sums + 8 : 0) +
                      layout->x_rows * loader_registers(&product->x, layout->piece, layout->x_access) +
                      layout->w_rows * loader_registers(&product->w, layout->piece, layout->w_access) +
-                     (product->w.has_zero_point ? rows : 0) + (product->x.has_zero_point ? columns : 0);
+                     (product->w.has_zero_point ? rows : 0) + (product->x.has_zero_point ? columns : 0) +
+                     (product->is_over_pixels ? 4 * layout->x_rows : 0);
     const int epilogue = 16 + rows * (product->has_addend ? 8 : 2);
     return sums + (int)wk_max(loop, epilogue) + OTHER_REGISTERS;
 }
@@ -97,7 +100,7 @@ bool wk_simt_lay_out(const wk_simt_product *product, const int32_t *knob, wk_sim
         .padded_channels = wk_simt_padded_channels(product),
     };
     if (!is_power_of_two(knob[WK_TILE_K], 8 * word, 16 * word) || knob[WK_TILE_K] > MAX_STEP_PIECES * piece ||
-        knob[WK_SPLIT_K] > MAX_SPLITS || knob[WK_SIMT_OVERLAP] > (product->compute_capability >= 90) ||
+        knob[WK_SPLIT_K] > (product->is_over_pixels ? MAX_SPLITS_OF_PIXELS : MAX_SPLITS) || knob[WK_SIMT_OVERLAP] > (product->compute_capability >= 90) ||
         !share_out_tile(knob, layout))
         return false;
 
@@ -153,4 +156,28 @@ simt_schedule wk_simt_schedule(const wk_simt_product *product, const int32_t *kn
         .steps = (int)layout->steps,
         .slice_steps = (int)wk_divide_up(layout->steps, knob[WK_SPLIT_K]),
     };
+}
+
+wk_launch_shape wk_simt_launch(const int32_t *knob, const wk_simt_layout *layout)
+{
+    return (wk_launch_shape){
+        .blocks = (unsigned)layout->blocks,
+        .threads = (unsigned)layout->threads,
+        .shared_bytes = (unsigned)layout->shared_bytes,
+        .overlap = knob[WK_SIMT_OVERLAP] != 0,
+    };
+}
+
+wk_simt_layout wk_simt_layout_of(const wk_simt_product *product, const int32_t *knob)
+{
+    wk_simt_layout layout;
+    (void)wk_simt_lay_out(product, knob, &layout);
+    return layout;
+}
+
+const char *wk_simt_instruction(wk_dtype dtype)
+{
+    if (wk_dtype_is_integer(dtype))
+        return dtype == WK_S4 ? "dp4a (s4 widened)" : "dp4a";
+    return dtype == WK_F32 ? "fma.f32" : "fma.f32 (inputs widened)";
 }

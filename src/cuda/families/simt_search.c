@@ -33,8 +33,7 @@ typedef struct {
     const wk_config *pins;
 } search;
 
-/* Returns the modelled time, and keeps the cheapest that the pins allow.
- */
+/* Returns the modelled time, and keeps the cheapest that the pins allow. */
 static double try_split(const search *with, wk_config config, int split, bool overlap, wk_config *best)
 {
     config.knob[WK_SPLIT_K] = split;
@@ -49,6 +48,18 @@ static double try_split(const search *with, wk_config config, int split, bool ov
     return config.microseconds;
 }
 
+static void try_filling(const search *with, const wk_config *config, const wk_simt_product *product, wk_config *best)
+{
+    static const int blocks_on_processor[] = {1, 2, 3, 4, 6, 8, 12, 16};
+    const int64_t tiles_in_all = wk_divide_up(product->rows, config->knob[WK_TILE_M]) *
+                                 wk_divide_up(product->columns, config->knob[WK_TILE_N]) * product->products;
+    for (int index = 0; index < WK_COUNT(blocks_on_processor); index++) {
+        const int64_t split = (int64_t)blocks_on_processor[index] * with->device->info.processors / tiles_in_all;
+        if (split > 1)
+            try_split(with, *config, (int)split, false, best);
+    }
+}
+
 /* Pins can make two tiles the same. */
 static void add_once(wk_config_list *list, const wk_config *config, const wk_config *pins)
 {
@@ -59,7 +70,7 @@ static void add_once(wk_config_list *list, const wk_config *config, const wk_con
         wk_config_list_add(list, config, pins);
 }
 
-void wk_simt_search(const wk_problem *problem, const wk_device *device, wk_simt_pricer *price, int filter,
+void wk_simt_search(const wk_problem *problem, const wk_device *device, wk_simt_pricer *price, int filter, const wk_simt_product *filling,
                     const wk_config *pins, wk_config_list *list)
 {
     const search with = {problem, device, price, pins};
@@ -77,6 +88,8 @@ void wk_simt_search(const wk_problem *problem, const wk_device *device, wk_simt_
         for (int index = 0; index < WK_COUNT(splits) && pins->knob[WK_SPLIT_K] == WK_UNPINNED; index++)
             if (try_split(&with, config, splits[index], false, &split) > hopeless_slack * whole.microseconds)
                 break;
+        if (filling && pins->knob[WK_SPLIT_K] == WK_UNPINNED)
+            try_filling(&with, &config, filling, &split);
         if (isfinite(split.microseconds))
             try_split(&with, config, split.knob[WK_SPLIT_K], true, &split);
         if (split.microseconds < split_slack * whole.microseconds)

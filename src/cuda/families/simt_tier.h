@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/family.h"
+#include "cuda/kernel.h"
 #include "parts/simt_args.h"
 
 enum { WK_SIMT_SUMS = WK_FIRST_OWN_KNOB, WK_SIMT_FILTER, WK_SIMT_OVERLAP };
@@ -21,6 +22,7 @@ typedef struct {
     int64_t taps, channels; /* a sum has `channels` adjacent terms for each tap */
     int passes;             /* over the sum, each for some of the columns */
     wk_simt_operand x, w;
+    bool is_over_pixels; /* the terms are a batch's pixels: very many, and each step finds new ones */
     bool is_integer, has_long_sums, stores_quads, has_addend;
     int compute_capability;
     double bytes; /* that must be read and written at least once */
@@ -57,8 +59,10 @@ double wk_simt_microseconds(const wk_simt_product *product, const wk_device_info
 /* Sets a configuration's workspace and time, or gives false if it is not legal. */
 typedef bool wk_simt_pricer(const wk_problem *problem, const wk_device *device, wk_config *config);
 
-/* Adds what is worth trying with one value of WK_SIMT_FILTER. */
+/* Adds what is worth trying with one value of WK_SIMT_FILTER. If `filling` is given, splits that just fill the
+ * device with that product's tiles are tried too. */
 void wk_simt_search(const wk_problem *problem, const wk_device *device, wk_simt_pricer *price, int filter,
+                    const wk_simt_product *filling,
                     const wk_config *pins, wk_config_list *list);
 
 void wk_simt_add_defines(const wk_simt_product *product, const int32_t *knob, const wk_simt_layout *layout,
@@ -66,3 +70,10 @@ void wk_simt_add_defines(const wk_simt_product *product, const int32_t *knob, co
 
 simt_schedule wk_simt_schedule(const wk_simt_product *product, const int32_t *knob,
                                const wk_simt_layout *layout);
+
+wk_launch_shape wk_simt_launch(const int32_t *knob, const wk_simt_layout *layout);
+
+/* For a configuration that the search made, and so is legal. */
+wk_simt_layout wk_simt_layout_of(const wk_simt_product *product, const int32_t *knob);
+
+const char *wk_simt_instruction(wk_dtype dtype);

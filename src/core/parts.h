@@ -1,0 +1,73 @@
+/* A problem as a list of simpler ones on views of its operands. They run in turn, and write disjoint outputs. */
+#pragma once
+
+#include "core/problem.h"
+
+/* An axis of several operands at once. Strides are in elements. */
+typedef struct {
+    int64_t length;
+    int64_t stride[WK_OPERANDS];
+} wk_loop;
+
+enum { WK_MAX_LOOPS = WK_MAX_RANK + 1 };
+
+/* It runs once for each index of its loops. */
+typedef struct {
+    wk_problem problem;
+    int64_t offset[WK_OPERANDS]; /* of the first run's views, in elements */
+    int loops;
+    wk_loop loop[WK_MAX_LOOPS];
+} wk_part;
+
+/* Starts zeroed, and ends with free(items). */
+typedef struct {
+    wk_part *items;
+    int count, capacity;
+    bool out_of_memory; /* an addition was lost */
+} wk_parts;
+
+/* Adds a copy, with the alignments that its offsets and loops leave. */
+void wk_parts_add(wk_parts *parts, const wk_part *part);
+
+void wk_part_add_loop(wk_part *part, const wk_loop *loop);
+int64_t wk_part_runs(const wk_part *part);
+
+/* Turns the groups of a part that has skews into a loop, so that every family takes it. */
+void wk_part_loop_over_groups(wk_part *part);
+
+/* The pointers of run number `run`. */
+wk_buffers wk_part_buffers(const wk_part *part, const wk_buffers *whole, int64_t run);
+
+/* ---- The ways to divide. Each adds parts, or nothing if it does not suit the problem. ---- */
+
+typedef void wk_divider(const wk_problem *problem, wk_parts *parts);
+
+/* A transposed convolution: a forward one for each phase of the output that has taps, and the blanks. */
+wk_divider wk_divide_into_phases;
+
+/* One whose inputs spread to patches that do not overlap: a matrix product, and the blanks. */
+wk_divider wk_divide_into_patches;
+
+/* A matrix product: a pointwise convolution whose groups are its batch. */
+wk_divider wk_divide_gemm;
+
+/* A weight gradient, as wk_weight_gradient_as_forward() gives it, for the forward families of a GPU. */
+wk_divider wk_divide_weight_gradient;
+
+/* A sum without terms: all of y is blank. */
+wk_divider wk_divide_without_terms;
+
+/* Whether y has elements though the sums have no terms. No other way to divide is given such a problem. */
+bool wk_problem_lacks_terms(const wk_problem *problem);
+
+/* A weight gradient is the convolution of x with the filter dy, whose channels are the batch. Mirrored taps
+ * give y negative strides, which only the CPU follows. */
+wk_part wk_weight_gradient_as_forward(const wk_problem *problem);
+
+/* For the dividers: adds the products of x and w over `terms`, for every index of `axes`, which it reorders.
+ * The first axis becomes the output channels, so x must not depend on it. */
+void wk_parts_add_product(wk_parts *parts, const wk_problem *problem, const wk_loop *terms, wk_loop *axes,
+                          int count);
+
+/* For the dividers: makes a problem's operation WK_OP_BLANKS. */
+void wk_make_blanks(wk_problem *problem);

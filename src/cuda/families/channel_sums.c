@@ -1,0 +1,186 @@
+/* The bias gradient: kernels/channel_sums.cu as a family. The tile follows from the layout, so only split_k is
+ * chosen. */
+#include "channel_sums.h"
+
+#include "core/status.h"
+#include "core/tensor.h"
+#include "cuda/conv_geometry.h"
+#include "cuda/epilogue.h"
+#include "cuda/gpu.h"
+#include "cuda/partial_sums.h"
+#include "cuda/sweep.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { MOST_ACCESS = 8, MOST_LANES = 16, MOST_SPLITS = 4096 };
+static const double launch_microseconds = 2, batch_microseconds = 0.7, bytes_per_processor_microsecond = 23e3;
+
+typedef struct {
+    channel_sums_args args; /* without addresses */
+    const wk_cuda_kernel *kernel;
+    wk_launch_shape launch;
+    wk_partial_sums adder; /* without a kernel if it is not used */
+} sums_state;
+
+/* How the kernel reads x. */
+typedef struct {
+    wk_problem pixels; /* x as a convolution's input and output */
+    int access, run;
+    sweep work;
+} reading;
+
+/* Joins to the width the slower spatial axes that continue it. */
+static void join_to_width(wk_tensor *x)
+{
+    for (int axis = WK_AXIS_HEIGHT; axis >= WK_AXIS_DEPTH; axis--) {
+        const int64_t width = x->shape[WK_AXIS_WIDTH], stride = x->strides[width > 1 ? WK_AXIS_WIDTH : axis];
+        if (x->strides[axis] != width * stride)
+            continue;
+        wk_tensor_set_axis(x, WK_AXIS_WIDTH, width * x->shape[axis], stride);
+        wk_tensor_set_axis(x, axis, 1, 0);
+    }
+}
+
+static reading reading_of(const wk_problem *problem)
+{
+    reading read = {.pixels = *problem};
+    wk_tensor *x = &read.pixels.operand[WK_X];
+    join_to_width(x);
+    read.access = read.run = (int)wk_min(wk_channels_per_access(x, problem->conv.k), MOST_ACCESS);
+    if (x->strides[WK_AXIS_WIDTH] == 1 && read.run == 1) {
+        wk_tensor turned = *x;
+        turned.strides[WK_AXIS_WIDTH] = x->strides[WK_AXIS_CHANNEL];
+        turned.strides[WK_AXIS_CHANNEL] = 1;
+        read.access = (int)wk_min(wk_channels_per_access(&turned, x->shape[WK_AXIS_WIDTH]), MOST_ACCESS);
+        wk_tensor_set_axis(x, WK_AXIS_WIDTH, x->shape[WK_AXIS_WIDTH] / read.access, read.access);
+    }
+    for (int axis = WK_AXIS_DEPTH; axis < WK_CONV_RANK; axis++)
+        WK_CONV_AXIS(&read.pixels.conv, axis)->in = WK_CONV_AXIS(&read.pixels.conv, axis)->out = x->shape[axis];
+    if (problem->conv.k <= INT32_MAX)
+        read.work = wk_sweep(problem->conv.k / read.run, x->strides[WK_AXIS_CHANNEL] == 1 ? MOST_LANES * MOST_ACCESS / read.run : 1);
+    return read;
+}
+
+static wk_problem result_of(const wk_problem *problem)
+{
+    wk_problem result = *problem;
+    result.conv.n = 1;
+    return result;
+}
+
+static const char *supports(const wk_problem *problem, const wk_device *device)
+{
+    (void)device;
+    const reading read = reading_of(problem);
+    return wk_conv_geometry_limit(&read.pixels);
+}
+
+static int64_t batches_of(const reading *read)
+{
+    return wk_divide_up(wk_tensor_elements(&read->pixels.operand[WK_X]) / read->pixels.conv.k, wk_sweep_pixels(&read->work));
+}
+
+static wk_config configure(const wk_problem *problem, const wk_device *device, const reading *read, int splits)
+{
+    const int processors = device->info.processors;
+    const int64_t blocks = (int64_t)splits * read->work.tiles_across.value;
+    const int64_t turns = wk_divide_up(blocks, (int64_t)CHANNEL_SUMS_BLOCKS * processors) * wk_divide_up(batches_of(read), splits);
+    const double streaming = wk_tensor_element_bytes(&problem->operand[WK_X]) / (bytes_per_processor_microsecond * processors);
+    wk_config config = {
+        .knob = {wk_sweep_pixels(&read->work), read->work.lanes.value * read->run, read->access, splits},
+        .microseconds = launch_microseconds + hypot(streaming, (double)turns * batch_microseconds)};
+    if (splits > 1) {
+        config.workspace_bytes = wk_partial_sums_bytes(problem, splits);
+        config.microseconds += wk_partial_sums_microseconds(problem, device, splits);
+    }
+    return config;
+}
+
+/* No split, and those that give each multiprocessor a few blocks. */
+static void candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
+                       wk_config_list *list)
+{
+    const reading read = reading_of(problem);
+    const int64_t tiles = read.work.tiles_across.value, most = wk_min(MOST_SPLITS, INT32_MAX / tiles);
+    int64_t before = 0;
+    for (int64_t blocks = 0; blocks <= CHANNEL_SUMS_BLOCKS; blocks++) {
+        const int64_t filling = wk_min(wk_min(blocks * device->info.processors / tiles, batches_of(&read)), most);
+        const int64_t splits = pins->knob[WK_SPLIT_K] == WK_UNPINNED ? wk_max(filling, 1) : pins->knob[WK_SPLIT_K];
+        if (splits > before && splits <= most) {
+            const wk_config config = configure(problem, device, &read, (int)splits);
+            wk_config_list_add(list, &config, pins);
+        }
+        before = splits;
+    }
+}
+
+static int specialise(const wk_problem *problem, const wk_device *device, const wk_config *config,
+                      wk_kernel_spec specs[WK_MAX_KERNELS])
+{
+    (void)device;
+    const reading read = reading_of(problem);
+    const bool splits = config->knob[WK_SPLIT_K] > 1;
+    specs[0] = wk_spec_with_epilogue("channel_sums", problem, false);
+    wk_add_defines(&specs[0], (wk_define[]){{"ACCESS", read.access}, {"RUN", read.run}, {"SPLIT", splits}, {0}});
+    specs[1] = wk_partial_sums_spec(problem);
+    return 1 + splits;
+}
+
+static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_config *config,
+                         wk_prepared *prepared)
+{
+    const reading read = reading_of(problem);
+    const wk_problem result = result_of(problem);
+    const int splits = config->knob[WK_SPLIT_K];
+    sums_state *state = prepared->state = malloc(sizeof *state);
+    if (!state)
+        return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
+    *state = (sums_state){
+        .args =
+            {
+                .input = wk_conv_geometry_args(&read.pixels, &problem->operand[WK_W]),
+                .result = wk_conv_geometry_args(&result, &problem->operand[WK_W]),
+                .work = read.work,
+                .splits = splits,
+                .epilogue = wk_epilogue_args(problem),
+            },
+        .launch =
+            {
+                .blocks = (unsigned)(splits * read.work.tiles_across.value),
+                .threads = SWEEP_THREADS,
+                .shared_bytes = (unsigned)(4 * read.run * SWEEP_THREADS),
+                .overlap = problem->compute_capability >= 90,
+            },
+    };
+    (void)snprintf(prepared->instruction, sizeof prepared->instruction, "add.f32");
+    if (splits > 1)
+        WK_TRY(wk_partial_sums_prepare(&result, device, splits, state->launch.overlap, &state->adder));
+    wk_kernel_spec specs[WK_MAX_KERNELS];
+    (void)specialise(problem, device, config, specs);
+    return wk_cuda_kernel_get(device, &specs[0], &state->kernel);
+}
+
+static wk_status run(const void *prepared, const wk_buffers *buffers, wk_stream stream)
+{
+    const sums_state *state = prepared;
+    channel_sums_args args = state->args;
+    args.x = buffers->operand[WK_X];
+    args.partial_sums = buffers->workspace;
+    wk_epilogue_point(&args.epilogue, buffers);
+    WK_TRY(wk_cuda_launch(state->kernel, &state->launch, &args, stream));
+    return state->adder.kernel ? wk_partial_sums_add(&state->adder, buffers, stream) : WK_OK;
+}
+
+const wk_family wk_channel_sums = {
+    .name = "channel_sums",
+    .op = WK_OP_CHANNEL_SUMS,
+    .device_kind = WK_CUDA,
+    .knobs = (const wk_knob[]){{0}},
+    .supports = supports,
+    .candidates = candidates,
+    .specialise = specialise,
+    .prepare = prepare,
+    .run = run,
+};
