@@ -1,4 +1,4 @@
-"""Measures warpknit beside cuDNN on the tables of bench/shapes. Needs a Hopper GPU and PyTorch.
+"""Measures warpknit beside cuDNN and cuBLAS on the tables of bench/shapes. Needs a Hopper GPU and PyTorch.
 
 Both sides replay graphs over random operands that rotate through more memory than L2 holds. They take
 turns, times are medians, and the output of every graph is checked. The status is 1 if anything failed to
@@ -18,9 +18,12 @@ from pathlib import Path
 
 from support.python.binding import PlanOptions, build_folder
 
+from .product_work import PRODUCT_GROUPS, PRODUCT_WORK
 from .report import Results, summary
 from .work import GROUPS, WORK
 
+GROUPS.update(PRODUCT_GROUPS)
+WORK.update(PRODUCT_WORK)
 SECTIONS = ["host", *WORK]
 
 
@@ -80,12 +83,12 @@ def main(scratch: Path) -> int:
             if name == "host":
                 measure_host(scratch, results)
             else:
-                from . import convolution  # late, since the rest needs no PyTorch
+                from . import convolution, products  # late, since the rest needs no PyTorch
 
                 bench = bench or convolution.start(
                     arguments.candidates, arguments.cudnn_seconds, arguments.default_only, results
                 )
-                bench.run(name, WORK[name], layers)
+                (products.beside(bench) if name in PRODUCT_WORK else bench).run(name, WORK[name], layers)
         except Exception as error:
             traceback.print_exc()
             results.fail(name, f"{type(error).__name__}: {error}")

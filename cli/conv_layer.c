@@ -113,8 +113,7 @@ static exit_status channels_from_files(conv_layer *layer, const conv_flags *flag
 {
     const tensor_file *x = &files->input, *w = &files->filter, *dy = &files->grad_output;
     const wk_conv_desc *desc = &layer->desc;
-    int64_t c = flags->size[SIZE_C].given ? flags->size[SIZE_C].integer : dy->shape[1];
-    c = w->path ? channels_by_filter(desc, w->shape, true) : c;
+    const int64_t c = w->path ? channels_by_filter(desc, w->shape, true) : x->shape[1];
     /* The library would refuse this too, but it cannot know that the layout is the usual cause. */
     if (x->path && w->path && x->shape[1] != c)
         return fail_for_file(x,
@@ -123,8 +122,8 @@ static exit_status channels_from_files(conv_layer *layer, const conv_flags *flag
                              x->shape[1], w->path, w->shape[!desc->transposed], desc->transposed ? "in all" : "for each of",
                              desc->groups, flags->layout.text);
     layer->x.shape[0] = (x->path ? x : dy)->shape[0];
-    layer->x.shape[1] = x->path ? x->shape[1] : c;
-    return set_filter_channels(layer, layer->x.shape[1], w->path ? channels_by_filter(desc, w->shape, false) : dy->shape[1]);
+    layer->x.shape[1] = c;
+    return set_filter_channels(layer, c, w->path ? channels_by_filter(desc, w->shape, false) : dy->shape[1]);
 }
 
 /* The length along axis `i` of whichever of x and w has no file: the only one that gives dy's. */
@@ -147,7 +146,6 @@ static exit_status infer_length(const conv_layer *layer, int i, bool of_input, c
     return EXIT_OK;
 }
 
-/* With neither file, as a bias gradient may be, the filter is one tap. */
 static exit_status lengths_from_files(conv_layer *layer, const conv_flags *flags, const sum_files *files)
 {
     const int axes = layer->x.rank - 2;
@@ -155,8 +153,7 @@ static exit_status lengths_from_files(conv_layer *layer, const conv_flags *flags
         const flag_value *image = &flags->size[SIZE_IMAGE + WK_MAX_SPATIAL - axes + i], *taps = image + WK_MAX_SPATIAL;
         int64_t *in = &layer->x.shape[2 + i], *filter = &layer->w.shape[2 + i];
         *in = files->input.path ? files->input.shape[2 + i] : image->integer;
-        *filter = taps->given ? taps->integer : 1;
-        *filter = files->filter.path ? files->filter.shape[2 + i] : *filter;
+        *filter = files->filter.path ? files->filter.shape[2 + i] : taps->integer;
         if (!files->input.path && !image->given)
             TRY(infer_length(layer, i, true, &files->grad_output, in));
         else if (!files->filter.path && !taps->given)
@@ -201,6 +198,18 @@ static exit_status set_geometry(conv_layer *layer, const conv_flags *flags, cons
     return EXIT_OK;
 }
 
+/* A bias gradient depends on dy alone, so a pointwise layer with that output will do. */
+static exit_status take_any_layer(conv_layer *layer, const conv_flags *flags, const tensor_file *dy)
+{
+    for (int axis = 0; axis < layer->x.rank; axis++) {
+        layer->x.shape[axis] = dy->shape[axis];
+        layer->w.shape[axis] = axis < 2 ? dy->shape[1] : 1;
+    }
+    layer->desc.groups = 1;
+    TRY(agree(flags, SIZE_N, dy, dy->shape[0]));
+    return agree(flags, SIZE_K, dy, dy->shape[1]);
+}
+
 static exit_status find_sizes(conv_layer *layer, const conv_flags *flags, const sum_files *files, const table_row *row)
 {
     if (!sum_uses_files(&flags->sum)) {
@@ -208,6 +217,8 @@ static exit_status find_sizes(conv_layer *layer, const conv_flags *flags, const 
         return set_geometry(layer, flags, row);
     }
     TRY(rank_from_files(layer, files));
+    if (!files->input.path && !files->filter.path)
+        return take_any_layer(layer, flags, &files->grad_output);
     TRY(channels_from_files(layer, flags, files));
     TRY(set_geometry(layer, flags, row));
     TRY(lengths_from_files(layer, flags, files));

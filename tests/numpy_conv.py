@@ -25,6 +25,26 @@ def convolve(x, w, *, groups=1, mirrored=False, **geometry):
     return np.moveaxis(np.concatenate(parts, axis=-1), -1, 1)
 
 
+def spread(narrow, w, shape, *, groups=1, mirrored=False, **geometry):
+    """convolve's adjoint: each value of `narrow` adds a multiple of its filter to a tensor of this shape."""
+    places = windows(np.arange(1, 1 + np.prod(shape)).reshape(shape), w.shape[2:], **geometry)
+    places = places[(..., *map(slice, narrow.shape[2:]), *[slice(None)] * (w.ndim - 2))]
+    w = np.flip(w, range(2, w.ndim)) if mirrored else w
+    pairs = zip(np.split(narrow, groups, axis=1), np.split(w, groups), strict=True)
+    products = [np.moveaxis(np.tensordot(a, b, (1, 0)), narrow.ndim - 1, 1) for a, b in pairs]
+    sums = np.bincount(places.ravel(), np.concatenate(products, axis=1).ravel(), 1 + np.prod(shape))
+    return sums[1:].reshape(shape)  # place 0 is the padding
+
+
+def correlate_batches(wide, narrow, taps, *, groups=1, mirrored=False, **geometry):
+    """The gradient of <convolve(wide, w), narrow> with respect to w."""
+    over = [0, *range(2, wide.ndim)]
+    seen = windows(wide, taps, **geometry)[(..., *map(slice, narrow.shape[2:]), *[slice(None)] * len(taps))]
+    pairs = zip(np.split(narrow, groups, axis=1), np.split(seen, groups, axis=1), strict=True)
+    gradient = np.concatenate([np.tensordot(a, b, (over, over)) for a, b in pairs])
+    return np.flip(gradient, range(2, wide.ndim)) if mirrored else gradient
+
+
 def nearest(dtype, values):
     """The nearest values of a type, such as "bf16", as doubles. Integers and fp8 saturate, and an integer
     has 0 for NaN."""
