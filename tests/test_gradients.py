@@ -90,6 +90,8 @@ PINNED = {
         GradientCase("bf16", of="weight", c=10, k=6, groups=2, image=(3, 9, 8), stride=(1, 2, 1), mirrored=True, **CHANNELS_FIRST),
         "family=weight_gradient_simt tile=32x32x16 split_k=19",
     ),
+    "as a forward convolution": (GradientCase(of="weight", c=24, k=16, pad=1, stride=(2, 1), beta=0.5), "parts=forward"),
+    "as a product": (GradientCase(of="weight", c=6, k=4, groups=2, filter=1, beta=0.5), "parts=forward"),
     "bias, channels last": (GradientCase(of="bias", n=9, k=200, c=1), "split_k=3"),
     "bias, channels first": (GradientCase(of="bias", n=150, k=3, c=1, image=(6, 10), beta=0.5, **CHANNELS_FIRST), "split_k=1"),
     "blanks with an epilogue": (

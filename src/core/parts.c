@@ -30,6 +30,15 @@ void wk_parts_add(wk_parts *parts, const wk_part *part)
     lower_alignments(&parts->items[parts->count++]);
 }
 
+void wk_part_narrow(wk_part *part, wk_operand operand, int axis, int64_t first, int64_t step, int64_t length)
+{
+    wk_tensor *tensor = &part->problem.operand[operand];
+    if (!wk_problem_has(&part->problem, operand))
+        return;
+    part->offset[operand] += first * tensor->strides[axis];
+    wk_tensor_set_axis(tensor, axis, length, length > 1 ? step * tensor->strides[axis] : 0);
+}
+
 void wk_part_add_loop(wk_part *part, const wk_loop *loop)
 {
     if (loop->length > 1)

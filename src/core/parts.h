@@ -29,6 +29,9 @@ typedef struct {
 /* Adds a copy, with the alignments that its offsets and loops leave. */
 void wk_parts_add(wk_parts *parts, const wk_part *part);
 
+/* Keeps `length` elements along an axis of an operand, if the problem has it. */
+void wk_part_narrow(wk_part *part, wk_operand operand, int axis, int64_t first, int64_t step, int64_t length);
+
 void wk_part_add_loop(wk_part *part, const wk_loop *loop);
 int64_t wk_part_runs(const wk_part *part);
 
@@ -51,7 +54,7 @@ wk_divider wk_divide_into_patches;
 /* A matrix product: a pointwise convolution whose groups are its batch. */
 wk_divider wk_divide_gemm;
 
-/* A weight gradient, as wk_weight_gradient_as_forward() gives it, for the forward families of a GPU. */
+/* A weight gradient, for the forward families of a GPU: a matrix product if it is one, or else a convolution. */
 wk_divider wk_divide_weight_gradient;
 
 /* A sum without terms: all of y is blank. */

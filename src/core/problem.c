@@ -70,6 +70,20 @@ void wk_normalise_axis(wk_conv_axis *axis)
     axis->pad_after = wk_max(0, (axis->out - 1) * axis->stride + wk_axis_reach(axis) - axis->in - axis->pad_before);
 }
 
+int64_t wk_pixel_stride(const wk_tensor *tensor)
+{
+    int64_t stride = 0, pixels = 1;
+    for (int axis = WK_AXIS_WIDTH; axis >= 0; axis--) {
+        if (axis == WK_AXIS_CHANNEL || tensor->shape[axis] == 1)
+            continue;
+        stride = pixels == 1 ? tensor->strides[axis] : stride;
+        if (tensor->strides[axis] != stride * pixels)
+            return -1;
+        pixels *= tensor->shape[axis];
+    }
+    return stride;
+}
+
 wk_tensor wk_channels_last_like(const wk_tensor *tensor, wk_dtype dtype, int64_t multiple)
 {
     wk_tensor padded = *tensor;

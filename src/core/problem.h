@@ -145,6 +145,14 @@ static inline int64_t wk_axis_reach(const wk_conv_axis *axis)
     return (axis->filter - 1) * axis->dilation + 1;
 }
 
+static inline bool wk_axis_is_pointwise(const wk_conv_axis *axis)
+{
+    return axis->filter == 1 && axis->stride == 1 && axis->pad_before == 0 && axis->out == axis->in;
+}
+
+/* From one pixel to the next through all images, or -1 if they are not evenly spaced. */
+int64_t wk_pixel_stride(const wk_tensor *tensor);
+
 /* Values that have no effect must not make two problems of one, or rule out a kernel. Sets pad_after. */
 void wk_normalise_axis(wk_conv_axis *axis);
 

@@ -50,7 +50,7 @@ static wk_simt_operand operand_of(const wk_problem *problem, const wk_tensor *te
         .bits = wk_dtype_bits(tensor->dtype),
         .access = wk_channels_per_access(tensor, group_channels(problem)),
         .rows_adjoin = rows_adjoin,
-        .scattered = !rows_adjoin && term_stride > 1,
+        .scattered = (rows_adjoin ? row_stride : term_stride) > 1,
         .has_zero_point = has_zero_point,
     };
 }

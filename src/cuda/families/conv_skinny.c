@@ -58,21 +58,6 @@ typedef struct {
     int64_t wide_tiles, narrow_tiles, slice_terms, blocks;
 } layout;
 
-/* From one pixel of x to the next, or -1 if they are not evenly spaced. */
-static int64_t pixel_stride(const wk_tensor *x)
-{
-    int64_t stride = 0, pixels = 1;
-    for (int axis = WK_AXIS_WIDTH; axis >= 0; axis--) {
-        if (axis == WK_AXIS_CHANNEL || x->shape[axis] == 1)
-            continue;
-        stride = pixels == 1 ? x->strides[axis] : stride;
-        if (x->strides[axis] != stride * pixels)
-            return -1;
-        pixels *= x->shape[axis];
-    }
-    return stride;
-}
-
 static int64_t rows_of(const wk_problem *problem)
 {
     return wk_tensor_elements(&problem->operand[WK_Y]) / problem->conv.k;
@@ -82,7 +67,7 @@ static skinny_operand operand_of(const wk_problem *problem, bool is_x)
 {
     const wk_tensor *x = &problem->operand[WK_X];
     if (is_x)
-        return (skinny_operand){NULL, wk_group_stride(problem, WK_X), pixel_stride(x), x->strides[WK_AXIS_CHANNEL],
+        return (skinny_operand){NULL, wk_group_stride(problem, WK_X), wk_pixel_stride(x), x->strides[WK_AXIS_CHANNEL],
                                 (int)rows_of(problem)};
     const wk_tensor w = wk_filter_as_given(problem);
     const int64_t filters = problem->conv.k / problem->conv.groups;
@@ -103,17 +88,12 @@ static int access_of(const wk_problem *problem, bool is_x, bool along_terms)
     return (int)wk_min(wk_channels_per_access(&matrix, along_terms ? wk_problem_terms(problem) : operand.lines), MOST_ACCESS);
 }
 
-static bool is_pointwise(const wk_conv_axis *axis)
-{
-    return axis->filter == 1 && axis->stride == 1 && axis->pad_before == 0 && axis->out == axis->in;
-}
-
 static const char *supports(const wk_problem *problem, const wk_device *device)
 {
     (void)device;
     const wk_conv_geometry *conv = &problem->conv;
     const wk_tensor *x = &problem->operand[WK_X];
-    if (!is_pointwise(&conv->depth) || !is_pointwise(&conv->height) || !is_pointwise(&conv->width) || pixel_stride(x) < 0)
+    if (!wk_axis_is_pointwise(&conv->depth) || !wk_axis_is_pointwise(&conv->height) || !wk_axis_is_pointwise(&conv->width) || wk_pixel_stride(x) < 0)
         return "needs a plain matrix product: a 1x1 filter at stride 1, and evenly spaced pixels";
     if (x->dtype == WK_S4 || wk_problem_has_zero_points(problem) || wk_needs_partial_sums(problem, 1))
         return "takes no s4 inputs, no zero points, and no groups that share a byte of y";

@@ -1,4 +1,4 @@
-/* Transposed convolutions and weight gradients in terms of forward convolutions. */
+/* Transposed convolutions in terms of forward convolutions. */
 #include "core/arithmetic.h"
 #include "core/parts.h"
 #include "core/tensor.h"
@@ -44,15 +44,6 @@ static int64_t first_output_of_phase(const wk_conv_axis *axis, int64_t tap)
     return ((tap * axis->dilation - axis->pad_before) % axis->stride + axis->stride) % axis->stride;
 }
 
-static void narrow(wk_part *part, wk_operand operand, int axis, int64_t first, int64_t step, int64_t length)
-{
-    wk_tensor *tensor = &part->problem.operand[operand];
-    if (!wk_problem_has(&part->problem, operand))
-        return;
-    part->offset[operand] += first * tensor->strides[axis];
-    wk_tensor_set_axis(tensor, axis, length, length > 1 ? step * tensor->strides[axis] : 0);
-}
-
 /* Narrows one axis to the phase whose first tap is `tap`. False if y ends before that phase starts. */
 static bool narrow_to_phase(wk_part *part, const wk_conv_geometry *whole, int axis, int64_t tap)
 {
@@ -78,10 +69,10 @@ static bool narrow_to_phase(wk_part *part, const wk_conv_geometry *whole, int ax
     *WK_CONV_AXIS(&part->problem.conv, axis) = phase;
 
     const int64_t last_tap = tap + (phase.filter - 1) * period;
-    narrow(part, WK_X, axis, first_input, 1, phase.in);
-    narrow(part, WK_W, axis, whole->mirrored ? along->filter - 1 - last_tap : tap, period, phase.filter);
-    narrow(part, WK_Y, axis, first_output, along->stride, phase.out);
-    narrow(part, WK_ADDEND, axis, first_output, along->stride, phase.out);
+    wk_part_narrow(part, WK_X, axis, first_input, 1, phase.in);
+    wk_part_narrow(part, WK_W, axis, whole->mirrored ? along->filter - 1 - last_tap : tap, period, phase.filter);
+    wk_part_narrow(part, WK_Y, axis, first_output, along->stride, phase.out);
+    wk_part_narrow(part, WK_ADDEND, axis, first_output, along->stride, phase.out);
     return true;
 }
 
@@ -192,57 +183,4 @@ void wk_divide_into_patches(const wk_problem *problem, wk_parts *parts)
     const wk_loop terms = along_axis(problem, WK_AXIS_CHANNEL, conv->c / conv->groups, 1, 1, 0);
     wk_parts_add_product(parts, problem, &terms, axes, AXES);
     add_blanks(parts, problem, ends);
-}
-
-/* ---- Weight gradients ---- */
-
-static void swap_leading_axes(wk_tensor *tensor)
-{
-    const wk_tensor before = *tensor;
-    for (int axis = 0; axis < 2; axis++)
-        wk_tensor_set_axis(tensor, axis, before.shape[1 - axis], before.strides[1 - axis]);
-}
-
-wk_part wk_weight_gradient_as_forward(const wk_problem *problem)
-{
-    const wk_conv_geometry *conv = &problem->conv;
-    wk_part part = {.problem = *problem};
-    wk_problem *forward = &part.problem;
-    wk_tensor *x = &forward->operand[WK_X];
-    forward->op = WK_OP_CONV_FORWARD;
-    forward->conv.n = conv->c / conv->groups;
-    forward->conv.c = conv->n * conv->groups;
-    forward->conv.mirrored = false;
-    for (wk_operand operand = 0; operand < WK_OPERANDS; operand++)
-        swap_leading_axes(&forward->operand[operand]);
-    wk_tensor_set_axis(x, WK_AXIS_BATCH, forward->conv.n, x->strides[WK_AXIS_BATCH]);
-    x->shape[WK_AXIS_CHANNEL] = forward->conv.c;
-    wk_set_group_stride(forward, WK_X, wk_group_stride(problem, WK_X));
-
-    for (int axis = WK_AXIS_DEPTH; axis < WK_CONV_RANK; axis++) {
-        const wk_conv_axis *along = WK_CONV_AXIS(conv, axis);
-        wk_conv_axis *turned = WK_CONV_AXIS(&forward->conv, axis);
-        const int64_t read = (along->out - 1) * along->stride + wk_axis_reach(along) - along->pad_before;
-        *turned = (wk_conv_axis){.in = wk_max(wk_min(along->in, read), 1),
-                                 .filter = along->out,
-                                 .out = along->filter,
-                                 .stride = along->dilation,
-                                 .dilation = along->stride,
-                                 .pad_before = along->pad_before};
-        wk_normalise_axis(turned);
-        narrow(&part, WK_X, axis, 0, 1, turned->in);
-        if (conv->mirrored) {
-            narrow(&part, WK_Y, axis, along->filter - 1, -1, along->filter);
-            narrow(&part, WK_ADDEND, axis, along->filter - 1, -1, along->filter);
-        }
-    }
-    return part;
-}
-
-void wk_divide_weight_gradient(const wk_problem *problem, wk_parts *parts)
-{
-    if (problem->compute_capability == 0 || problem->conv.mirrored)
-        return;
-    const wk_part part = wk_weight_gradient_as_forward(problem);
-    wk_parts_add(parts, &part);
 }
