@@ -32,6 +32,11 @@ typedef struct {
     int image, deep, down, across;
 } tile_corner;
 
+typedef struct {
+    output_pixel corner;
+    int rows, columns; /* that lie within y */
+} output_tile;
+
 typedef u32 loose_cell[CELL_ELEMENTS];
 
 INLINE u32 slot_address(int step)
@@ -110,49 +115,71 @@ INLINE void stage_filter(const conv_stem_args *args, int first_filter)
     }
 }
 
-/* Offsets are unsigned, since those of the padding may wrap around. */
-INLINE void gather_cell(loose_cell cell, const conv_stem_args *args, const char *image, tile_corner corner,
-                        int index)
+/* Where the elements of a column's cells lie in x's first line, and which of them lie within its width. */
+typedef struct {
+    const char *start[CELL_ELEMENTS];
+    bool exists[CELL_ELEMENTS];
+} patch_column;
+
+INLINE patch_column column_at(const conv_stem_args *args, tile_corner corner, int index)
 {
-    const stem_axis *depth = &args->depth, *height = &args->height, *width = &args->width;
-    const int line = quotient(index, args->patch_width),
-              plane = HAS_PLANES ? quotient(line, args->patch_height) : 0;
+    const stem_axis *width = &args->width;
+    const int first = corner.across * width->stride - width->pad + index * args->column_step;
+    patch_column column;
+    UNROLL
+    for (int element = 0; element < CELL_ELEMENTS; element++) {
+        const int across = first + element / CELL_CHANNELS * width->dilation, c = element % CELL_CHANNELS;
+        const s64 offset = corner.image * args->image_stride + (s64)across * width->x_stride +
+                           (s64)c * args->x_channel_stride;
+        column.start[element] = args->x + byte_offset(IN_TYPE, offset);
+        column.exists[element] = (u32)across < (u32)width->in && c < args->channels;
+    }
+    return column;
+}
+
+/* Offsets are unsigned, since those of the padding may wrap around. */
+INLINE void gather_cell(loose_cell cell, const conv_stem_args *args, tile_corner corner,
+                        const patch_column *column, int line)
+{
+    const stem_axis *depth = &args->depth, *height = &args->height;
+    const int plane = HAS_PLANES ? quotient(line, args->patch_height) : 0;
     const int block = HAS_PLANES ? quotient(plane, args->filter_depth) : 0, channel = block * CELL_CHANNELS;
     const u32 deep = (u32)(corner.deep * depth->stride - depth->pad +
                            (plane - block * args->filter_depth.value) * depth->dilation);
     const u32 down =
         (u32)(corner.down * height->stride - height->pad + line - plane * args->patch_height.value);
-    const u32 across = (u32)(corner.across * width->stride - width->pad +
-                             modulo(index, args->patch_width) * args->column_step);
-    const bool has_line = index < args->patch_cells && deep < (u32)depth->in && down < (u32)height->in;
-    const u32 in_line = deep * (u32)depth->x_stride + down * (u32)height->x_stride;
+    const bool exists = line < args->patch_lines && deep < (u32)depth->in && down < (u32)height->in;
+    const u32 offset = deep * (u32)depth->x_stride + down * (u32)height->x_stride +
+                       (u32)channel * (u32)args->x_channel_stride;
     UNROLL
     for (int element = 0; element < CELL_ELEMENTS; element++) {
-        const u32 column = across + (u32)(element / CELL_CHANNELS * width->dilation);
-        const int c = channel + element % CELL_CHANNELS;
+        const bool has_channel = !HAS_PLANES || channel + element % CELL_CHANNELS < args->channels;
         cell[element] = 0;
-        load_strided_if(has_line && column < (u32)width->in && c < args->channels, &cell[element], image,
-                        (int)(in_line + column * (u32)width->x_stride + (u32)c * (u32)args->x_channel_stride),
-                        BITS / 8, BITS / 8);
+        load_strided_if(exists && column->exists[element] && has_channel, &cell[element],
+                        column->start[element], (int)offset, BITS / 8, BITS / 8);
     }
 }
 
+/* A thread keeps to one column, so that a cell costs little more than its loads. */
 INLINE void stage_patch(const conv_stem_args *args, tile_corner corner)
 {
-    const char *image = args->x + byte_offset(IN_TYPE, corner.image * args->image_stride);
+    const int cells_at_once = args->lines_at_once * args->patch_width.value;
     NO_UNROLL
-    for (int first = thread_index(); first < args->patch_cells; first += THREADS * CELLS_IN_FLIGHT) {
-        loose_cell cells[CELLS_IN_FLIGHT];
-        UNROLL
-        for (int turn = 0; turn < CELLS_IN_FLIGHT; turn++)
-            if (first + turn * THREADS < args->patch_cells)
-                gather_cell(cells[turn], args, image, corner, first + turn * THREADS);
-        UNROLL
-        for (int turn = 0; turn < CELLS_IN_FLIGHT; turn++)
-            if (first + turn * THREADS < args->patch_cells)
-                store_cell(shared_base() + args->patch_offset +
-                               (u32)(first + turn * THREADS) * STEM_CELL_BYTES,
-                           cells[turn]);
+    for (int index = thread_index(); index < cells_at_once; index += THREADS) {
+        const patch_column column = column_at(args, corner, modulo(index, args->patch_width));
+        u32 to = shared_base() + args->patch_offset + (u32)index * STEM_CELL_BYTES;
+        NO_UNROLL
+        for (int line = quotient(index, args->patch_width); line < args->patch_lines;
+             line += CELLS_IN_FLIGHT * args->lines_at_once) {
+            loose_cell cells[CELLS_IN_FLIGHT];
+            UNROLL
+            for (int turn = 0; turn < CELLS_IN_FLIGHT; turn++)
+                gather_cell(cells[turn], args, corner, &column, line + turn * args->lines_at_once);
+            UNROLL
+            for (int turn = 0; turn < CELLS_IN_FLIGHT; turn++, to += (u32)cells_at_once * STEM_CELL_BYTES)
+                if (line + turn * args->lines_at_once < args->patch_lines)
+                    store_cell(to, cells[turn]);
+        }
     }
 }
 
@@ -185,17 +212,25 @@ INLINE void multiply_step(warp_sums sums, const u32 windows[ROWS], u32 slot[4], 
     }
 }
 
-/* A warp's WARP_M pixels, from `first` of the tile's `pixels`, which are numbered line by line. */
-INLINE void compute_pixels(const conv_stem_args *args, tile_corner corner, int first, int pixels,
-                           int first_filter)
+INLINE int offset_in_tile(const tensor_strides *strides, int down, int across)
+{
+    return down * (int)strides->height + across * (int)strides->width;
+}
+
+/* A warp's WARP_M pixels, from `first` on. A tile's pixels are numbered line by line. */
+INLINE void compute_pixels(const conv_stem_args *args, const output_tile *tile, int first, int first_filter)
 {
     u32 windows[ROWS];
+    int in_y[ROWS], in_addend[ROWS];
     UNROLL
     for (int row = 0; row < ROWS; row++) {
-        const int pixel = smaller(first + pixel_of_row(row), pixels - 1);
-        const int cell = quotient(pixel, args->tile_columns) * args->height.stride * args->patch_width.value +
-                         modulo(pixel, args->tile_columns) * args->pixel_cells;
+        const int pixel = first + pixel_of_row(row), down = quotient(pixel, args->tile_columns);
+        const int across = modulo(pixel, args->tile_columns);
+        const bool exists = down < tile->rows && across < tile->columns;
+        const int cell = exists ? down * args->row_cells + across * args->pixel_cells : 0;
         windows[row] = shared_base() + args->patch_offset + (u32)cell * STEM_CELL_BYTES;
+        in_y[row] = exists ? offset_in_tile(&args->epilogue.y_strides, down, across) : -1;
+        in_addend[row] = exists ? offset_in_tile(&args->epilogue.addend_strides, down, across) : 0;
     }
     warp_sums sums = {{{0}}};
     u32 slot[4], next_slot = slot_address(0),
@@ -211,11 +246,9 @@ INLINE void compute_pixels(const conv_stem_args *args, tile_corner corner, int f
     output_pixel runs[ROWS / PIXEL_RUN];
     UNROLL
     for (int run = 0; run < ROWS / PIXEL_RUN; run++) {
-        const int pixel = first + pixel_of_row(run * PIXEL_RUN);
-        const int across = corner.across + modulo(pixel, args->tile_columns);
-        runs[run] =
-            find_output_pixel(&args->epilogue, pixel < pixels && across < args->width.out, corner.image,
-                              corner.deep, corner.down + quotient(pixel, args->tile_columns), across);
+        runs[run].in_y = tile->corner.in_y + (u32)in_y[run * PIXEL_RUN];
+        runs[run].in_addend = tile->corner.in_addend + (u32)in_addend[run * PIXEL_RUN];
+        runs[run].exists = in_y[run * PIXEL_RUN] >= 0;
     }
     store_runs(&args->epilogue, sums, runs, first_filter, args->filters);
 }
@@ -242,12 +275,16 @@ KERNEL(conv_stem, conv_stem_args, THREADS, BLOCKS)
     NO_UNROLL
     for (int tile = quotient(block_index(), args.filter_tiles); tile < args.tiles; tile += tile_step) {
         const tile_corner corner = corner_of(&args, tile);
-        const int pixels = smaller(args.tile_rows, args.height.out - corner.down) * args.tile_columns.value;
         stage_patch(&args, corner);
+        const output_tile outputs = {
+            find_output_pixel(&args.epilogue, true, corner.image, corner.deep, corner.down, corner.across),
+            smaller(args.tile_rows, args.height.out - corner.down),
+            smaller(args.tile_columns.value, args.width.out - corner.across)};
         sync_block();
         NO_UNROLL
-        for (int first = thread_index() / 32 * WARP_M; first < pixels; first += TILE_M)
-            compute_pixels(&args, corner, first, pixels, first_filter);
+        for (int first = thread_index() / 32 * WARP_M; first < outputs.rows * args.tile_columns.value;
+             first += TILE_M)
+            compute_pixels(&args, &outputs, first, first_filter);
         sync_block();
     }
 }

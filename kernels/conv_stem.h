@@ -25,9 +25,9 @@ typedef struct {
 
     /* A patch has a plane for each cell of a pixel's channels and each plane of the filter. */
     divisor patch_width, patch_height, filter_depth;
-    int patch_cells;
-    int column_step;             /* input pixels from one cell of a line to the next */
-    int pixel_cells, slot_cells; /* from an output pixel, and from a slot, to its neighbour */
+    int patch_lines, lines_at_once;         /* over all planes, and as many as a block has threads for */
+    int column_step;                        /* input pixels from one cell of a line to the next */
+    int pixel_cells, row_cells, slot_cells; /* from an output pixel, a line of them or a slot to the next */
 
     divisor row_slots, filter_height;
     int filter_width, slots, steps;

@@ -28,8 +28,10 @@ typedef struct {
     divisor group_filters; /* output channels in a group; no tile straddles two */
     int group_bytes;       /* of a pixel of x */
 
-    int first_tap, tap_step;                /* in the filter: 0 and 1, or the last tap and -1 to mirror it */
-    unsigned patch_line_bytes, patch_bytes; /* in shared memory; the second includes a gap for alignment */
+    int first_tap, tap_step; /* in the filter: 0 and 1, or the last tap and -1 to mirror it */
+    /* In shared memory: from a line of inputs to the next, from those of a line of outputs, and from a patch.
+     */
+    unsigned patch_line_bytes, patch_row_bytes, patch_bytes;
 } conv_geometry_args;
 
 typedef struct {

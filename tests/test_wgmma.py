@@ -27,6 +27,8 @@ CASES = {
     "a copied addend of f32": ("store=tile loader=patch", FUSED.but(out="f32", k=72)),
     "a copied addend of s8": ("store=boxes split_k=1", FUSED.but(dtype="s8", k=96, out_scales="each")),
     "a copied addend of s4": ("store=boxes split_k=1", FUSED.but(dtype="s4", k=96, scales="each")),
+    "squares with a vertical stride": ("loader=patch", FUSED.but(dtype="s4", stride=(3, 1), dilation=(2, 1))),
+    "squares of runs": ("loader=patch fold=width", PATCHES.but(filter=7, stride=2, pad=3)),
     "windows": ("fold=window", PATCHES),
     "windows, channels-first": ("fold=window", PATCHES.but(c=4, **CHANNELS_FIRST)),
     "windows with gaps": ("fold=window", PATCHES.but(dtype="s8", filter=(2, 3), dilation=2, packed=True)),

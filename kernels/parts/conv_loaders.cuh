@@ -137,7 +137,7 @@ INLINE u32 x_slab_bytes(const kernel_args *args)
 
 INLINE u32 x_eight_rows_bytes(const kernel_args *args)
 {
-    return LOADER == LOADER_PATCH ? args->conv.patch_line_bytes : 8 * X_SWIZZLE_BYTES;
+    return LOADER == LOADER_PATCH ? args->conv.patch_row_bytes : 8 * X_SWIZZLE_BYTES;
 }
 
 /* A tap reads a patch through a window that it shifts by its own place in the filter. */
@@ -176,7 +176,7 @@ INLINE void load_patches(const kernel_args *args, const ring *x, int first_row, 
                           : (u32)front < (u32)conv->input_depth ? corner.image * conv->input_depth + front
                                                                 : -1;
         tma_load_4d(x->data + (u32)slab * conv->patch_bytes, &args->x, x->full_barrier, byte,
-                    corner.across - conv->width.pad, corner.down - conv->height.pad, plane);
+                    first_input(&conv->width, corner.across), first_input(&conv->height, corner.down), plane);
     }
 }
 

@@ -4,24 +4,30 @@
  * them is 1. */
 #pragma once
 
+#include "arch/strided.cuh"
 #include "parts/epilogue.cuh"
 
 enum { RUN_BYTES = (CHANNEL_RUN * PIXEL_RUN * OUT_BITS + 7) / 8 };
 
-INLINE void load_addend_run(u32 words[4], const epilogue_args *args, output_pixel pixel, int channel)
+/* These two do nothing unless the run exists. As predicated accesses they leave the code without branches. */
+INLINE void load_addend_run(u32 words[4], const epilogue_args *args, output_pixel pixel, int channel,
+                            bool exists)
 {
+    const s64 offset = CHANNEL_RUN > 1 ? channel : channel * args->addend_strides.channel;
     words[0] = words[1] = words[2] = words[3] = 0;
     if (HAS_ADDEND)
-        load_global(words,
-                    args->addend +
-                        byte_offset(OUT_TYPE, pixel.in_addend + channel * args->addend_strides.channel),
-                    RUN_BYTES);
+        load_strided_if(exists, words,
+                        args->addend + byte_offset(OUT_TYPE, pixel.in_addend) + byte_offset(OUT_TYPE, offset),
+                        0, 0, RUN_BYTES);
 }
 
-INLINE void store_run(const u32 words[4], const epilogue_args *args, output_pixel pixel, int channel)
+INLINE void store_run(const u32 words[4], const epilogue_args *args, output_pixel pixel, int channel,
+                      bool exists)
 {
-    const s64 offset = pixel.in_y + (CHANNEL_RUN > 1 ? channel : channel * args->y_strides.channel);
-    store_global(args->y + byte_offset(OUT_TYPE, offset), words, RUN_BYTES);
+    const s64 offset = CHANNEL_RUN > 1 ? channel : channel * args->y_strides.channel;
+    store_strided_if(exists, words,
+                     args->y + byte_offset(OUT_TYPE, pixel.in_y) + byte_offset(OUT_TYPE, offset), 0, 0,
+                     RUN_BYTES);
 }
 
 /* Sets element `to` of zeroed words. */
@@ -31,13 +37,15 @@ INLINE void place_element(u32 *words, int to, element_pair pair, int from)
                                                                                    << to * OUT_BITS % 32;
 }
 
-/* A run of pixels, from `first` on, in each of two channels. */
-INLINE void store_pixel_run(const epilogue_args *args, output_pixel first, const channel_pair *channels,
-                            sum_type sums[PIXEL_RUN][2])
+/* A run of pixels, from `first` on, in each of the two channels from `channel` on. */
+INLINE void store_pixel_run(const epilogue_args *args, output_pixel first, int channel,
+                            const channel_pair *channels, sum_type sums[PIXEL_RUN][2])
 {
     u32 addends[2][4], words[2][4] = {{0, 0, 0, 0}, {0, 0, 0, 0}};
-    load_addend_run(addends[0], args, first, channels->channel[0]);
-    load_addend_run(addends[1], args, first, channels->channel[1]);
+    UNROLL
+    for (int index = 0; index < 2; index++)
+        load_addend_run(addends[index], args, first, channel + index,
+                        first.exists && channels->exists[index]);
     UNROLL
     for (int pixel = 0; pixel < PIXEL_RUN; pixel++) {
         const float addend[2] = {unpack(OUT_TYPE, addends[0], pixel), unpack(OUT_TYPE, addends[1], pixel)};
@@ -47,6 +55,5 @@ INLINE void store_pixel_run(const epilogue_args *args, output_pixel first, const
     }
     UNROLL
     for (int index = 0; index < 2; index++)
-        if (first.exists && channels->exists[index])
-            store_run(words[index], args, first, channels->channel[index]);
+        store_run(words[index], args, first, channel + index, first.exists && channels->exists[index]);
 }

@@ -32,14 +32,14 @@ INLINE const sum_type *sums_at(warp_sums sums, int row, int piece)
 }
 
 INLINE void store_channel_runs(const epilogue_args *args, warp_sums sums, const output_pixel *pixels,
-                               int first_piece, const channel_pair channels[RUN_PIECES])
+                               int first_piece, int channel, const channel_pair channels[RUN_PIECES])
 {
     u32 addends[ROWS][4];
-    if (!channels[0].exists[0])
-        return;
+
     UNROLL
     for (int row = 0; row < ROWS; row++)
-        load_addend_run(addends[row], args, pixels[row], channels[0].channel[0]);
+        load_addend_run(addends[row], args, pixels[row], channel,
+                        pixels[row].exists && channels[0].exists[0]);
     UNROLL
     for (int row = 0; row < ROWS; row++) {
         u32 words[4] = {0, 0, 0, 0};
@@ -53,13 +53,12 @@ INLINE void store_channel_runs(const epilogue_args *args, warp_sums sums, const 
             if (PAIR_BYTES == 8)
                 words[piece * PAIR_BYTES / 4 + 1] = pair.words[1];
         }
-        if (pixels[row].exists)
-            store_run(words, args, pixels[row], channels[0].channel[0]);
+        store_run(words, args, pixels[row], channel, pixels[row].exists && channels[0].exists[0]);
     }
 }
 
 INLINE void store_pixel_runs(const epilogue_args *args, warp_sums sums, const output_pixel *runs, int piece,
-                             const channel_pair *channels)
+                             int channel, const channel_pair *channels)
 {
     UNROLL
     for (int run = 0; run < ROWS / PIXEL_RUN; run++) {
@@ -67,7 +66,7 @@ INLINE void store_pixel_runs(const epilogue_args *args, warp_sums sums, const ou
         UNROLL
         for (int index = 0; index < 2 * PIXEL_RUN; index++)
             pairs[index / 2][index % 2] = sums_at(sums, run * PIXEL_RUN + index / 2, piece)[index % 2];
-        store_pixel_run(args, runs[run], channels, pairs);
+        store_pixel_run(args, runs[run], channel, channels, pairs);
     }
 }
 
@@ -77,14 +76,14 @@ INLINE void store_runs(const epilogue_args *args, warp_sums sums, const output_p
 {
     UNROLL
     for (int first = 0; first < PIECES; first += RUN_PIECES) {
+        const int channel = first_channel + channel_of_column(0, lane_index() % 4 * 2) + 8 * first;
         channel_pair channels[RUN_PIECES];
         UNROLL
         for (int piece = 0; piece < RUN_PIECES; piece++)
-            channels[piece] = load_channel_pair(
-                args, first_channel + channel_of_column(first + piece, lane_index() % 4 * 2), end);
+            channels[piece] = load_channel_pair(args, channel + 2 * piece, end);
         if (CHANNEL_RUN > 1)
-            store_channel_runs(args, sums, runs, first, channels);
+            store_channel_runs(args, sums, runs, first, channel, channels);
         else
-            store_pixel_runs(args, sums, runs, first, channels);
+            store_pixel_runs(args, sums, runs, first, channel, channels);
     }
 }

@@ -41,7 +41,7 @@ INLINE int row_of_run(int turn)
     return line % SLABS * SLAB_ROWS + line / SLABS * SLAB_LINE + pixel % SLAB_LINE;
 }
 
-INLINE void store_turned(const epilogue_args *args, u32 column, const output_pixel runs[SLABS],
+INLINE void store_turned(const epilogue_args *args, u32 column, const output_pixel runs[SLABS], int channel,
                          const channel_pair *channels)
 {
     UNROLL
@@ -53,7 +53,7 @@ INLINE void store_turned(const epilogue_args *args, u32 column, const output_pix
         UNROLL
         for (int index = 0; index < 2 * PIXEL_RUN; index++)
             pairs[index / 2][index % 2] = sum_from_bits(words[index % 2][index / 2]);
-        store_pixel_run(args, runs[turn], channels, pairs);
+        store_pixel_run(args, runs[turn], channel, channels, pairs);
     }
 }
 
@@ -76,7 +76,8 @@ INLINE void store_pixels(const kernel_args *args, warp_sums sums, tile_origin ti
         UNROLL
         for (int column = 0; column < TURNED_COLUMNS; column += COLUMNS_AT_ONCE) {
             const channel_pair pair = channels_at(&args->epilogue, channels, first + column, own_column);
-            store_turned(&args->epilogue, buffer + (u32)((column + own_column) * TURNED_PITCH), runs, &pair);
+            store_turned(&args->epilogue, buffer + (u32)((column + own_column) * TURNED_PITCH), runs,
+                         tile.column + first + column + own_column, &pair);
         }
     }
 }

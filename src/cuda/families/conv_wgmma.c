@@ -267,6 +267,7 @@ static void fill_arguments(const wk_problem *problem, const int32_t *knob, const
     const wk_conv_geometry *conv = &problem->conv;
     const int bits = wk_dtype_bits(problem->operand[WK_X].dtype),
               plane_taps = (int)(conv->height.filter * conv->width.filter);
+    const int64_t line_bytes = wk_patch_side(&conv->width) * knob[WK_TILE_K] * bits / 8;
     args->schedule = (schedule_args){
         .rows = (int)pixel_count(conv),
         .columns = (int)conv->k,
@@ -288,7 +289,8 @@ static void fill_arguments(const wk_problem *problem, const int32_t *knob, const
         .group_bytes = (int)(conv->c / conv->groups * bits / 8),
         .first_tap = conv->mirrored ? (int)conv->depth.filter * plane_taps - 1 : 0,
         .tap_step = conv->mirrored ? -1 : 1,
-        .patch_line_bytes = (unsigned)(wk_patch_side(&conv->width) * knob[WK_TILE_K] * bits / 8),
+        .patch_line_bytes = (unsigned)line_bytes,
+        .patch_row_bytes = (unsigned)(line_bytes * conv->height.stride),
         .patch_bytes = (unsigned)layout->x_slab_bytes,
     };
     args->epilogue = wk_epilogue_args(problem);

@@ -96,12 +96,14 @@ bool wk_conv_has_depth(const wk_conv_geometry *conv)
 
 int64_t wk_patch_side(const wk_conv_axis *axis)
 {
-    return PATCH_SIDE + reach(axis);
+    return (PATCH_SIDE - 1) * axis->stride + reach(axis) + 1;
 }
 
-static bool fits_patch(const wk_conv_axis *axis)
+/* The eight rows of a descriptor are adjacent, but its groups of eight need not be. */
+static bool fits_patch(const wk_conv_axis *height, const wk_conv_axis *width)
 {
-    return axis->stride == 1 && wk_patch_side(axis) <= MAX_BOX;
+    return width->stride == 1 && height->stride <= height->filter &&
+           wk_max(wk_patch_side(height), wk_patch_side(width)) <= MAX_BOX;
 }
 
 static bool fits_im2col(const wk_conv_axis *axis, int bits)
@@ -134,8 +136,8 @@ unsigned wk_conv_loaders(const wk_problem *problem)
     const int bits = wk_conv_has_depth(&problem->conv) ? IM2COL_BITS_3D : IM2COL_BITS_2D;
     const bool im2col = fits_im2col(depth, bits) && fits_im2col(height, bits) && fits_im2col(width, bits);
     const bool matrix = wk_conv_is_pointwise(&problem->conv) && merged_stride(x, FROM_WIDTH) > 0;
-    const bool patch = im2col && height->filter * width->filter > 1 && fits_patch(height) &&
-                       fits_patch(width) && merged_stride(x, FROM_DEPTH) > 0;
+    const bool patch = im2col && height->filter * width->filter > 1 && fits_patch(height, width) &&
+                       merged_stride(x, FROM_DEPTH) > 0;
     return (unsigned)matrix << LOADER_MATRIX | (unsigned)im2col << LOADER_IM2COL |
            (unsigned)patch << LOADER_PATCH;
 }

@@ -59,6 +59,14 @@ static bool knobs_are_legal(const wk_problem *problem, const int32_t *knob)
            knob[WK_STEM_OVERLAP] <= (problem->compute_capability >= 90);
 }
 
+/* Offsets within a tile are ints. */
+static bool tile_has_short_span(const wk_tensor *y, const int32_t *knob)
+{
+    return (wk_min(knob[WK_STEM_ROWS], y->shape[WK_AXIS_HEIGHT]) - 1) * y->strides[WK_AXIS_HEIGHT] +
+               (wk_min(knob[WK_STEM_COLUMNS], y->shape[WK_AXIS_WIDTH]) - 1) * y->strides[WK_AXIS_WIDTH] <=
+           INT32_MAX;
+}
+
 static void fit_runs(const wk_problem *problem, const int32_t *knob, wk_stem_layout *layout)
 {
     const int n = knob[WK_TILE_N], columns = knob[WK_STEM_COLUMNS];
@@ -118,8 +126,11 @@ bool wk_stem_lay_out(const wk_problem *problem, const wk_device_info *device, co
     layout->tiles = problem->conv.n * problem->conv.depth.out * layout->tiles_down * layout->tiles_across;
     const int64_t room = wk_max((int64_t)device->processors * blocks / layout->filter_tiles, 1);
     layout->grid = wk_min(layout->tiles, room) * layout->filter_tiles;
+    layout->lines_at_once = (int)wk_max(layout->threads / layout->patch_width, 1);
     fit_runs(problem, knob, layout);
-    return layout->shared_bytes <= device->shared_bytes_per_block && layout->tiles < INT32_MAX / 2;
+    return tile_has_short_span(&problem->operand[WK_Y], knob) &&
+           tile_has_short_span(&problem->operand[WK_ADDEND], knob) &&
+           layout->shared_bytes <= device->shared_bytes_per_block && layout->tiles < INT32_MAX / 2;
 }
 
 /* ---- The model ---- */
@@ -156,19 +167,20 @@ static double microseconds(const wk_problem *problem, const wk_device_info *devi
 
     /* Of one tile, and of the filter, summed over the block's warps. */
     const double turns = ceil(pixels / knob[WK_STEM_WARP_M]), filter_gathers = cells->steps * pieces;
-    const double gathers = (double)(layout->shared_bytes - layout->patch_offset) / (32 * STEM_CELL_BYTES);
-    const double gather = 20 + 6 * elements;
+    const double lines = (double)cells->planes * (double)layout->patch_height, in_flight = 32 / elements;
+    const double trips =
+        ceil(lines / layout->lines_at_once / in_flight) * ceil((double)layout->patch_width / layout->threads);
+    const double gathers = trips * in_flight * warps, gather = (cells->planes > 1 ? 22 : 8) + 4 * elements;
     const double turn =
-        cells->steps * (4 + rows * (4 + pieces / 2) + pieces / 2) + rows * (35 + 4 * pieces) + 4 * stores;
+        cells->steps * (4 + rows * (4 + pieces / 2) + pieces / 2) + rows * (20 + 4 * pieces) + 3 * stores;
     const double multiplying = turns * cells->steps * rows * pieces / 2 * MODEL.multiply;
     const double accessing =
         turns * cells->steps * (2 + 2 * rows + 2 * pieces) * MODEL.shared_access +
         (turns * stores * (layout->channel_run > 1 ? 8 : 4) + gathers * elements * 2) * MODEL.line;
     const double issuing = (turns * turn + gathers * gather) * MODEL.instruction;
 
-    const double in_flight = warps * 32 / elements;
     const double alone =
-        ceil(gathers / in_flight) * MODEL.trip +
+        trips * MODEL.trip +
         (ceil(pixels / knob[WK_TILE_M]) * turn + gathers / warps * gather) * MODEL.lone_instruction;
     const double rounds = ceil((double)(layout->tiles * layout->filter_tiles) / (double)layout->grid);
     const double blocks = ceil((double)layout->grid / device->processors);
@@ -181,7 +193,7 @@ static double microseconds(const wk_problem *problem, const wk_device_info *devi
     double cubes = 0;
     for (int index = 0; index < WK_COUNT(limits); index++)
         cubes += limits[index] * limits[index] * limits[index];
-    return MODEL.start + ceil(filter_gathers / in_flight) * MODEL.trip +
+    return MODEL.start + ceil(filter_gathers / (warps * in_flight)) * MODEL.trip +
            blocks * filter_gathers * elements * 8 * MODEL.line + cbrt(cubes);
 }
 

@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
     wk_stem_cells cells;
-    int threads;
+    int threads, lines_at_once;
     int channel_run, pixel_run;
     int64_t tiles_across, tiles_down, tiles, filter_tiles, grid;
     int64_t patch_width, patch_height;
