@@ -67,6 +67,7 @@ def test_tensors_past_four_gibibytes(gpu):
         check_images_at(gpu.device, case, [0, 2**30, 2**31, 2**32])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("dtype", ["f16", "f32", "u8", "s4"])
 @pytest.mark.parametrize(("tool", "choices"), [("memcheck", 3), ("racecheck", 1)])
 def test_compute_sanitizer_finds_nothing(gpu, tool, choices, dtype):

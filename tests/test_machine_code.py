@@ -1,16 +1,15 @@
 """What the real NVRTC makes of each family, for each chip that the simulated driver can pose as."""
 
 import itertools
-import os
 import re
 
 import pytest
 
 from cases import INPUT_TYPES, Case, benchmark_layers
-from compiler import output_of
 from covering import cover, family_table
+from disassembly import cuobjdump, instructions_in
 from support.python.binding import TensorCores
-from targets import load_library, private_copy, real_nvrtc, simulator, wheel_file
+from targets import load_library, private_copy, real_nvrtc, simulator
 from trials import try_plan
 
 pytestmark = [pytest.mark.sim, pytest.mark.conformance]
@@ -58,31 +57,12 @@ def pose_as(tmp_path, cubins):
     return open_device
 
 
-def cuobjdump(option, cubin):
-    tool = wheel_file("nvidia-cuda-cuobjdump", "cuobjdump") or "cuobjdump"
-    disassembler = wheel_file("nvidia-cuda-nvdisasm", "nvdisasm")
-    settings = {"NVDISASM_PATH": os.path.dirname(disassembler)} if disassembler else {}
-    return output_of(tool, option, cubin, env=os.environ | settings)
-
-
 def plan_and_dump(device, cubins, case, **options):
     """A plan's description, or None if its pin is declined, and the kernels that it is the first to load."""
     before = set(cubins.glob("*.cubin"))
     if plan := try_plan(device, case, **options):
         plan.close()
     return plan, set(cubins.glob("*.cubin")) - before
-
-
-def instructions_in(cubins, chip):
-    """Their names, such as HMMA.16816.F32."""
-    found = set()
-    for cubin in cubins:
-        code = cuobjdump("-sass", cubin)
-        assert f"code for sm_{chip}" in code
-        names = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+ +)?([A-Z][\w.]*)", code)
-        assert "EXIT" in names, "the disassembly was not understood"
-        found.update(names)
-    return found
 
 
 def is_matrix_instruction(name):
@@ -106,11 +86,15 @@ def machine_instruction(named):
 def checked_plans(device, cubins, chip, cases, families, rule):
     """Each family's plan for each case that it takes. Its kernels hold the instruction that it names, and
     matrix instructions only if it says so."""
-    for case, family in itertools.product(cases, sorted(families)):
-        plan, loaded = plan_and_dump(device, cubins, case, pin=f"family={family}", tensor_cores=rule)
+    made = [
+        (case, *plan_and_dump(device, cubins, case, pin=f"family={family}", tensor_cores=rule))
+        for case, family in itertools.product(cases, sorted(families))
+    ]
+    instructions = instructions_in([cubin for *_, loaded in made for cubin in loaded], chip)
+    for case, plan, loaded in made:
         if not loaded:
             continue
-        names = instructions_in(loaded, chip)
+        names = set().union(*(instructions[cubin] for cubin in loaded))
         matrix = sorted(filter(is_matrix_instruction, names))
         assert bool(matrix) == plan.tensor_cores, f"{plan.choice} holds {matrix} for {case}"
         assert any(re.fullmatch(machine_instruction(plan.instruction), name) for name in names), (
@@ -162,11 +146,13 @@ def test_no_kernel_holds_a_matrix_instruction_when_they_are_forbidden(cpu, pose_
     assert {plan.family for plan in plans} == families - {*ruled_out}, "KINDS must draw out every family"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("dtype", ["f16", "s4"])
-def test_what_is_offered_compiles(pose_as, dtype):
+def test_what_is_offered_compiles(pose_as, simulated_chip, dtype):
     """The simulator's compiler knows nothing of registers, and one rejected candidate ends a tuning."""
+    offers = cover(simulated_chip(90, 132), dtype, 24)
     with pose_as(90) as device:
-        for case, epilogue, choice in cover(device, dtype, 24):
+        for case, epilogue, choice in offers:
             plan = try_plan(device, case.but(**epilogue), pin=choice) or try_plan(device, case, pin=choice)
             with plan:
                 assert plan.choice == choice

@@ -100,26 +100,34 @@ void ref_gather_window(const wk_conv_desc *desc, const void *x, const int64_t *i
 }
 
 /* Sums the products and their magnitudes. Every product is exact in double, and so is every sum of integers.
- * Term i goes to lane i % LANES, which lets the compiler vectorise. */
+ * The vectors are written out, since no compiler makes them under a sanitizer. */
 static double dot(const float *a, const float *b, int64_t terms, double *magnitude)
 {
-    enum { LANES = 16 };
-    double sums[LANES] = {0}, magnitudes[LANES] = {0};
-    for (int64_t first = 0; first < terms; first += LANES) {
-        const int64_t count = terms - first < LANES ? terms - first : LANES;
-        for (int64_t lane = 0; lane < count; lane++) {
-            const double product = (double)a[first + lane] * b[first + lane];
-            sums[lane] += product;
-            magnitudes[lane] += fabs(product);
-        }
+    typedef float four_floats __attribute__((vector_size(16), aligned(4), may_alias));
+    typedef double four __attribute__((vector_size(32)));
+    typedef double two __attribute__((vector_size(16)));
+    typedef int64_t two_as_bits __attribute__((vector_size(16)));
+
+    two low_sums = {0}, high_sums = {0}, low_sizes = {0}, high_sizes = {0};
+    int64_t done = 0;
+    for (; done + 4 <= terms; done += 4) {
+        const four products = __builtin_convertvector(*(const four_floats *)&a[done], four) *
+                              __builtin_convertvector(*(const four_floats *)&b[done], four);
+        const two low = {products[0], products[1]}, high = {products[2], products[3]};
+        low_sums += low;
+        high_sums += high;
+        low_sizes += (two)((two_as_bits)low & INT64_MAX);
+        high_sizes += (two)((two_as_bits)high & INT64_MAX);
     }
 
-    double sum = 0;
-    *magnitude = 0;
-    for (int lane = 0; lane < LANES; lane++) {
-        sum += sums[lane];
-        *magnitude += magnitudes[lane];
+    const two sums = low_sums + high_sums, sizes = low_sizes + high_sizes;
+    double sum = sums[0] + sums[1], size = sizes[0] + sizes[1];
+    for (; done < terms; done++) {
+        const double product = (double)a[done] * b[done];
+        sum += product;
+        size += fabs(product);
     }
+    *magnitude = size;
     return sum;
 }
 
