@@ -7,7 +7,8 @@
  * has at the same distance; four slots make a step. Blocks are persistent and keep their filters.
  *
  * Constants: TILE_M and WARP_M, the pixels that the block and a warp take at a time; TILE_N; BLOCKS;
- *            CELL_CHANNELS; and those of arch/mma.cuh and parts/run_store.cuh.
+ *            CELL_CHANNELS, of which x has USED_CHANNELS; HAS_PLANES, if a patch has several; and those
+ *            of arch/mma.cuh and parts/run_store.cuh.
  * Assumes:   what supports() checks in src/cuda/families/conv_stem.c.
  * Numerics:  the terms are added in one order in every configuration. */
 #include "conv_stem.h"
@@ -100,8 +101,9 @@ INLINE void stage_filter(const conv_stem_args *args, int first_filter)
                                    element / CELL_CHANNELS * (u32)args->width.w_stride +
                                    element % CELL_CHANNELS * (u32)args->w_channel_stride;
                 cells[turn][element] = 0;
-                load_strided_if(slot[SLOT_MASK + element * BITS / 32] & 1U << element * BITS % 32,
-                                &cells[turn][element], w, (int)offset, BITS / 8, BITS / 8);
+                if (element % CELL_CHANNELS < USED_CHANNELS)
+                    load_strided_if(slot[SLOT_MASK + element * BITS / 32] & 1U << element * BITS % 32,
+                                    &cells[turn][element], w, (int)offset, args->element_bytes, BITS / 8);
             }
         }
         UNROLL
@@ -132,7 +134,7 @@ INLINE patch_column column_at(const conv_stem_args *args, tile_corner corner, in
         const s64 offset = corner.image * args->image_stride + (s64)across * width->x_stride +
                            (s64)c * args->x_channel_stride;
         column.start[element] = args->x + byte_offset(IN_TYPE, offset);
-        column.exists[element] = (u32)across < (u32)width->in && c < args->channels;
+        column.exists[element] = (u32)across < (u32)width->in;
     }
     return column;
 }
@@ -155,8 +157,9 @@ INLINE void gather_cell(loose_cell cell, const conv_stem_args *args, tile_corner
     for (int element = 0; element < CELL_ELEMENTS; element++) {
         const bool has_channel = !HAS_PLANES || channel + element % CELL_CHANNELS < args->channels;
         cell[element] = 0;
-        load_strided_if(exists && column->exists[element] && has_channel, &cell[element],
-                        column->start[element], (int)offset, BITS / 8, BITS / 8);
+        if (element % CELL_CHANNELS < USED_CHANNELS)
+            load_strided_if(exists && column->exists[element] && has_channel, &cell[element],
+                            column->start[element], (int)offset, args->element_bytes, BITS / 8);
     }
 }
 

@@ -16,6 +16,7 @@ typedef struct {
     const char *x, *w;
     long long image_stride, filter_stride;
     int channels, x_channel_stride, w_channel_stride, first_tap;
+    int element_bytes; /* as a constant it would cost an address three instructions instead of one */
     int filters;
     divisor filter_tiles;
     stem_axis depth, height, width;

@@ -25,9 +25,9 @@ wk_tensor wk_padded_layout(const wk_tensor *tensor, wk_dtype dtype, int64_t mult
 FITTED struct {
     double start, byte_rate, read_rate;
 } wk_repack_model = {
-    .start = 1.7,
-    .byte_rate = 2.6e4,
-    .read_rate = 1.2e4,
+    .start = 1.07,
+    .byte_rate = 2.71e+04,
+    .read_rate = 3.14e+03,
 };
 
 /* How the work falls to the threads. */
