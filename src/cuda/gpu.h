@@ -19,3 +19,4 @@ extern const wk_family wk_conv_skinny;
 extern const wk_family wk_weight_gradient_simt;
 extern const wk_family wk_channel_sums;
 extern const wk_family wk_blanks;
+extern const wk_family wk_conv_stem;

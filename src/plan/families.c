@@ -10,10 +10,21 @@
 #include <string.h>
 
 static const wk_family *const families[] = {
-    &wk_conv_wgmma,          &wk_conv_mma, &wk_conv_simt, &wk_conv_depthwise.family, &wk_conv_planar.family,
-    &wk_conv_grouped.family, &wk_conv_cpu,
-    &wk_conv_skinny, &wk_weight_gradient_simt, &wk_channel_sums, &wk_blanks,
-    &wk_weight_gradient_cpu, &wk_channel_sums_cpu, &wk_blanks_cpu,
+    &wk_conv_wgmma,
+    &wk_conv_mma,
+    &wk_conv_simt,
+    &wk_conv_stem,
+    &wk_conv_depthwise.family,
+    &wk_conv_planar.family,
+    &wk_conv_grouped.family,
+    &wk_conv_cpu,
+    &wk_conv_skinny,
+    &wk_weight_gradient_simt,
+    &wk_weight_gradient_cpu,
+    &wk_channel_sums,
+    &wk_channel_sums_cpu,
+    &wk_blanks,
+    &wk_blanks_cpu,
 };
 
 bool wk_has_families(wk_op op, const wk_device *device)
