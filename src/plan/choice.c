@@ -103,6 +103,11 @@ static wk_status choose(wk_request request, int64_t own_limit, const wk_plan_opt
 
     const bool caller_limits = request.workspace_limit < own_limit;
     request.workspace_limit = wk_min(request.workspace_limit, own_limit);
+    if (options->effort == WK_EFFORT_REUSE && wk_reuse_at_once(&request, &choice->config)) {
+        choice->origin = choose_recorded(&request, problem_text, &choice->config, notes) ? "record" : "reuse";
+        wk_note_declines(&request, notes);
+        return WK_OK;
+    }
     WK_TRY(request.problem->batch_invariant ? list_invariant_candidates(&request, &choice->order, list, notes)
                                             : wk_list_candidates(&request, list, notes));
     list->is_narrowed &= caller_limits || request.pin[0];

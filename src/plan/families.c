@@ -56,6 +56,8 @@ static wk_status apply_workspace_limit(wk_config_list *list, int first, int64_t 
 const char *wk_family_obstacle(const wk_family *family, const wk_request *request)
 {
     const wk_tensor_cores rule = request->problem->tensor_cores;
+    if (family->device_kind != request->device->backend->kind)
+        return family->device_kind == WK_CPU ? "runs on the CPU" : "runs on a GPU";
     if (rule == WK_TENSOR_CORES_FORBID && family->tensor_cores)
         return "uses Tensor Cores, which are forbidden";
     if (rule == WK_TENSOR_CORES_REQUIRE && !family->tensor_cores)
@@ -65,6 +67,16 @@ const char *wk_family_obstacle(const wk_family *family, const wk_request *reques
     if (!family->takes_group_skews && wk_problem_has_group_skews(request->problem))
         return "needs the channels of each group to follow those of the one before";
     return family->supports(request->problem, request->device);
+}
+
+void wk_note_declines(const wk_request *request, FILE *declined)
+{
+    for (int index = 0; index < WK_COUNT(families); index++) {
+        const wk_family *family = families[index];
+        const char *reason = family->op == request->problem->op ? wk_family_obstacle(family, request) : NULL;
+        if (reason)
+            (void)fprintf(declined, "declined: %s: %s\n", family->name, reason);
+    }
 }
 
 static wk_status add_order(const wk_config *order, wk_config *pins)
@@ -82,11 +94,10 @@ static wk_status add_order(const wk_config *order, wk_config *pins)
 /* Gives WK_ERR_UNSUPPORTED, with the reason as the message, if the family adds nothing. */
 static wk_status add_family(const wk_family *family, const wk_request *request, wk_config_list *list)
 {
-    if (family->device_kind != request->device->backend->kind)
-        return wk_fail(WK_ERR_UNSUPPORTED, "runs on %s", family->device_kind == WK_CPU ? "the CPU" : "a GPU");
     const char *reason = wk_family_obstacle(family, request);
     wk_config pins;
-    WK_TRY(wk_config_parse(family, request->pin, &pins));
+    if (family->device_kind == request->device->backend->kind)
+        WK_TRY(wk_config_parse(family, request->pin, &pins));
     if (reason)
         return wk_fail(WK_ERR_UNSUPPORTED, "%s", reason);
     if (request->order)

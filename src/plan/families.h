@@ -15,8 +15,11 @@ typedef struct {
 
 bool wk_has_families(wk_op op, const wk_device *device);
 
-/* Why a family of the request's operation and device may not run its problem, or NULL if it may. */
+/* Why a family of the request's operation may not run its problem, or NULL if it may. */
 const char *wk_family_obstacle(const wk_family *family, const wk_request *request);
+
+/* Writes a line for each family that may not run the problem. */
+void wk_note_declines(const wk_request *request, FILE *declined);
 
 /* Lists, unranked, every configuration that meets the request; if there is none, fails with each family's
  * reason. `declined`, if given, gets a line for each family that has none. The caller frees list->items,

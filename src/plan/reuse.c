@@ -1,7 +1,9 @@
 #include "plan/reuse.h"
 
+#include "core/tensor.h"
 #include "plan/preload.h"
 
+#include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -53,14 +55,11 @@ static void add_remembered(const wk_request *request, wk_config_list *list)
     }
 }
 
-bool wk_reuse_choose(const wk_request *request, wk_config_list *list, wk_config *config)
+/* The fastest from `first` on that is loaded and takes less than `limit`. */
+static bool take_loaded(const wk_request *request, const wk_config_list *list, int first, double limit,
+                        wk_config *config)
 {
-    double limit = list->items[0].microseconds * slowdown_limit + unnoticed_microseconds;
     bool found = false;
-    /* Without a pin the remembered ones are enough, and far fewer. */
-    const int first = request->pin[0] ? 0 : list->count;
-    if (!request->pin[0])
-        add_remembered(request, list);
     for (const wk_config *each = list->items + first; each < list->items + list->count; each++)
         if (each->microseconds < limit && each->workspace_bytes <= request->workspace_limit &&
             (!request->order || wk_config_meets(each, request->order)) &&
@@ -70,4 +69,39 @@ bool wk_reuse_choose(const wk_request *request, wk_config_list *list, wk_config 
             found = true;
         }
     return found;
+}
+
+/* No family is modelled to be faster than a Hopper multiprocessor's memory and Tensor Cores allow. */
+static double least_microseconds(const wk_request *request)
+{
+    static const double bytes_per_microsecond = 4e4, product_bits_per_microsecond = 2048 * 16 * 2e3;
+    const wk_problem *problem = request->problem;
+    const wk_tensor *y = &problem->operand[WK_Y];
+    const double products = (double)wk_tensor_elements(y) * (double)wk_problem_terms(problem);
+    return fmax(wk_tensor_element_bytes(y) / bytes_per_microsecond,
+                products * wk_dtype_bits(problem->operand[WK_X].dtype) / product_bits_per_microsecond) /
+           request->device->info.processors;
+}
+
+bool wk_reuse_at_once(const wk_request *request, wk_config *config)
+{
+    if (request->pin[0] || request->problem->batch_invariant)
+        return false;
+    const double least = request->problem->op == WK_OP_CONV_FORWARD ? least_microseconds(request) : 0;
+    wk_config_list list = {0};
+    add_remembered(request, &list);
+    const bool found = list.count > 0 && take_loaded(request, &list, 0,
+                                                     least * slowdown_limit + unnoticed_microseconds, config);
+    free(list.items);
+    return found;
+}
+
+bool wk_reuse_choose(const wk_request *request, wk_config_list *list, wk_config *config)
+{
+    const double limit = list->items[0].microseconds * slowdown_limit + unnoticed_microseconds;
+    /* Without a pin the remembered ones are enough, and far fewer. */
+    const int first = request->pin[0] ? 0 : list->count;
+    if (!request->pin[0])
+        add_remembered(request, list);
+    return take_loaded(request, list, first, limit, config);
 }
