@@ -37,26 +37,26 @@ FITTED struct {
     double start, staged_tap, plane, strip, band, result, next_tile; /* instructions */
     double multiply_cycles, overlap;
 } wk_banded_model = {
-    .pace.launch = 1.24,
-    .pace.block = 0.0751,
-    .pace.round_trip = 0.271,
-    .pace.stalled_warps = 0.89,
-    .pace.l1_factor = 0.54,
-    .pace.l2_rate = 1.03e+05,
-    .pace.memory_rate = 5.04e+06,
-    .pace.unhidden = 1.57,
-    .pace.overlap = 0.202,
-    .pace.drift = 0.0634,
-    .pace.tail = 0.158,
-    .start = 80.5,
-    .staged_tap = 45.3,
-    .plane = 12.4,
-    .strip = 21.9,
-    .band = 4.91,
-    .result = 3.42,
-    .next_tile = 120,
-    .multiply_cycles = 7.13,
-    .overlap = 1,
+    .pace.launch = 0.974,
+    .pace.block = 0.072,
+    .pace.round_trip = 0.634,
+    .pace.stalled_warps = 1.86,
+    .pace.l1_factor = 0.334,
+    .pace.l2_rate = 6.74e+04,
+    .pace.memory_rate = 4.38e+06,
+    .pace.unhidden = 0.904,
+    .pace.overlap = 0.0205,
+    .pace.drift = 0.129,
+    .pace.tail = 0.104,
+    .start = 134,
+    .staged_tap = 25.1,
+    .plane = 8.53,
+    .strip = 13.3,
+    .band = 4.11,
+    .result = 2.21,
+    .next_tile = 185,
+    .multiply_cycles = 7.36,
+    .overlap = 0.369,
 };
 #define MODEL wk_banded_model
 
@@ -172,7 +172,7 @@ static void propose(const wk_direct_view *view, wk_proposals *proposals)
         wk_round_up(width, PAIR_OF_OCTETS));
     wk_propose(proposals, STRIP, (int64_t[]){LOW_STRIP, HIGH_STRIP, 0}, HIGH_STRIP);
     wk_propose(proposals, WARPS, (int64_t[]){4, 8, 16, 0}, MOST_WARPS);
-    wk_propose(proposals, TILES, (int64_t[]){1, 2, 3, 4, 6, 8, 12, 0}, MOST_TILES);
+    wk_propose(proposals, TILES, (int64_t[]){1, 2, 3, 4, 0}, MOST_TILES);
     wk_bricks_propose_ahead(view, true, AHEAD, proposals);
 }
 

@@ -17,24 +17,25 @@ enum { OTHER_REGISTERS = 32, BOX_REGISTERS = 48 };
 
 FITTED struct {
     wk_direct_pace pace;
-    double start, filter_row, result, line_vector, box_vector, box_element; /* instructions */
+    double start, filter_row, result, line_vector, box_vector, plane_vector, box_element; /* instructions */
 } wk_planar_model = {
-    .pace.launch = 1.43,
-    .pace.block = 0.121,
-    .pace.round_trip = 0.733,
-    .pace.stalled_warps = 0.794,
-    .pace.l1_factor = 0.44,
-    .pace.l2_rate = 4.7e+04,
-    .pace.memory_rate = 3.57e+06,
-    .pace.unhidden = 0.0468,
-    .pace.overlap = 0.0428,
-    .pace.drift = 0.139,
-    .pace.tail = 0.12,
-    .start = 51,
-    .filter_row = 4.44,
-    .result = 2.02,
-    .line_vector = 6.74,
-    .box_vector = 27,
+    .pace.launch = 1.6,
+    .pace.block = 0.119,
+    .pace.round_trip = 0.338,
+    .pace.stalled_warps = 0.579,
+    .pace.l1_factor = 0.788,
+    .pace.l2_rate = 6.27e+04,
+    .pace.memory_rate = 3.4e+06,
+    .pace.unhidden = 0.0228,
+    .pace.overlap = 0.0299,
+    .pace.drift = 0.156,
+    .pace.tail = 0.207,
+    .start = 24.6,
+    .filter_row = 3.3,
+    .result = 1.55,
+    .line_vector = 10.7,
+    .box_vector = 18.5,
+    .plane_vector = 12.5,
     .box_element = 1.02,
 };
 #define MODEL wk_planar_model
@@ -117,6 +118,7 @@ static void count_box(const box *shape, const wk_tensor *tensor, double times, w
                  adjacent = inner_stride > 1 ? 1 : inner;
     layout->instructions +=
         passes * ((shape->planes * shape->rows == 1 ? MODEL.line_vector : MODEL.box_vector) +
+                  (shape->planes > 1) * MODEL.plane_vector +
                   shape->vector * (MODEL.box_element + shape->planes_first));
     /* Planes lie a multiple of four words apart, so the threads of a pixel share few banks. */
     const double conflicts = shape->planes_first ? fmax(shape->planes / 8.0, 1) : 1;

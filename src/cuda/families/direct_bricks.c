@@ -17,11 +17,15 @@ enum {
 
 FITTED struct {
     double box, find, access, turn; /* instructions, for a box and for each brick */
+    double octet_line;  /* the cost of a line that is read or written by octets, against one by pairs */
+    double piece_bytes; /* what each piece of adjacent bytes costs L2 besides its own */
 } wk_bricks_model = {
-    .box = 25.2,
-    .find = 7.55,
-    .access = 3.24,
-    .turn = 7.45,
+    .box = 31.5,
+    .find = 4.91,
+    .access = 3.05,
+    .turn = 19.8,
+    .octet_line = 1.42,
+    .piece_bytes = 28.3,
 };
 #define MODEL wk_bricks_model
 
@@ -111,10 +115,12 @@ static double count_box(const wk_bricks *bricks, const wk_tensor *tensor, int64_
     const double gap = (double)(step * tensor->strides[WK_AXIS_WIDTH]);
     const double inside = fmin(columns, (double)tensor->shape[WK_AXIS_WIDTH]);
     const double adjacent = by_channels ? 2.0 * bricks->channels : gap == 1 ? 2 * inside : 2;
-    const double lines = access == BY_OCTETS ? 512 / fmin(adjacent, 128) : fmin(1 + gap + 32 / inside, 32);
+    const double lines =
+        access == BY_OCTETS ? MODEL.octet_line * 512 / fmin(adjacent, 128) : fmin(1 + gap + 32 / inside, 32);
     const int shared_cycles = bricks->in_planes || access == BY_OCTETS ? OCTET : 2 * OCTET;
     layout->l1_cycles += share * (accesses * lines + shared_cycles);
-    layout->l2_bytes += count * BRICK_BYTES * inside / columns / adjacent * wk_sector_bytes(adjacent);
+    layout->l2_bytes +=
+        count * BRICK_BYTES * inside / columns / adjacent * (fmax(adjacent, 32) + MODEL.piece_bytes);
     return passes;
 }
 
