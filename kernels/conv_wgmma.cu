@@ -5,10 +5,11 @@
  * A block's warps have fixed roles. One feeds a ring of stages with x, another feeds a ring with the filter,
  * and the rest multiply and store. The loaders run ahead, also into the block's next tile.
  *
- * Constants: those of parts/wgmma_shape.cuh and parts/epilogue.cuh, and LOADER, HAS_DEPTH and HAS_GROUPS. All
- *            sizes are arguments, the filter's too, so one compiled kernel serves every layer of its types.
- * Assumes:   what supports() checks in src/cuda/families/conv_wgmma.c.
- * Numerics:  a configuration adds the terms in one fixed order, so it gives the same bits on every run. */
+ * Constants: those of parts/wgmma_shape.cuh and parts/epilogue.cuh, LOADER, FILTER_FORM, HAS_DEPTH and
+ *            HAS_GROUPS; and FILTER_PER_IMAGE, for a batch of matrix products. All sizes are arguments, the
+ * filter's too, so one compiled kernel serves every layer of its types. Assumes:   what supports() checks in
+ * src/cuda/families/conv_wgmma.c. Numerics:  a configuration adds the terms in one fixed order, so it gives
+ * the same bits on every run. */
 #include "parts/conv_loaders.cuh"
 
 #include "parts/split_sum.cuh"
@@ -31,7 +32,7 @@ INLINE void set_up(const conv_wgmma_args *args, int warp)
             tma_prefetch_map(&args->x);
         if (warp == W_LOADER_WARP)
             tma_prefetch_map(&args->w);
-        if (STORE_BUFFERS > 0 && warp == 0)
+        if (STORE_BUFFERS > 0 && STORE_RUN == 0 && warp == 0)
             tma_prefetch_map(&args->y);
         if (ADDEND_BY_COPY && warp == 1)
             tma_prefetch_map(&args->addend);
@@ -89,7 +90,8 @@ INLINE void compute_tiles(const conv_wgmma_args *args, int warp)
     wait_for_earlier_kernels();
     let_later_kernels_start();
 
-    for (int job = first_job() + team * args->schedule.clusters; job < args->schedule.jobs; job += job_step) {
+    for (int job = first_job(&args->schedule) + team * args->schedule.clusters;
+         job < args->schedule.jobs.value; job += job_step) {
         const tile_origin tile = tile_of(&args->schedule, job);
         const tile_channels channels =
             fetch_tile_channels(&args->epilogue, tile.column, args->schedule.columns);

@@ -13,6 +13,11 @@
 #define LOADER_STRIP \
     3 /* a 1x1 filter on adjacent pixels: a slab is a strip of one line, and lies transposed */
 
+/* How the filter lies in memory. */
+#define FILTER_PLAIN 0      /* channels-last without gaps */
+#define FILTER_VIEW 1       /* the input channels are adjacent */
+#define FILTER_TRANSPOSED 2 /* the output channels are */
+
 enum { PATCH_SIDE = 8 };
 
 typedef struct {
@@ -25,10 +30,11 @@ typedef struct {
     conv_axis_args depth, height, width;
     int images, input_depth;
     int plane_taps;        /* the filter's height times its width */
-    divisor group_filters; /* output channels in a group; no tile straddles two */
+    divisor group_filters; /* output channels in a group, or for an image; no tile straddles two */
     int group_bytes;       /* of a pixel of x */
 
-    int first_tap, tap_step; /* in the filter: 0 and 1, or the last tap and -1 to mirror it */
+    int first_line, first_across,
+        tap_step; /* in the filter: 0, 0 and 1, or the last tap and -1 to mirror it */
     /* In shared memory: from a line of inputs to the next, from those of a line of outputs, and from a patch.
      */
     unsigned patch_line_bytes, patch_row_bytes, patch_bytes;

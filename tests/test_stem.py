@@ -27,10 +27,10 @@ CHOICES = {"sim": 1, "gpu": 4}
 
 
 def stem_plans(device, case, count, **options):
-    with device.plan_conv(case.descriptor(), pin="family=conv_stem", **options) as default:
+    with device.plan(case.descriptor(), pin="family=conv_stem", **options) as default:
         yield default
         for choice in variety(default, count - 1, family="conv_stem"):
-            with device.plan_conv(case.descriptor(), pin=choice, **options) as plan:
+            with device.plan(case.descriptor(), pin=choice, **options) as plan:
                 yield plan
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from cases import CHANNELS_FIRST, Case
 from covering import settings_of, variety
+from product_cases import GemmCase, GradientCase
 from trials import check
 
 pytestmark = pytest.mark.conformance
@@ -11,6 +12,7 @@ pytestmark = pytest.mark.conformance
 FIRST = Case(n=3, c=40, k=50, image=(12, 14), **CHANNELS_FIRST)
 FUSED = Case(n=3, c=32, k=160, image=(19, 22), pad=1, beta=0.5, bias="f32")
 PATCHES = Case(n=3, c=3, k=40, image=(21, 30), filter=(7, 6), stride=(7, 6))
+BATCH = GemmCase(m=150, c=72, k=40, x_batch=(3,), w_batch=(3,))
 CASES = {
     "strips": ("loader=strip store=pixels", FIRST.but(filter=1, beta=0.5, bias="f16")),
     "strips to channels-last": (
@@ -18,7 +20,7 @@ CASES = {
         FIRST.but(filter=1, k=256, y_layout="last", beta=1),
     ),
     "shared strips": ("loader=strip share=x", FIRST.but(dtype="bf16", filter=1, c=264, k=128)),
-    "strips in a split sum": ("loader=strip split_k=2", FIRST.but(filter=1, n=1, c=256, scales="each")),
+    "strips in a split sum": ("loader=strip split_k=2", FIRST.but(filter=1, c=256, scales="each")),
     "strips of groups": ("loader=strip", FIRST.but(filter=1, c=64, k=64, groups=2, image=(2, 5, 8))),
     "squares turned over": ("loader=patch store=pixels", FIRST.but(image=(12, 20), pad=1, out="f32")),
     "odd images turned over": ("store=pixels", FIRST.but(dtype="s8", image=(9, 9), k=33, beta=0.5)),
@@ -34,6 +36,19 @@ CASES = {
     "windows with gaps": ("fold=window", PATCHES.but(dtype="s8", filter=(2, 3), dilation=2, packed=True)),
     "windows in 3D": ("fold=window", PATCHES.but(image=(4, 9, 33), filter=(2, 3, 11), stride=(2, 3, 11))),
     "every other pixel": ("fold=window", FIRST.but(filter=1, stride=2)),
+    "rows of odd channels": ("store=rows", FUSED.but(c=58, k=58)),
+    "rows of s4": ("store=rows", FUSED.but(dtype="s4", k=24, y_layout="window")),
+    "squares of a window": ("loader=patch store=boxes", FUSED.but(n=1, k=64, y_layout="window")),
+    "a filter with gaps": ("share=none", FUSED.but(w_layout="window", mirrored=True)),
+    "a transposed filter": ("share=w", GradientCase(n=3, c=192, k=136, image=(9, 11), pad=1)),
+    "phases of groups": ("tile=64x32x32", GradientCase(c=64, k=64, groups=2, stride=2, pad=1)),
+    "phases of groups in tf32": ("split_k=1", GradientCase("f32", math="tf32", groups=2, stride=2)),
+    "a batch of products": ("parts=batched share=w", BATCH.but(c=264, k=128, bias="f32", beta=0.5)),
+    "a batch, all transposed": ("parts=batched loader=strip", BATCH.but(m=136, **CHANNELS_FIRST)),
+    "a batch of s8, repacked": ("parts=batched", BATCH.but(dtype="s8", w_layout="first", x_batch=())),
+    "slices in memory": ("meet=memory split_k=11", FUSED.but(n=1, c=128, k=50, activation="silu")),
+    "slices of a batch": ("parts=batched meet=memory split_k=3", BATCH.but(dtype="s4", c=416, scales="each")),
+    "a pointwise weight gradient": ("meet=memory split_k=5", GradientCase(of="weight", filter=1, n=8)),
     "fp8 summed in f32": ("split_k=1", Case("f8e4m3", w_dtype="f8e5m2", c=304, pad=1, out="f32")),
 }
 CHOICES = {"sim": 1, "gpu": 4}
@@ -45,9 +60,9 @@ def test_named_problems(cuda, name):
     if device.info().compute_capability != 90:
         pytest.skip("needs Hopper")
     pin = f"family=conv_wgmma {settings}"
-    with device.plan_conv(case.descriptor(), pin=pin) as default:
+    with device.plan(case.descriptor(), pin=pin) as default:
         check(device, case, default)
         others = variety(default, CHOICES[cuda.name] - 1, **settings_of(pin))
     for choice in others:
-        with device.plan_conv(case.descriptor(), pin=choice) as plan:
+        with device.plan(case.descriptor(), pin=choice) as plan:
             check(device, case, plan)

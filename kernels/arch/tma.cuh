@@ -47,6 +47,20 @@ INLINE void tma_load_4d(u32 to, const tensor_map *map, u32 barrier, int i0, int 
                  : "memory");
 }
 
+INLINE void tma_load_5d(u32 to, const tensor_map *map, u32 barrier, int i0, int i1, int i2, int i3, int i4,
+                        u16 blocks)
+{
+    if (blocks == 0)
+        asm volatile(TMA_LOAD("5d", "") " [%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(to), "l"(map),
+                     "r"(barrier), "r"(i0), "r"(i1), "r"(i2), "r"(i3), "r"(i4)
+                     : "memory");
+    else
+        asm volatile(TMA_LOAD("5d", "") TMA_MULTICAST
+                     " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], %8;" ::"r"(to),
+                     "l"(map), "r"(barrier), "r"(i0), "r"(i1), "r"(i2), "r"(i3), "r"(i4), "h"(blocks)
+                     : "memory");
+}
+
 /* Walks the map's box from (w, h, n), and loads the pixel that lies (right, down) from each position. */
 INLINE void tma_load_im2col_4d(u32 to, const tensor_map *map, u32 barrier, int c, int w, int h, int n,
                                u16 right, u16 down, u16 blocks)

@@ -18,9 +18,9 @@ enum {
     BOTH_BLOCKS = 3,
     /* Rows come in blocks of pixels that never straddle two images or planes: squares, strips or single ones.
      */
-    BLOCK_ACROSS = LOADER == LOADER_PATCH   ? PATCH_SIDE
-                   : LOADER == LOADER_STRIP ? SLAB_ROWS
-                                            : 1,
+    BLOCK_ACROSS = LOADER == LOADER_PATCH                       ? PATCH_SIDE
+                   : LOADER == LOADER_STRIP || FILTER_PER_IMAGE ? SLAB_ROWS
+                                                                : 1,
     BLOCK_DOWN = LOADER == LOADER_PATCH ? PATCH_SIDE : 1,
     BLOCK_ROWS = BLOCK_ACROSS * BLOCK_DOWN,
     SLAB_LINE = SLAB_ROWS / BLOCK_DOWN, /* a slab's rows that follow one another in y */
@@ -53,7 +53,10 @@ INLINE output_pixel place_row(const kernel_args *args, int row)
     const conv_position at = pixel_of(conv, row);
     const bool exists = at.image < conv->images &&
                         (BLOCK_ROWS == 1 || (at.down < conv->height.out && at.across < conv->width.out));
-    return find_output_pixel(&args->epilogue, exists, at.image, at.deep, at.down, at.across);
+    output_pixel pixel = find_output_pixel(&args->epilogue, exists, at.image, at.deep, at.down, at.across);
+    if (SLICES_IN_MEMORY)
+        pixel.in_y += slice_of_block(&args->schedule) * args->schedule.slice_elements;
+    return pixel;
 }
 
 /* Where a warp's 16 rows go: to a run of pixels, or to two lines of a square. */
@@ -94,7 +97,7 @@ INLINE conv_step first_step(const kernel_args *args)
     const int index = first_load(&args->schedule), lines = quotient(index, conv->width.filter),
               planes = quotient(lines, conv->height.filter);
     conv_step step = {index, 0, 0, 0};
-    if (LOADER == LOADER_IM2COL && SPLIT_K > 1) {
+    if (LOADER == LOADER_IM2COL && IS_SPLIT) {
         step.channel_block = HAS_DEPTH ? quotient(planes, conv->depth.filter) : planes;
         step.deep = HAS_DEPTH ? modulo(planes, conv->depth.filter) : 0;
         step.down = modulo(lines, conv->height.filter);
@@ -213,7 +216,8 @@ INLINE void load_inputs(const kernel_args *args)
     ring x = ring_start(&args->pipeline.x, SHARE == SHARE_X);
     bool waited = false;
 
-    for (int job = first_job(); job < args->schedule.jobs; job += args->schedule.clusters) {
+    for (int job = first_job(&args->schedule); job < args->schedule.jobs.value;
+         job += args->schedule.clusters) {
         const tile_origin tile = tile_of(&args->schedule, job);
         const conv_position pixel = pixel_of(&args->conv, tile.row + part);
         const int first_byte =
@@ -225,7 +229,9 @@ INLINE void load_inputs(const kernel_args *args)
             const int byte = first_byte + step.channel_block * X_ROW_BYTES;
             ring_claim(&x);
             wait_before_first_load(&waited);
-            if (LOADER == LOADER_MATRIX)
+            if (LOADER == LOADER_MATRIX && FILTER_PER_IMAGE)
+                tma_load_3d(to, &args->x, x.full_barrier, byte, pixel.across, pixel.image, blocks);
+            else if (LOADER == LOADER_MATRIX)
                 tma_load_2d(to, &args->x, x.full_barrier, byte, tile.row + part, blocks);
             else if (LOADER == LOADER_IM2COL)
                 load_im2col(args, to, x.full_barrier, pixel, byte, step, blocks);
@@ -243,26 +249,47 @@ INLINE void load_inputs(const kernel_args *args)
     ring_finish(&x);
 }
 
+/* Blocks that share the filter each load half of its rows in shared memory. */
+INLINE void load_filter_step(const kernel_args *args, const ring *w, int group, int filter, conv_step step)
+{
+    const conv_geometry_args *conv = &args->conv;
+    const u16 blocks = SHARE == SHARE_W ? BOTH_BLOCKS : 0;
+    const int part = blocks ? cluster_rank() * (W_IS_TRANSPOSED ? TILE_K / 2 : TILE_N / 2) : 0;
+    const int line = conv->first_line + (step.deep * conv->height.filter.value + step.down) * conv->tap_step;
+    const int across = conv->first_across + step.across * conv->tap_step,
+              byte = step.channel_block * W_ROW_BYTES;
+    const u32 to = w->data + (u32)part * W_SWIZZLE_BYTES;
+    if (FILTER_FORM == FILTER_PLAIN)
+        tma_load_3d(to, &args->w, w->full_barrier, byte, line * conv->width.filter.value + across,
+                    group * conv->group_filters.value + filter + part, blocks);
+    if (FILTER_FORM == FILTER_VIEW)
+        tma_load_5d(to, &args->w, w->full_barrier, byte, across, line, filter + part, group, blocks);
+    UNROLL
+    for (int column = 0; W_IS_TRANSPOSED && column < TILE_N; column += W_SWIZZLE_BYTES / 2)
+        tma_load_5d(to + (u32)column * W_ROW_BYTES, &args->w, w->full_barrier, 2 * (filter + column), across,
+                    line, step.channel_block * TILE_K + part, group, blocks);
+}
+
 INLINE void load_filters(const kernel_args *args)
 {
     const conv_geometry_args *conv = &args->conv;
-    const int part = SHARE == SHARE_W ? cluster_rank() * (TILE_N / 2) : 0;
-    const int end = args->pipeline.filter_is_resident ? first_job() + 1 : args->schedule.jobs;
+    const int first = first_job(&args->schedule);
+    const int end = args->pipeline.filter_is_resident ? first + 1 : args->schedule.jobs.value;
     ring w = ring_start(&args->pipeline.w, SHARE == SHARE_W);
     bool waited = false;
 
-    for (int job = first_job(); job < end; job += args->schedule.clusters) {
-        const int filter = tile_of(&args->schedule, job).column + part;
+    for (int job = first; job < end; job += args->schedule.clusters) {
+        const tile_origin tile = tile_of(&args->schedule, job);
+        const int group = FILTER_PER_IMAGE ? pixel_of(conv, tile.row).image
+                          : HAS_GROUPS     ? quotient(tile.column, conv->group_filters)
+                                           : 0;
+        const int filter = HAS_GROUPS ? modulo(tile.column, conv->group_filters) : tile.column;
         conv_step step = first_step(args);
         NO_UNROLL
         for (int left = step_count(args); left > 0; left--) {
-            const int tap = conv->first_tap + (step.deep * conv->plane_taps +
-                                               step.down * conv->width.filter.value + step.across) *
-                                                  conv->tap_step;
             ring_claim(&w);
             wait_before_first_load(&waited);
-            tma_load_3d(w.data + (u32)part * W_ROW_BYTES, &args->w, w.full_barrier,
-                        step.channel_block * W_ROW_BYTES, tap, filter, SHARE == SHARE_W ? BOTH_BLOCKS : 0);
+            load_filter_step(args, &w, group, filter, step);
             ring_advance(&w);
             advance_step(&step, args);
         }

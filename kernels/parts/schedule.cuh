@@ -11,19 +11,29 @@ typedef struct {
     int row, column;
 } tile_origin;
 
-INLINE int rank_in_cluster(void)
-{
-    return CLUSTER_BLOCKS > 1 ? cluster_rank() : 0;
-}
+enum { IS_SPLIT = SPLIT_K > 1 || SLICES_IN_MEMORY };
 
-INLINE int first_job(void)
+INLINE int cluster_index(void)
 {
     return (int)((u32)block_index() / CLUSTER_BLOCKS);
 }
 
+INLINE int first_job(const schedule_args *schedule)
+{
+    return SLICES_IN_MEMORY ? modulo(cluster_index(), schedule->jobs) : cluster_index();
+}
+
+INLINE int slice_of_block(const schedule_args *schedule)
+{
+    return SLICES_IN_MEMORY ? quotient(cluster_index(), schedule->jobs) : SPLIT_K > 1 ? cluster_rank() : 0;
+}
+
 INLINE tile_origin tile_of(const schedule_args *schedule, int job)
 {
-    const int down = quotient(job, schedule->jobs_across), across = modulo(job, schedule->jobs_across);
+    const int panel = quotient(job, schedule->panel_jobs), rest = modulo(job, schedule->panel_jobs);
+    const divisor width = panel == schedule->last_panel ? schedule->last_jobs_across : schedule->jobs_across;
+    const int down = quotient(rest, width),
+              across = panel * schedule->jobs_across.value + modulo(rest, width);
     tile_origin tile;
     tile.row = (SHARE == SHARE_W ? 2 * down + cluster_rank() : down) * TILE_M;
     tile.column = (SHARE == SHARE_X ? 2 * across + cluster_rank() : across) * TILE_N;
@@ -32,12 +42,11 @@ INLINE tile_origin tile_of(const schedule_args *schedule, int job)
 
 INLINE int first_load(const schedule_args *schedule)
 {
-    return SPLIT_K > 1
-               ? cluster_rank() * schedule->slice_loads + smaller(cluster_rank(), schedule->longer_slices)
-               : 0;
+    const int slice = slice_of_block(schedule);
+    return IS_SPLIT ? slice * schedule->slice_loads + smaller(slice, schedule->longer_slices) : 0;
 }
 
 INLINE int load_count(const schedule_args *schedule)
 {
-    return schedule->slice_loads + (SPLIT_K > 1 && cluster_rank() < schedule->longer_slices);
+    return schedule->slice_loads + (IS_SPLIT && slice_of_block(schedule) < schedule->longer_slices);
 }

@@ -4,10 +4,14 @@
  * them, whole lines at a time and clipped at the output's edges. With ADDEND_BY_COPY there is a buffer for
  * each box of a tile, which the engine fills with the addend during the main loop.
  *
+ * With STORE_RUN the warp copies the box out itself, that many bytes in an access. That takes a y whose
+ * pixels lie anywhere, or are not aligned to 16 bytes.
+ *
  * Include the loaders first: they say where a row goes. */
 #pragma once
 
 #include "arch/mbarrier.cuh"
+#include "arch/strided.cuh"
 #include "arch/tma.cuh"
 #include "parts/schedule.cuh"
 #include "parts/tile_channels.cuh"
@@ -37,7 +41,7 @@ INLINE tile_store start_stores(const pipeline_args *pipeline, int warp)
 /* The buffers must outlive the copy engine's reads. */
 INLINE void finish_stores(void)
 {
-    if (elect_one())
+    if (STORE_RUN == 0 && elect_one())
         tma_store_wait_read(0);
 }
 
@@ -128,6 +132,28 @@ INLINE void finish_box(box_pairs pairs, const epilogue_args *args, const sum_typ
     }
 }
 
+INLINE void copy_box_out(const epilogue_args *args, u32 box, output_rows rows, int first, int end)
+{
+    enum {
+        RUN = STORE_RUN > 0 ? STORE_RUN : 4,
+        ROW_LANES = STORE_BYTES / RUN,
+        ROWS_AT_ONCE = 32 / ROW_LANES
+    };
+    const int byte = lane_index() % ROW_LANES * RUN, column = first + byte * 8 / OUT_BITS;
+    UNROLL
+    for (int first_row = 0; first_row < 16; first_row += ROWS_AT_ONCE) {
+        /* Lanes 0 and 1 of a quad offer its two rows. No offset is negative. */
+        const output_pixel own = lane_index() % 2 ? rows.of_quad[1] : rows.of_quad[0];
+        const int row = (first_row + lane_index() / ROW_LANES) % 16, lane = row % 8 * 4 + row / 8;
+        const s64 high = warp_broadcast(own.exists ? (int)(own.in_y >> 32) : -1, lane);
+        const s64 offset = high * (1LL << 32) + (u32)warp_broadcast((int)own.in_y, lane);
+        u32 words[4];
+        load_shared(words, swizzled(box + (u32)(row * STORE_BYTES + byte), STORE_BYTES), RUN);
+        store_strided_if(high >= 0 && column < end && lane_index() < 16 * ROW_LANES, words,
+                         args->y + byte_offset(OUT_TYPE, offset + column), 0, 0, RUN);
+    }
+}
+
 INLINE void store_slab(const kernel_args *args, tile_store *store, const sum_type *sums, output_rows rows,
                        const tile_channels *channels)
 {
@@ -140,13 +166,16 @@ INLINE void store_slab(const kernel_args *args, tile_store *store, const sum_typ
             read_box(pairs, box);
         finish_box(pairs, &args->epilogue, sums, rows, channels, first);
 
-        if (!ADDEND_BY_COPY && elect_one())
+        if (STORE_RUN == 0 && !ADDEND_BY_COPY && elect_one())
             tma_store_wait_read(STORE_BUFFERS - 1);
         sync_warp();
         fill_box(box, pairs);
-        async_fence();
+        if (STORE_RUN == 0)
+            async_fence();
         sync_warp();
-        if (elect_one()) {
+        if (STORE_RUN > 0)
+            copy_box_out(&args->epilogue, box, rows, channels->first + first, channels->end);
+        else if (elect_one()) {
             tma_store_4d(&args->y, box, ((channels->first + first) >> 3) * PIECE_BYTES, rows.of_box[0],
                          rows.of_box[1], rows.of_box[2]);
             tma_store_commit();

@@ -25,12 +25,14 @@ typedef struct {
     unsigned tile_laps, tile_stages; /* a tile takes the ring this many times round, and this many more */
 } ring_args;
 
-/* A job is one cluster's work: a tile, or with sharing two. Jobs go along the output channels first. */
+/* A job is one cluster's work: a tile, or with sharing two. Jobs go through panels of columns, so that the
+ * tiles at work share their operands in L2, and within a panel along the columns first. */
 typedef struct {
-    int rows, columns;
-    int jobs, clusters;
-    divisor jobs_across;
+    int rows, columns, clusters, last_panel;
+    divisor jobs, panel_jobs;
+    divisor jobs_across, last_jobs_across; /* of a panel */
     int slice_loads, longer_slices; /* split-K: x loads in a slice, and how many slices have one more */
+    long long slice_elements;       /* SLICES_IN_MEMORY: from one slice's y to the next */
 } schedule_args;
 
 typedef struct {

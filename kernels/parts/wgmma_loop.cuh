@@ -13,6 +13,7 @@
 enum {
     INSTRUCTION_BYTES = 32, /* of a filter row */
     INSTRUCTIONS = W_ROW_BYTES / INSTRUCTION_BYTES,
+    W_INSTRUCTION_BYTES = W_IS_TRANSPOSED ? 16 * W_SWIZZLE_BYTES : INSTRUCTION_BYTES,
 };
 
 typedef struct {
@@ -36,7 +37,11 @@ INLINE u64 describe_tile(u32 address, u32 row_bytes, u32 eight_rows_bytes)
 
 INLINE u64 describe_filter(const ring *w)
 {
-    return describe_tile(w->data, W_ROW_BYTES, 8 * W_ROW_BYTES);
+    if (!W_IS_TRANSPOSED)
+        return describe_tile(w->data, W_ROW_BYTES, 8 * W_ROW_BYTES);
+    /* Here that field holds the distance between blocks of columns. */
+    return describe_tile(w->data & 0x3FFFF, W_SWIZZLE_BYTES, 8 * W_SWIZZLE_BYTES) |
+           TILE_K * W_SWIZZLE_BYTES / 16 << 16;
 }
 
 INLINE void move_on(operand_cursor *next, stages_in_use *used, const kernel_args *args)
@@ -77,7 +82,7 @@ INLINE void multiply_step(wgmma_sum (*sums)[TILE_N / 2], u32 slabs, const kernel
         for (u32 slab = 0; slab < slabs; slab++)
             wgmma_from_shared(sums[slab],
                               x + slab * (x_slab_bytes(args) / 16) + instruction * X_INSTRUCTION_BYTES / 16,
-                              w + instruction * INSTRUCTION_BYTES / 16, add || instruction > 0);
+                              w + instruction * W_INSTRUCTION_BYTES / 16, add || instruction > 0);
     }
     wgmma_commit();
 }

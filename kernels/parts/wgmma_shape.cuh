@@ -5,7 +5,8 @@
  *   TEAMS                     1, or 2 that take tiles in turn, so that one stores while the other multiplies
  *   BLOCKS                    that fit one multiprocessor
  *   SHARE, SPLIT_K            what a cluster does, if anything: share an operand, or split the sum
- *   STORE_BYTES, STORE_BUFFERS, ADDEND_BY_COPY   see store_boxes.cuh; 0 if that is not used
+ *   SLICES_IN_MEMORY          the sum is split, and each block stores its slice into a y of its own
+ *   STORE_BYTES, STORE_BUFFERS, STORE_RUN, ADDEND_BY_COPY   see store_boxes.cuh; 0 if that is not used
  *   PIXEL_RUN                 see store_pixels.cuh; likewise
  *   PROMOTES                  each step is summed apart and then added in f32, which fp8 needs for precision
  *   SIXTEENFOLD_SUMS          the sums of s4 stay 16 times too large, and the epilogue's factor makes up for
@@ -31,6 +32,11 @@ enum {
     TILE_N = WGMMA_N,
     X_ROW_BYTES = TILE_K * TYPE_BITS(IN_TYPE) / 8,
     W_ROW_BYTES = TILE_K * TYPE_BITS(WGMMA_TYPE) / 8,
+    /* Transposed, a stage of w is blocks of columns, each with a row for every term. */
+    W_IS_TRANSPOSED = WGMMA_TRANSPOSES >> 1,
+    W_SWIZZLE_BYTES = !W_IS_TRANSPOSED   ? W_ROW_BYTES
+                      : TILE_N % 64 == 0 ? 128
+                                         : 64,
     SLABS = TILE_M / SLAB_ROWS / GROUPS,
     CLUSTER_BLOCKS = SHARE == SHARE_NONE ? SPLIT_K : 2,
     TEAM_WARPS = 4 * GROUPS,

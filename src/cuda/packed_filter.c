@@ -10,7 +10,7 @@ enum { SECTION_ALIGNMENT = 128 };
 wk_tensor wk_wgmma_filter(const wk_problem *problem)
 {
     const wk_tensor *w = &problem->operand[WK_W];
-    return wk_padded_layout(w, w->dtype == WK_S4 ? WK_S8 : w->dtype, 128 / wk_dtype_bits(w->dtype));
+    return wk_channels_last_like(w, w->dtype == WK_S4 ? WK_S8 : w->dtype, 128 / wk_dtype_bits(w->dtype));
 }
 
 int64_t wk_wgmma_filter_offset(const wk_problem *problem)

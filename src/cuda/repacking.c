@@ -11,16 +11,6 @@
 
 #include <math.h>
 
-wk_tensor wk_padded_layout(const wk_tensor *tensor, wk_dtype dtype, int64_t multiple)
-{
-    wk_tensor padded = *tensor;
-    padded.shape[WK_AXIS_CHANNEL] = wk_round_up(padded.shape[WK_AXIS_CHANNEL], multiple);
-    padded = wk_tensor_channels_last(dtype, padded.rank, padded.shape);
-    for (int axis = 0; axis < padded.rank; axis++)
-        padded.strides[axis] *= padded.shape[axis] > 1; /* as in every tensor of a problem */
-    return padded;
-}
-
 /* In microseconds, and for one multiprocessor in one microsecond. */
 FITTED struct {
     double start, byte_rate, read_rate;

@@ -23,9 +23,6 @@ typedef struct {
     wk_launch_shape launch;
 } wk_repack;
 
-/* A tensor without gaps like `tensor`, with this type and its channels rounded up to a multiple. */
-wk_tensor wk_padded_layout(const wk_tensor *tensor, wk_dtype dtype, int64_t multiple);
-
 /* Whether the kernel's 32-bit indices suffice. */
 bool wk_repack_fits(const wk_repack_job *job);
 

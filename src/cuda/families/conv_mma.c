@@ -164,7 +164,7 @@ static int output_access(const wk_problem *problem, wk_operand operand)
 static wk_repack_job repack_job(const wk_problem *problem)
 {
     const wk_tensor given = wk_filter_as_given(problem);
-    return (wk_repack_job){given, wk_padded_layout(&given, given.dtype, 1), 0};
+    return (wk_repack_job){.from = given, .to = wk_plain_filter(problem)};
 }
 
 /* As the main kernel finds it. */

@@ -4,7 +4,6 @@
 #include "core/arithmetic.h"
 #include "core/status.h"
 #include "core/tensor.h"
-#include "cuda/tensor_map.h"
 
 /* The copy engine's limits. An im2col map has so many bits for each corner and each tap offset. */
 enum { MAP_ALIGNMENT = 16, MAX_TRAVERSAL_STRIDE = 8, MAX_BOX = 256, IM2COL_BITS_2D = 8, IM2COL_BITS_3D = 5 };
@@ -12,7 +11,7 @@ static const int64_t max_map_stride = INT64_C(1) << 40;
 
 /* From the fastest to the slowest. */
 static const int pixel_axes[] = {WK_AXIS_WIDTH, WK_AXIS_HEIGHT, WK_AXIS_DEPTH, WK_AXIS_BATCH};
-enum { FROM_WIDTH = 0, FROM_DEPTH = 2 };
+enum { FROM_WIDTH, FROM_HEIGHT, FROM_DEPTH };
 
 static int64_t stride_bytes(const wk_tensor *tensor, int axis)
 {
@@ -67,15 +66,43 @@ bool wk_fits_copy_engine(const wk_tensor *tensor)
            tensor->shape[WK_AXIS_CHANNEL] * wk_dtype_bits(tensor->dtype) % 128 == 0;
 }
 
-bool wk_is_matrix(const wk_tensor *tensor)
+int wk_reach_of(const wk_tensor *tensor)
 {
-    return wk_fits_copy_engine(tensor) && merged_stride(tensor, FROM_WIDTH) > 0;
+    if (!wk_fits_copy_engine(tensor) || merged_stride(tensor, FROM_DEPTH) <= 0)
+        return WK_REACH_NONE;
+    return merged_stride(tensor, FROM_WIDTH) > 0 ? WK_REACH_MATRIX : WK_REACH_PLANES;
 }
 
-/* From the filter's first tap to its last, in input pixels. */
-static int64_t reach(const wk_conv_axis *axis)
+bool wk_view_filter(const wk_tensor *w, int64_t groups, int64_t group_stride, wk_filter_view *view)
 {
-    return (axis->filter - 1) * axis->dilation;
+    const int64_t *shape = w->shape, *strides = w->strides, bytes = wk_dtype_bits(w->dtype) / 8,
+                  filters = shape[0] / groups;
+    const bool transposed = strides[WK_AXIS_CHANNEL] != 1;
+    const int line_axis = shape[WK_AXIS_HEIGHT] > 1 ? WK_AXIS_HEIGHT : WK_AXIS_DEPTH;
+    if (bytes == 0 || w->alignment < MAP_ALIGNMENT || (transposed && (bytes != 2 || strides[0] != 1)) ||
+        (shape[WK_AXIS_DEPTH] > 1 && line_axis == WK_AXIS_HEIGHT &&
+         strides[WK_AXIS_DEPTH] != strides[WK_AXIS_HEIGHT] * shape[WK_AXIS_HEIGHT]))
+        return false;
+    view->axes = (wk_map_tensor){1,
+                                 WK_MAP_MAX_RANK,
+                                 {(transposed ? filters : shape[WK_AXIS_CHANNEL]) * bytes,
+                                  shape[WK_AXIS_WIDTH], shape[WK_AXIS_DEPTH] * shape[WK_AXIS_HEIGHT],
+                                  transposed ? shape[WK_AXIS_CHANNEL] : filters, groups},
+                                 {1, strides[WK_AXIS_WIDTH] * bytes, strides[line_axis] * bytes,
+                                  strides[transposed ? WK_AXIS_CHANNEL : 0] * bytes, group_stride * bytes}};
+    bool is_plain = !transposed && view->axes.shape[WK_FILTER_INNER] % MAP_ALIGNMENT == 0;
+    int64_t gapless = view->axes.shape[WK_FILTER_INNER];
+    for (int axis = WK_FILTER_ACROSS; axis <= WK_FILTER_GROUPS; gapless *= view->axes.shape[axis++]) {
+        int64_t *stride = &view->axes.stride_bytes[axis];
+        if (view->axes.shape[axis] == 1)
+            *stride = wk_round_up(view->axes.shape[WK_FILTER_INNER], MAP_ALIGNMENT);
+        else if (*stride <= 0 || *stride % MAP_ALIGNMENT != 0 || *stride >= max_map_stride)
+            return false;
+        else
+            is_plain &= *stride == gapless;
+    }
+    view->form = is_plain ? FILTER_PLAIN : transposed ? FILTER_TRANSPOSED : FILTER_VIEW;
+    return true;
 }
 
 /* How far the filter's last position lies from the input's last pixel. */
@@ -84,19 +111,14 @@ static int64_t upper_corner(const wk_conv_axis *axis)
     return (axis->out - 1) * axis->stride - axis->pad_before - (axis->in - 1);
 }
 
-static bool is_pointwise(const wk_conv_axis *axis)
-{
-    return axis->filter == 1 && axis->stride == 1 && axis->pad_before == 0 && axis->out == axis->in;
-}
-
 bool wk_conv_has_depth(const wk_conv_geometry *conv)
 {
-    return conv->depth.in > 1 || !is_pointwise(&conv->depth);
+    return conv->depth.in > 1 || !wk_axis_is_pointwise(&conv->depth);
 }
 
 int64_t wk_patch_side(const wk_conv_axis *axis)
 {
-    return (PATCH_SIDE - 1) * axis->stride + reach(axis) + 1;
+    return (PATCH_SIDE - 1) * axis->stride + wk_axis_reach(axis);
 }
 
 /* The eight rows of a descriptor are adjacent, but its groups of eight need not be. */
@@ -110,12 +132,13 @@ static bool fits_im2col(const wk_conv_axis *axis, int bits)
 {
     const int64_t half = 1 << (bits - 1);
     return axis->stride <= MAX_TRAVERSAL_STRIDE && axis->pad_before <= half && upper_corner(axis) < half &&
-           upper_corner(axis) >= -half && reach(axis) < 2 * half;
+           upper_corner(axis) >= -half && wk_axis_reach(axis) <= 2 * half;
 }
 
 bool wk_conv_is_pointwise(const wk_conv_geometry *conv)
 {
-    return is_pointwise(&conv->depth) && is_pointwise(&conv->height) && is_pointwise(&conv->width);
+    return wk_axis_is_pointwise(&conv->depth) && wk_axis_is_pointwise(&conv->height) &&
+           wk_axis_is_pointwise(&conv->width);
 }
 
 /* wgmma transposes only 16-bit types. */
@@ -129,7 +152,6 @@ bool wk_has_strips(const wk_tensor *x)
 
 unsigned wk_conv_loaders(const wk_problem *problem)
 {
-
     const wk_conv_axis *depth = &problem->conv.depth, *height = &problem->conv.height,
                        *width = &problem->conv.width;
     const wk_tensor *x = &problem->operand[WK_X];
@@ -142,7 +164,8 @@ unsigned wk_conv_loaders(const wk_problem *problem)
            (unsigned)patch << LOADER_PATCH;
 }
 
-static wk_status map_input(wk_device *device, const wk_problem *problem, const int32_t *knob, tensor_map *map)
+wk_status wk_map_input(wk_device *device, const wk_problem *problem, const int32_t *knob, bool by_images,
+                       tensor_map *map)
 {
     const wk_tensor *x = &problem->operand[WK_X];
     const wk_conv_axis *depth = &problem->conv.depth, *height = &problem->conv.height,
@@ -150,8 +173,9 @@ static wk_status map_input(wk_device *device, const wk_problem *problem, const i
     const int row_bytes = knob[WK_TILE_K] * wk_dtype_bits(x->dtype) / 8;
     const int rows = knob[WK_TILE_M] / (knob[WK_SHARE] == SHARE_X ? 2 : 1);
     if (knob[WK_LOADER] == LOADER_MATRIX) {
-        const wk_map_tensor matrix = merged_from(x, FROM_WIDTH, 2);
-        return wk_tensor_map_tiled(device, &matrix, (int[]){row_bytes, rows}, map);
+        const wk_map_tensor matrix =
+            by_images ? merged_from(x, FROM_HEIGHT, 3) : merged_from(x, FROM_WIDTH, 2);
+        return wk_tensor_map_tiled(device, &matrix, (int[]){row_bytes, rows, 1}, map);
     }
     if (knob[WK_LOADER] == LOADER_STRIP) {
         const int64_t channel = stride_bytes(x, WK_AXIS_CHANNEL), images = x->shape[WK_AXIS_BATCH];
@@ -181,38 +205,31 @@ static wk_status map_input(wk_device *device, const wk_problem *problem, const i
 }
 
 /* Taps have an axis of their own, so that a step beyond C reads zeros and not the next tap. */
-static wk_status map_filter(wk_device *device, const wk_problem *problem, const int32_t *knob,
-                            tensor_map *map)
+wk_status wk_map_filter(wk_device *device, const wk_filter_view *view, int element_bytes, const int32_t *knob,
+                        tensor_map *map)
 {
-    const wk_conv_geometry *conv = &problem->conv;
-    const int element_bytes = (wk_dtype_bits(problem->operand[WK_W].dtype) + 7) / 8;
-    const int64_t taps = conv->depth.filter * conv->height.filter * conv->width.filter,
-                  tap_bytes = conv->c / conv->groups * element_bytes;
-    const wk_map_tensor filter = {1, 3, {tap_bytes, taps, conv->k}, {0, tap_bytes, tap_bytes * taps}};
-    const int box[] = {knob[WK_TILE_K] * element_bytes, 1,
-                       knob[WK_TILE_N] / (knob[WK_SHARE] == SHARE_W ? 2 : 1)};
-    return wk_tensor_map_tiled(device, &filter, box, map);
+    const int sharers = knob[WK_SHARE] == SHARE_W ? 2 : 1, n = knob[WK_TILE_N],
+              row_bytes = knob[WK_TILE_K] * element_bytes;
+    if (view->form == FILTER_TRANSPOSED)
+        return wk_tensor_map_tiled(device, &view->axes,
+                                   (int[]){n % 64 == 0 ? 128 : 64, 1, 1, knob[WK_TILE_K] / sharers, 1}, map);
+    if (view->form == FILTER_VIEW)
+        return wk_tensor_map_tiled(device, &view->axes, (int[]){row_bytes, 1, 1, n / sharers, 1}, map);
+    const int64_t *shape = view->axes.shape, tap_bytes = shape[WK_FILTER_INNER];
+    const int64_t taps = shape[WK_FILTER_ACROSS] * shape[WK_FILTER_LINES];
+    const wk_map_tensor filter = {1,
+                                  3,
+                                  {tap_bytes, taps, shape[WK_FILTER_OUTER] * shape[WK_FILTER_GROUPS]},
+                                  {0, tap_bytes, tap_bytes * taps}};
+    return wk_tensor_map_tiled(device, &filter, (int[]){row_bytes, 1, n / sharers}, map);
 }
 
 /* A box is a warp's 16 rows: a run of pixels, or two lines of a square. */
-static wk_status map_output(wk_device *device, const wk_tensor *y, int loader, int box_bytes, tensor_map *map)
+wk_status wk_map_output(wk_device *device, const wk_tensor *y, const int32_t *knob, bool by_images,
+                        int box_bytes, tensor_map *map)
 {
-    const bool squares = loader == LOADER_PATCH;
-    const wk_map_tensor tensor =
-        merged_from(y, squares || loader == LOADER_STRIP ? FROM_DEPTH : FROM_WIDTH, 4);
+    const bool squares = knob[WK_LOADER] == LOADER_PATCH;
+    const wk_map_tensor tensor = merged_from(y, by_images ? FROM_DEPTH : FROM_WIDTH, 4);
     const int box[] = {box_bytes, squares ? PATCH_SIDE : 16, squares ? 16 / PATCH_SIDE : 1, 1};
     return wk_tensor_map_tiled(device, &tensor, box, map);
-}
-
-wk_status wk_conv_make_maps(wk_device *device, const wk_problem *problem, const int32_t *knob,
-                            const wk_wgmma_layout *layout, conv_wgmma_args *args)
-{
-    WK_TRY(map_input(device, problem, knob, &args->x));
-    WK_TRY(map_filter(device, problem, knob, &args->w));
-    if (layout->store_bytes > 0)
-        WK_TRY(map_output(device, &problem->operand[WK_Y], knob[WK_LOADER], layout->store_bytes, &args->y));
-    if (layout->addend_by_copy)
-        WK_TRY(map_output(device, &problem->operand[WK_ADDEND], knob[WK_LOADER], layout->store_bytes,
-                          &args->addend));
-    return WK_OK;
 }

@@ -2,11 +2,19 @@
 
 #include "core/arithmetic.h"
 #include "core/tensor.h"
-#include "cuda/families/conv_wgmma_maps.h"
+
 #include "cuda/packed_filter.h"
 #include "cuda/runs.h"
 
+#include <string.h>
+
 enum { MAP_ALIGNMENT_BITS = 128, FEW_CHANNEL_BITS = 128, SECTION_ALIGNMENT = 256 };
+
+static void view_as_plain(wk_dtype dtype, const int64_t *shape, int64_t groups, wk_wgmma_operands *operands)
+{
+    const wk_tensor plain = wk_tensor_channels_last(dtype, WK_CONV_RANK, shape);
+    (void)wk_view_filter(&plain, groups, shape[0] / groups * plain.strides[0], &operands->filter);
+}
 
 static bool has_runs(const wk_problem *problem)
 {
@@ -20,7 +28,7 @@ static wk_tensor with_width(const wk_tensor *tensor, int64_t width, int64_t chan
 {
     wk_tensor wider = *tensor;
     wider.shape[WK_AXIS_WIDTH] = width;
-    return wk_padded_layout(&wider, tensor->dtype, channel_multiple);
+    return wk_channels_last_like(&wider, tensor->dtype, channel_multiple);
 }
 
 static void arrange_runs(const wk_problem *problem, wk_wgmma_operands *operands)
@@ -38,6 +46,8 @@ static void arrange_runs(const wk_problem *problem, wk_wgmma_operands *operands)
         (wk_repack_job){.from = *x, .to = with_width(x, line, channels), .shift = (int)width->pad_before};
     operands->w.job = (wk_repack_job){.from = w, .to = with_width(&w, taps, channels)};
     operands->x.repacked = operands->w.repacked = true;
+    const int64_t rows[] = {w.shape[0], taps * channels, w.shape[WK_AXIS_DEPTH], w.shape[WK_AXIS_HEIGHT], 1};
+    view_as_plain(w.dtype, rows, 1, operands);
 
     /* x's runs end with the real taps, so that a NaN beyond them meets no padding of the filter. */
     wk_problem *folded = &operands->problem;
@@ -88,7 +98,7 @@ static wk_repack_job window_job(wk_tensor pixels, const wk_tensor *taps, bool ch
         pixels.shape[WK_AXIS_CHANNEL] *= taps->shape[axis];
     }
     job.from = pixels;
-    job.to = wk_padded_layout(&pixels, pixels.dtype, MAP_ALIGNMENT_BITS / wk_dtype_bits(pixels.dtype));
+    job.to = wk_channels_last_like(&pixels, pixels.dtype, MAP_ALIGNMENT_BITS / wk_dtype_bits(pixels.dtype));
     return job;
 }
 
@@ -120,45 +130,117 @@ static void arrange_windows(const wk_problem *problem, wk_wgmma_operands *operan
                            (w.alignment < WK_USEFUL_ALIGNMENT && !problem->filter_is_packed);
     operands->problem.operand[WK_X] = operands->x.job.to;
     conv->c = job->to.shape[WK_AXIS_CHANNEL];
+    view_as_plain(w.dtype, job->to.shape, 1, operands);
 }
 
-static void pad_filter(const wk_problem *problem, wk_wgmma_operands *operands)
+/* A repacking knows no groups. So groups with a skew become its images, and their filters its planes. */
+static void repack_by_groups(const wk_problem *problem, wk_repack_job *job)
 {
-    const wk_tensor *w = &problem->operand[WK_W];
-    operands->w.job = (wk_repack_job){.from = *w, .to = wk_wgmma_filter(problem)};
-    if (problem->filter_is_packed)
+    const int64_t filters = problem->conv.k / problem->conv.groups;
+    wk_tensor_set_axis(&job->from, WK_AXIS_DEPTH, filters, job->from.strides[0]);
+    wk_tensor_set_axis(&job->from, 0, problem->conv.groups, wk_group_stride(problem, WK_W));
+    job->to = wk_channels_last_like(&job->from, job->to.dtype, job->to.shape[WK_AXIS_CHANNEL]);
+}
+
+static bool arrange_filter(const wk_problem *problem, wk_wgmma_operands *operands)
+{
+    const wk_tensor *w = &problem->operand[WK_W], padded = wk_wgmma_filter(problem);
+    const int64_t groups = problem->conv.groups;
+    operands->problem.conv.c = padded.shape[WK_AXIS_CHANNEL] * operands->problem.conv.groups;
+    if (!problem->filter_is_packed &&
+        wk_view_filter(w, groups, wk_group_stride(problem, WK_W), &operands->filter))
+        return true;
+    view_as_plain(padded.dtype, padded.shape, groups, operands);
+    if (problem->filter_is_packed) {
         operands->w.offset = wk_wgmma_filter_offset(problem);
-    else
-        operands->w.repacked = wk_wgmma_filter_offset(problem) > 0 ||
-                               !wk_tensor_same_layout(w, &operands->w.job.to) ||
-                               w->alignment < WK_USEFUL_ALIGNMENT;
-    operands->problem.conv.c = operands->w.job.to.shape[WK_AXIS_CHANNEL] * problem->conv.groups;
+        return groups == 1 || padded.shape[WK_AXIS_CHANNEL] == w->shape[WK_AXIS_CHANNEL];
+    }
+    operands->w.repacked = true;
+    operands->w.job = (wk_repack_job){.from = *w, .to = padded};
+    if (problem->group_skew[WK_W] != 0)
+        repack_by_groups(problem, &operands->w.job);
+    return problem->group_skew[WK_W] == 0 || w->shape[WK_AXIS_DEPTH] == 1;
 }
 
-static void arrange_pixels(const wk_problem *problem, wk_wgmma_operands *operands)
+static void arrange_pixels(wk_wgmma_operands *operands)
 {
-    const wk_tensor *x = &problem->operand[WK_X];
+    wk_tensor *x = &operands->problem.operand[WK_X];
     operands->x.repacked = !wk_fits_copy_engine(x);
     if (operands->x.repacked) {
         operands->x.job = (wk_repack_job){
-            .from = *x, .to = wk_padded_layout(x, x->dtype, MAP_ALIGNMENT_BITS / wk_dtype_bits(x->dtype))};
-        operands->problem.operand[WK_X] = operands->x.job.to;
+            .from = *x,
+            .to = wk_channels_last_like(x, x->dtype, MAP_ALIGNMENT_BITS / wk_dtype_bits(x->dtype))};
+        *x = operands->x.job.to;
     }
-    pad_filter(problem, operands);
 }
 
-static bool arrange_strips(const wk_problem *problem, wk_wgmma_operands *operands)
+/* Makes one line of each image of a pointwise problem. */
+static bool join_pixels(wk_problem *problem)
 {
-    wk_problem *joined = &operands->problem;
-    wk_tensor *x = &joined->operand[WK_X];
-    if (!wk_conv_is_pointwise(&problem->conv) || !wk_join_pixels(x) || !wk_has_strips(x) ||
-        !wk_join_pixels(&joined->operand[WK_Y]) ||
-        (wk_problem_has(problem, WK_ADDEND) && !wk_join_pixels(&joined->operand[WK_ADDEND])))
+    wk_conv_geometry *conv = &problem->conv;
+    if (!wk_conv_is_pointwise(conv) || !wk_join_pixels(&problem->operand[WK_X]) ||
+        !wk_join_pixels(&problem->operand[WK_Y]) ||
+        (wk_problem_has(problem, WK_ADDEND) && !wk_join_pixels(&problem->operand[WK_ADDEND])))
         return false;
-    joined->conv.depth = joined->conv.height =
-        (wk_conv_axis){.in = 1, .filter = 1, .out = 1, .stride = 1, .dilation = 1};
-    joined->conv.width.in = joined->conv.width.out = x->shape[WK_AXIS_WIDTH];
-    pad_filter(problem, operands);
+    conv->depth = conv->height = (wk_conv_axis){.in = 1, .filter = 1, .out = 1, .stride = 1, .dilation = 1};
+    conv->width.in = conv->width.out = problem->operand[WK_X].shape[WK_AXIS_WIDTH];
+    return true;
+}
+
+bool wk_wgmma_takes_groups(const wk_problem *problem)
+{
+    const wk_conv_geometry *conv = &problem->conv;
+    const int64_t filter_bits =
+        conv->c / conv->groups * wk_max(wk_dtype_bits(problem->operand[WK_X].dtype), 8);
+    return conv->groups == 1 || (conv->k / conv->groups % 32 == 0 && filter_bits % 256 == 0 &&
+                                 problem->group_skew[WK_X] == 0 && !wk_epilogue_has_group_skews(problem));
+}
+
+/* That takes one pointwise image, and one bias and scale for all groups. */
+static bool make_images_of_groups(const wk_problem *problem, wk_problem *images)
+{
+    const int64_t groups = problem->conv.groups;
+    if (problem->conv.n > 1 || !join_pixels(images))
+        return false;
+    for (wk_operand operand = 0; operand < WK_OPERANDS; operand++) {
+        wk_tensor *tensor = &images->operand[operand];
+        const int axis = wk_grouped_axis(operand);
+        const int64_t stride = wk_group_stride(problem, operand);
+        if (!wk_problem_has(problem, operand) || operand == WK_W)
+            continue;
+        if (axis == WK_AXIS_CHANNEL
+                ? tensor->dtype == WK_S4 && (stride | tensor->shape[axis] / groups) % 2 != 0
+                : stride != 0)
+            return false;
+        wk_tensor_set_axis(tensor, axis, tensor->shape[axis] / groups, tensor->strides[axis]);
+        if (axis == WK_AXIS_CHANNEL)
+            wk_tensor_set_axis(tensor, WK_AXIS_BATCH, groups, stride);
+    }
+    memset(images->group_skew, 0, sizeof images->group_skew);
+    images->conv.n = groups;
+    images->conv.c /= groups;
+    images->conv.k /= groups;
+    images->conv.groups = 1;
+    return true;
+}
+
+static bool arrange(const wk_problem *problem, wk_arrangement arrangement, wk_wgmma_operands *operands)
+{
+    operands->has_filter_per_image = !wk_wgmma_takes_groups(problem);
+    if (operands->has_filter_per_image && !make_images_of_groups(problem, &operands->problem))
+        return false;
+    if (arrangement == WK_AS_RUNS && has_runs(problem))
+        arrange_runs(problem, operands);
+    else if (arrangement == WK_AS_WINDOWS && has_windows(problem))
+        arrange_windows(problem, operands);
+    else if (arrangement == WK_AS_STRIPS)
+        return join_pixels(&operands->problem) && wk_has_strips(&operands->problem.operand[WK_X]) &&
+               arrange_filter(problem, operands);
+    else if (arrangement == WK_AS_PIXELS) {
+        arrange_pixels(operands);
+        return arrange_filter(problem, operands);
+    } else
+        return false;
     return true;
 }
 
@@ -172,20 +254,15 @@ static int64_t add_to_workspace(wk_wgmma_operands *operands, const wk_repack_job
 bool wk_wgmma_arrange(const wk_problem *problem, wk_arrangement arrangement, wk_wgmma_operands *operands)
 {
     *operands = (wk_wgmma_operands){.problem = *problem};
-    if (arrangement == WK_AS_PIXELS)
-        arrange_pixels(problem, operands);
-    else if (arrangement == WK_AS_RUNS && has_runs(problem))
-        arrange_runs(problem, operands);
-    else if (arrangement == WK_AS_WINDOWS && has_windows(problem))
-        arrange_windows(problem, operands);
-    else if (arrangement != WK_AS_STRIPS || !arrange_strips(problem, operands))
+    if (!arrange(problem, arrangement, operands))
         return false;
     if (operands->w.repacked)
         operands->w.offset = add_to_workspace(operands, &operands->w.job);
     if (operands->x.repacked)
         operands->x.offset = add_to_workspace(operands, &operands->x.job);
-    operands->loaders =
-        arrangement == WK_AS_STRIPS ? 1U << LOADER_STRIP : wk_conv_loaders(&operands->problem);
+    operands->loaders = arrangement == WK_AS_STRIPS      ? 1U << LOADER_STRIP
+                        : operands->has_filter_per_image ? 1U << LOADER_MATRIX
+                                                         : wk_conv_loaders(&operands->problem);
     return operands->loaders != 0 && (!operands->x.repacked || wk_repack_fits(&operands->x.job)) &&
            (!operands->w.repacked || wk_repack_fits(&operands->w.job));
 }

@@ -3,6 +3,7 @@
  * result. */
 #pragma once
 
+#include "cuda/families/conv_wgmma_maps.h"
 #include "cuda/repacking.h"
 
 typedef enum {
@@ -20,8 +21,10 @@ typedef enum {
 } wk_arrangement;
 
 typedef struct {
-    wk_problem problem; /* as the kernel sees it */
-    unsigned loaders;   /* a bit for each LOADER_* that can fetch its x */
+    wk_problem problem;        /* as the kernel sees it */
+    unsigned loaders;          /* a bit for each LOADER_* that can fetch its x */
+    bool has_filter_per_image; /* the groups of a batch of matrix products have become images */
+    wk_filter_view filter;
     struct {
         bool repacked;
         wk_repack_job job;
@@ -30,5 +33,15 @@ typedef struct {
     int64_t workspace_bytes;
 } wk_wgmma_operands;
 
+/* Whether tiles and steps can keep within the groups. If not, they may still become images. */
+bool wk_wgmma_takes_groups(const wk_problem *problem);
+
 /* False if the problem does not allow the arrangement, or has nothing to gain from it. */
 bool wk_wgmma_arrange(const wk_problem *problem, wk_arrangement arrangement, wk_wgmma_operands *operands);
+
+/* ---- conv_wgmma_product.c ---- */
+
+wk_wgmma_product wk_wgmma_product_of(const wk_wgmma_operands *operands);
+
+/* A loader that pads the image covers so many pixels of an axis at a time. */
+int64_t wk_wgmma_block_side(int loader, int axis);

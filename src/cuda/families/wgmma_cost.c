@@ -21,6 +21,7 @@ FITTED struct {
     double promotion;             /* of one column of a slab's sums to f32 */
     double overlapping_rows;      /* such rows are not aligned, and cost this many times as much */
     double turn_rate, turn_lines; /* outputs turned over, and pieces of y's lines written */
+    double run_rate;              /* accesses of threads that copy rows out */
     double addend_rate, loaded_addend,
         addend_wait; /* outputs; how much slower without the copy engine; latency */
 } wk_wgmma_model = {
@@ -48,6 +49,7 @@ FITTED struct {
     .overlapping_rows = 2.26,
     .turn_rate = 1.55e+04,
     .turn_lines = 893,
+    .run_rate = 6e+03,
     .addend_rate = 2.82e+04,
     .loaded_addend = 5.96,
     .addend_wait = 0.391,
@@ -78,10 +80,11 @@ static workload workload_of(const wk_wgmma_product *product, const wk_device_inf
                             const int32_t *knob, const wk_wgmma_layout *layout)
 {
     const double processors = device->processors * (layout->cluster_blocks > 2 ? large_cluster_fit : 1);
-    const double rounds = ceil((double)layout->jobs / layout->clusters);
+    const double rounds = ceil((double)layout->jobs / layout->clusters),
+                 job_blocks = (double)layout->cluster_blocks * layout->slices_in_memory;
     return (workload){
-        .tiles = fmax(ceil((double)layout->jobs * layout->cluster_blocks / processors), rounds),
-        .blocks = fmin(knob[WK_BLOCKS], ceil(layout->clusters * layout->cluster_blocks / processors)),
+        .tiles = fmax(ceil(layout->jobs * job_blocks / processors), rounds),
+        .blocks = fmin(knob[WK_BLOCKS], ceil(layout->clusters * job_blocks / processors)),
         .rounds = rounds,
         .steps = ceil((double)layout->loads / knob[WK_SPLIT_K]) * layout->steps_per_load,
         .instructions = (double)knob[WK_TILE_M] / SLAB_ROWS * knob[WK_TILE_K] * product->w_bits / 256,
@@ -114,15 +117,19 @@ static double write_time(const wk_wgmma_product *product, const int32_t *knob, c
     const double lines = (product->line_run > 0) / (piece * MODEL.turn_lines);
     if (knob[WK_STORE] == WK_STORE_PIXELS)
         return lines + (1 + 1.0 / layout->pixel_run) / MODEL.turn_rate;
+    if (knob[WK_STORE] == WK_STORE_ROWS)
+        return bytes / MODEL.store_rate + bytes / layout->store_run / MODEL.run_rate;
     return lines +
            bytes / MODEL.store_rate * (knob[WK_STORE] == WK_STORE_DIRECT ? MODEL.direct_store_factor : 1);
 }
 
 static double store_time(const wk_wgmma_product *product, const int32_t *knob, const wk_wgmma_layout *layout)
 {
-    const double sums = (double)knob[WK_TILE_M] * knob[WK_TILE_N], outputs = sums / knob[WK_SPLIT_K];
-    const double gathering =
-        knob[WK_SPLIT_K] > 1 ? MODEL.split_end + 4 * (sums - outputs) / MODEL.cluster_rate : 0;
+    const double sums = (double)knob[WK_TILE_M] * knob[WK_TILE_N],
+                 outputs = sums * layout->slices_in_memory / knob[WK_SPLIT_K];
+    const double gathering = knob[WK_SPLIT_K] > layout->slices_in_memory
+                                 ? MODEL.split_end + 4 * (sums - outputs) / MODEL.cluster_rate
+                                 : 0;
     const double converting =
         (product->y_bits == 8) / MODEL.byte_rate + (product->y_bits == 4) / MODEL.nibble_rate;
     const double adding =
@@ -136,7 +143,10 @@ static double step_traffic(const wk_wgmma_product *product, const int32_t *knob,
 {
     const double x_row =
                      (knob[WK_LOADER] == LOADER_STRIP ? SLAB_ROWS : knob[WK_TILE_K]) * product->x_bits / 8.0,
-                 w_row = knob[WK_TILE_K] * product->w_bits / 8.0;
+                 w_row = (!product->w_is_transposed   ? knob[WK_TILE_K]
+                          : knob[WK_TILE_N] % 64 == 0 ? 64
+                                                      : 32) *
+                         product->w_bits / 8.0;
     const double x = layout->pipeline.x.load_bytes * (1 + MODEL.row_bytes / x_row) / layout->steps_per_load;
     const double w = layout->pipeline.w.load_bytes * (1 + MODEL.row_bytes / w_row);
     return x * (knob[WK_FOLD] == WK_FOLD_WIDTH ? MODEL.overlapping_rows : 1) *
@@ -152,13 +162,17 @@ double wk_wgmma_microseconds(const wk_wgmma_product *product, const wk_device_in
                  store = store_time(product, knob, layout);
     /* With a second team or block, one tile's store overlaps another's loop. The last store never does. */
     const double lanes = knob[WK_TEAMS] * work.blocks;
-    const double whole = loop + store + (layout->store_boxes > layout->store_buffers) * MODEL.buffer_wait +
-                         product->has_addend * MODEL.addend_wait;
+    const double whole =
+        loop + store +
+        (layout->store_boxes > layout->store_buffers && !layout->store_run) * MODEL.buffer_wait +
+        product->has_addend * MODEL.addend_wait;
     const double busiest =
         lanes > 1 ? work.tiles * soft_maximum(loop, whole / lanes, store) : (work.tiles - 1) * whole + loop;
 
-    const double all_steps = (double)layout->jobs * layout->cluster_blocks * work.steps;
-    const double filter_bits = (double)product->taps * product->channels * product->w_bits;
+    const double all_steps =
+        (double)layout->jobs * layout->cluster_blocks * layout->slices_in_memory * work.steps;
+    const double filter_bits =
+        (double)product->taps * product->channels * product->w_bits * fmax(product->filter_images, 1);
     const double bytes =
         product->input_bytes +
         product->columns *

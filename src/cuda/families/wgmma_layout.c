@@ -1,6 +1,9 @@
 /* Fits a configuration of the wgmma main loop onto the GPU: registers, grid and shared memory. */
 #include "core/arithmetic.h"
+#include "cuda/divisor.h"
 #include "cuda/families/wgmma_tier.h"
+
+#include <math.h>
 
 enum {
     MAX_TILE = 256,       /* the instruction's widest N, and the copy engine's longest box */
@@ -21,34 +24,70 @@ static bool is_between(int value, int least, int most)
     return value >= least && value <= most;
 }
 
+int64_t wk_wgmma_rows(const wk_wgmma_product *product, const int32_t *knob)
+{
+    const int64_t job_rows = (int64_t)knob[WK_TILE_M] * (knob[WK_SHARE] == SHARE_W ? 2 : 1);
+    if (product->filter_images > 0)
+        return product->filter_images * wk_round_up(product->rows / product->filter_images, job_rows);
+    return wk_wgmma_pads_images(product, knob[WK_LOADER]) ? (int64_t)product->slabs * SLAB_ROWS
+                                                          : product->rows;
+}
+
+wk_wgmma_product wk_wgmma_slice_product(const wk_wgmma_product *product)
+{
+    wk_wgmma_product slice = *product;
+    slice.y_bits = 32;
+    slice.has_addend = false;
+    slice.y_reach = slice.addend_reach = WK_REACH_NONE;
+    slice.line_run = slice.image_run = slice.channel_vectors = 0;
+    slice.channel_run = product->columns % 4 == 0 ? 4 : 2;
+    return slice;
+}
+
+static bool split_is_legal(const int32_t *knob)
+{
+    const int splits = knob[WK_SPLIT_K];
+    if (splits == 1)
+        return !wk_wgmma_meets_in_memory(knob);
+    if (knob[WK_TEAMS] > 1 || knob[WK_RESIDENT] || knob[WK_LOADER] == LOADER_PATCH)
+        return false;
+    return wk_wgmma_meets_in_memory(knob)
+               ? splits > 1
+               : is_between(splits, 2, MAX_CLUSTER_BLOCKS) && knob[WK_SHARE] == SHARE_NONE &&
+                     knob[WK_STORE] == WK_STORE_DIRECT;
+}
+
+static bool store_is_legal(const wk_wgmma_product *product, const int32_t *knob)
+{
+    if (knob[WK_STORE] == WK_STORE_PIXELS)
+        return product->line_run > 0;
+    if (knob[WK_STORE] == WK_STORE_ROWS)
+        return product->channel_run * product->y_bits >= 32;
+    return knob[WK_STORE] == WK_STORE_DIRECT || wk_wgmma_reaches(product, knob[WK_LOADER], product->y_reach);
+}
+
 static bool knobs_are_legal(const wk_wgmma_product *product, const int32_t *knob)
 {
-    const int row_bytes = knob[WK_TILE_K] * product->w_bits / 8, splits = knob[WK_SPLIT_K];
+    const int row_bytes = knob[WK_TILE_K] * product->w_bits / 8;
     const bool ranges = is_between(knob[WK_GROUPS], 1, 4) && is_between(knob[WK_TEAMS], 1, 2) &&
                         knob[WK_GROUPS] * knob[WK_TEAMS] <= 4 && is_between(knob[WK_BLOCKS], 1, 2) &&
-                        is_between(splits, 1, MAX_CLUSTER_BLOCKS) && knob[WK_RESIDENT] <= 1 &&
-                        knob[WK_OVERLAP] <= 1;
+                        knob[WK_RESIDENT] <= 1 && knob[WK_OVERLAP] <= 1;
     if (!ranges || !(product->loaders >> knob[WK_LOADER] & 1))
         return false;
     if (knob[WK_TILE_M] > MAX_TILE || knob[WK_TILE_M] % (SLAB_ROWS * knob[WK_GROUPS]) != 0 ||
         knob[WK_TILE_N] > MAX_TILE || knob[WK_TILE_N] % 32 != 0 ||
         (row_bytes != 32 && row_bytes != 64 && row_bytes != 128))
         return false;
-    if (splits > 1 && (knob[WK_TEAMS] > 1 || knob[WK_SHARE] != SHARE_NONE || knob[WK_RESIDENT] ||
-                       knob[WK_STORE] != WK_STORE_DIRECT))
-        return false;
-    if (knob[WK_LOADER] == LOADER_PATCH && (splits > 1 || knob[WK_SHARE] == SHARE_X))
+    if (knob[WK_LOADER] == LOADER_PATCH && knob[WK_SHARE] == SHARE_X)
         return false;
     /* Neither a step nor the tiles that share x may reach into the next group. */
     const int width = knob[WK_TILE_N] * (knob[WK_SHARE] == SHARE_X ? 2 : 1);
     if (product->groups > 1 &&
         (product->columns / product->groups % width != 0 || product->channels % knob[WK_TILE_K] != 0))
         return false;
-    if (knob[WK_RESIDENT] && knob[WK_SHARE] == SHARE_W)
+    if (knob[WK_RESIDENT] && (knob[WK_SHARE] == SHARE_W || product->filter_images > 0))
         return false;
-    if (knob[WK_STORE] == WK_STORE_PIXELS)
-        return product->line_run > 0;
-    return knob[WK_STORE] == WK_STORE_DIRECT || product->y_fits_copy_engine;
+    return split_is_legal(knob) && store_is_legal(product, knob);
 }
 
 static int registers_at_launch(int warps)
@@ -66,7 +105,8 @@ static bool fit_registers(const wk_wgmma_product *product, const int32_t *knob, 
                      : product->x_bits < product->w_bits ? 8 + 24 * slabs
                                                          : 0;
     const int epilogue = 16 + (product->has_addend ? 8 + 8 * !layout->addend_by_copy : 0) +
-                         (knob[WK_STORE] == WK_STORE_PIXELS ? 2 * slabs * (1 + product->has_addend) : 0);
+                         (knob[WK_STORE] == WK_STORE_PIXELS ? 2 * slabs * (1 + product->has_addend) : 0) +
+                         (knob[WK_STORE] == WK_STORE_ROWS ? 8 : 0);
     const int channels = product->channel_vectors * 2 * (int)wk_divide_up(knob[WK_TILE_N], 64);
     const int needed = slabs * knob[WK_TILE_N] / 2 + 24 + channels + (loop > epilogue ? loop : epilogue);
 
@@ -102,16 +142,33 @@ static bool fit_loads(const wk_wgmma_product *product, const int32_t *knob, wk_w
     return layout->loads >= knob[WK_SPLIT_K];
 }
 
+/* While the filters fit into L2 beside the rest, x should pass only once. Beyond that, the tiles at work had
+ * best make a square. */
+static int64_t panel_width(const wk_wgmma_product *product, const wk_device_info *device, const int32_t *knob,
+                           const wk_wgmma_layout *layout)
+{
+    const double filter_bytes =
+        (double)product->columns * product->taps * product->channels * product->w_bits / 8;
+    const double width = knob[WK_TILE_N] * (knob[WK_SHARE] == SHARE_X ? 2 : 1);
+    if (knob[WK_RESIDENT] || product->groups > 1 || filter_bytes < (double)device->cache_bytes / 4)
+        return layout->jobs_across;
+    const double side =
+        sqrt((double)layout->clusters * layout->cluster_blocks * knob[WK_TILE_M] * knob[WK_TILE_N]);
+    return wk_divide_up(layout->jobs_across, (int64_t)ceil(layout->jobs_across * width / side));
+}
+
 static bool fit_grid(const wk_wgmma_product *product, const wk_device_info *device, const int32_t *knob,
                      wk_wgmma_layout *layout)
 {
-    const int64_t down = wk_divide_up(wk_wgmma_rows(product, knob[WK_LOADER]),
-                                      (int64_t)knob[WK_TILE_M] * (knob[WK_SHARE] == SHARE_W ? 2 : 1));
+    const int64_t rows = wk_wgmma_rows(product, knob);
+    const int64_t down = wk_divide_up(rows, (int64_t)knob[WK_TILE_M] * (knob[WK_SHARE] == SHARE_W ? 2 : 1));
     const int64_t across =
         wk_divide_up(product->columns, (int64_t)knob[WK_TILE_N] * (knob[WK_SHARE] == SHARE_X ? 2 : 1));
-    layout->cluster_blocks = knob[WK_SHARE] == SHARE_NONE ? knob[WK_SPLIT_K] : 2;
+    layout->slices_in_memory = wk_wgmma_meets_in_memory(knob) ? knob[WK_SPLIT_K] : 1;
+    layout->cluster_blocks = knob[WK_SHARE] == SHARE_NONE ? knob[WK_SPLIT_K] / layout->slices_in_memory : 2;
     int64_t clusters = down * across;
-    if (clusters * layout->cluster_blocks > INT32_MAX / 2)
+    if (rows > WK_WGMMA_MAX_INDEX ||
+        clusters * layout->cluster_blocks > INT32_MAX / 2 / layout->slices_in_memory)
         return false;
     if (knob[WK_SPLIT_K] == 1)
         clusters = wk_min(clusters, wk_max(device->processors * knob[WK_BLOCKS] / layout->cluster_blocks, 1));
@@ -121,6 +178,7 @@ static bool fit_grid(const wk_wgmma_product *product, const wk_device_info *devi
     layout->jobs = (int)(down * across);
     layout->jobs_across = (int)across;
     layout->clusters = (int)clusters;
+    layout->panel_width = (int)panel_width(product, device, knob, layout);
     return clusters > 0;
 }
 
@@ -130,19 +188,25 @@ static void fit_stores(const wk_wgmma_product *product, const int32_t *knob, wk_
     if (knob[WK_STORE] == WK_STORE_PIXELS)
         layout->pixel_run =
             (int)wk_min(knob[WK_LOADER] == LOADER_PATCH ? product->line_run : product->image_run, 4);
-    if (knob[WK_STORE] != WK_STORE_BOXES && knob[WK_STORE] != WK_STORE_TILE)
+    if (knob[WK_STORE] == WK_STORE_DIRECT || knob[WK_STORE] == WK_STORE_PIXELS)
         return;
     layout->store_bytes = (int)wk_min(row_bytes & -row_bytes, 128);
     layout->store_boxes = knob[WK_TILE_M] / SLAB_ROWS / knob[WK_GROUPS] * (row_bytes / layout->store_bytes);
+    if (knob[WK_STORE] == WK_STORE_ROWS) {
+        layout->store_run = product->channel_run * product->y_bits / 8;
+        layout->store_buffers = 1;
+        return;
+    }
     layout->store_buffers = (int)wk_min(layout->store_boxes, knob[WK_STORE] == WK_STORE_BOXES ? 2 : 8);
-    layout->addend_by_copy = product->addend_fits_copy_engine && layout->store_buffers == layout->store_boxes;
+    layout->addend_by_copy = wk_wgmma_reaches(product, knob[WK_LOADER], product->addend_reach) &&
+                             layout->store_buffers == layout->store_boxes;
 }
 
 static int64_t staging_bytes(const int32_t *knob, const wk_wgmma_layout *layout)
 {
     const int slabs = knob[WK_TILE_M] / SLAB_ROWS / knob[WK_GROUPS];
     const int64_t groups = (int64_t)knob[WK_GROUPS] * knob[WK_TEAMS];
-    if (knob[WK_SPLIT_K] > 1)
+    if (knob[WK_SPLIT_K] > layout->slices_in_memory)
         return wk_round_up((int64_t)knob[WK_TILE_M] / 16 * (knob[WK_TILE_N] / 8), knob[WK_SPLIT_K]) *
                SPLIT_PIECE_BYTES;
     if (knob[WK_STORE] == WK_STORE_PIXELS)
@@ -219,7 +283,8 @@ static bool fit_shared_memory(const wk_device_info *device, const int32_t *knob,
 
     /* Where a third block fits, a launch that overlaps the one before it starts on whichever multiprocessors
      * have room, and some end up with three persistent blocks while others have one. */
-    if (knob[WK_SPLIT_K] == 1 && layout->clusters * layout->cluster_blocks > device->processors)
+    if (knob[WK_SPLIT_K] == layout->slices_in_memory &&
+        layout->clusters * layout->cluster_blocks * layout->slices_in_memory > device->processors)
         *used = (unsigned)wk_max(*used, device->shared_bytes_per_processor / (knob[WK_BLOCKS] + 1));
     return true;
 }
@@ -233,4 +298,23 @@ bool wk_wgmma_lay_out(const wk_wgmma_product *product, const wk_device_info *dev
     fit_stores(product, knob, layout);
     return fit_registers(product, knob, layout) && fit_loads(product, knob, layout) &&
            fit_grid(product, device, knob, layout) && fit_shared_memory(device, knob, layout);
+}
+
+schedule_args wk_wgmma_schedule(const wk_wgmma_product *product, const int32_t *knob,
+                                const wk_wgmma_layout *layout)
+{
+    const int last_panel = (layout->jobs_across - 1) / layout->panel_width;
+    return (schedule_args){
+        .rows = (int)wk_wgmma_rows(product, knob),
+        .columns = product->columns,
+        .clusters = layout->clusters,
+        .last_panel = last_panel,
+        .jobs = wk_divisor(layout->jobs),
+        .panel_jobs = wk_divisor((int64_t)layout->jobs / layout->jobs_across * layout->panel_width),
+        .jobs_across = wk_divisor(layout->panel_width),
+        .last_jobs_across = wk_divisor(layout->jobs_across - last_panel * layout->panel_width),
+        .slice_loads = layout->loads / knob[WK_SPLIT_K],
+        .longer_slices = layout->loads % knob[WK_SPLIT_K],
+        .slice_elements = (int64_t)product->rows * product->columns,
+    };
 }

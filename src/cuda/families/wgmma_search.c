@@ -9,11 +9,10 @@ static const char *const loader_words[] = {[LOADER_MATRIX] = "matrix",
                                            [LOADER_STRIP] = "strip",
                                            NULL};
 static const char *const share_words[] = {[SHARE_NONE] = "none", [SHARE_X] = "x", [SHARE_W] = "w", NULL};
-static const char *const store_words[] = {[WK_STORE_DIRECT] = "direct",
-                                          [WK_STORE_BOXES] = "boxes",
-                                          [WK_STORE_TILE] = "tile",
-                                          [WK_STORE_PIXELS] = "pixels",
-                                          NULL};
+static const char *const store_words[] = {
+    [WK_STORE_DIRECT] = "direct", [WK_STORE_BOXES] = "boxes", [WK_STORE_TILE] = "tile",
+    [WK_STORE_PIXELS] = "pixels", [WK_STORE_ROWS] = "rows",   NULL};
+static const char *const meet_words[] = {[WK_MEET_CLUSTER] = "cluster", [WK_MEET_MEMORY] = "memory", NULL};
 static const char *const fold_words[] = {
     [WK_FOLD_NONE] = "none", [WK_FOLD_WIDTH] = "width", [WK_FOLD_WINDOW] = "window", NULL};
 
@@ -27,13 +26,14 @@ const wk_knob wk_wgmma_knobs[] = {
     {.name = "store", .words = store_words},
     {.name = "stages", .at_run_time = true},
     {.name = "overlap", .at_run_time = true},
+    {.name = "meet", .words = meet_words, .orders_sums = true},
     {.name = "fold", .words = fold_words, .at_run_time = true, .orders_sums = true},
     {.name = NULL},
 };
 _Static_assert(WK_COUNT(wk_wgmma_knobs) == WK_WGMMA_KNOBS - WK_FIRST_OWN_KNOB + 1, "a name for each knob");
 
 typedef struct {
-    const wk_wgmma_product *product;
+    const wk_wgmma_product *product, *slice; /* the second for sums that meet in memory */
     const wk_device_info *device;
     const wk_config *pins;
     wk_config_list *list;
@@ -53,7 +53,7 @@ static void propose(proposals *out, int value, bool worthwhile)
 static int64_t tile_count(const search *at)
 {
     const int32_t *knob = at->config.knob;
-    return wk_divide_up(wk_wgmma_rows(at->product, knob[WK_LOADER]), knob[WK_TILE_M]) *
+    return wk_divide_up(wk_wgmma_rows(at->product, knob), knob[WK_TILE_M]) *
            wk_divide_up(at->product->columns, knob[WK_TILE_N]);
 }
 
@@ -71,6 +71,11 @@ static bool blocks_loop(const search *at)
 {
     return at->config.knob[WK_SPLIT_K] == 1 &&
            tile_count(at) > (int64_t)at->device->processors * at->config.knob[WK_BLOCKS];
+}
+
+static const wk_wgmma_product *stored(const search *at)
+{
+    return wk_wgmma_meets_in_memory(at->config.knob) ? at->slice : at->product;
 }
 
 static void loaders(const search *at, proposals *out)
@@ -108,9 +113,24 @@ static void tile_widths(const search *at, proposals *out)
     }
 }
 
+/* A second kernel pays only where a long sum would leave most of the GPU idle. */
+static void meetings(const search *at, proposals *out)
+{
+    propose(out, WK_MEET_CLUSTER, true);
+    propose(out, WK_MEET_MEMORY,
+            at->slice && (at->pins->knob[WK_SPLIT_K] > 1 ||
+                          (2 * tile_count(at) <= at->device->processors && step_count(at) >= 64)));
+}
+
 static void splits(const search *at, proposals *out)
 {
     static const int counts[] = {2, 3, 4, 6, 8};
+    if (wk_wgmma_meets_in_memory(at->config.knob)) {
+        for (int64_t blocks = at->device->processors; blocks <= 2 * (int64_t)at->device->processors;
+             blocks *= 2)
+            propose(out, (int)(blocks / tile_count(at)), blocks / tile_count(at) * 4 <= step_count(at));
+        return;
+    }
     propose(out, 1, true);
     for (int index = 0; index < WK_COUNT(counts); index++)
         propose(out, counts[index],
@@ -141,8 +161,8 @@ static void blocks(const search *at, proposals *out)
 static void shares(const search *at, proposals *out)
 {
     const int32_t *knob = at->config.knob;
-    const bool heavy =
-        knob[WK_SPLIT_K] == 1 && knob[WK_BLOCKS] == 1 && step_count(at) >= 4 && tile_area(at) >= 192L * 64;
+    const bool heavy = (knob[WK_SPLIT_K] == 1 || wk_wgmma_meets_in_memory(knob)) && knob[WK_BLOCKS] == 1 &&
+                       step_count(at) >= 4 && tile_area(at) >= 192L * 64;
     propose(out, SHARE_NONE, true);
     propose(out, SHARE_X, heavy && wk_divide_up(at->product->columns, knob[WK_TILE_N]) % 2 == 0);
     propose(out, SHARE_W, heavy && at->product->rows > knob[WK_TILE_M]);
@@ -157,14 +177,19 @@ static void residences(const search *at, proposals *out)
 static void stores(const search *at, proposals *out)
 {
     const int32_t *knob = at->config.knob;
-    const bool staged = knob[WK_SPLIT_K] == 1 && at->product->y_fits_copy_engine;
-    const bool turned = knob[WK_SPLIT_K] == 1 && at->product->line_run > 0;
+    const wk_wgmma_product *product = stored(at);
+    const bool is_free = knob[WK_SPLIT_K] == 1 || wk_wgmma_meets_in_memory(knob);
+    const bool copied = is_free && wk_wgmma_reaches(product, knob[WK_LOADER], product->y_reach);
+    const bool turned = is_free && product->line_run > 0;
+    const bool by_rows = is_free && !copied && product->channel_run * product->y_bits >= 32;
     const bool has_many_boxes =
-        tile_area(at) * at->product->y_bits / 8 > (int64_t)knob[WK_GROUPS] * 2 * SLAB_ROWS * 128;
-    propose(out, WK_STORE_DIRECT, !(staged || turned) || (!blocks_loop(at) && tile_area(at) <= 64L * 64));
-    propose(out, WK_STORE_BOXES, staged);
-    propose(out, WK_STORE_TILE, staged && has_many_boxes);
+        tile_area(at) * product->y_bits / 8 > (int64_t)knob[WK_GROUPS] * 2 * SLAB_ROWS * 128;
+    propose(out, WK_STORE_DIRECT,
+            !(copied || turned || by_rows) || (!blocks_loop(at) && tile_area(at) <= 64L * 64));
+    propose(out, WK_STORE_BOXES, copied);
+    propose(out, WK_STORE_TILE, copied && has_many_boxes);
     propose(out, WK_STORE_PIXELS, turned);
+    propose(out, WK_STORE_ROWS, by_rows);
 }
 
 static void stages(const search *at, proposals *out)
@@ -183,20 +208,20 @@ static const struct {
     int knob;
     void (*propose)(const search *at, proposals *out);
 } order[] = {
-    {WK_LOADER, loaders},   {WK_TILE_K, tile_depths},  {WK_TILE_M, tile_heights}, {WK_TILE_N, tile_widths},
-    {WK_SPLIT_K, splits},   {WK_TEAMS, teams},         {WK_GROUPS, groups},       {WK_BLOCKS, blocks},
-    {WK_SHARE, shares},     {WK_RESIDENT, residences}, {WK_STORE, stores},        {WK_STAGES, stages},
-    {WK_OVERLAP, overlaps},
+    {WK_LOADER, loaders}, {WK_TILE_K, tile_depths}, {WK_TILE_M, tile_heights}, {WK_TILE_N, tile_widths},
+    {WK_MEET, meetings},  {WK_SPLIT_K, splits},     {WK_TEAMS, teams},         {WK_GROUPS, groups},
+    {WK_BLOCKS, blocks},  {WK_SHARE, shares},       {WK_RESIDENT, residences}, {WK_STORE, stores},
+    {WK_STAGES, stages},  {WK_OVERLAP, overlaps},
 };
 
 static void add_if_legal(const search *at)
 {
     wk_wgmma_layout layout;
-    if (!wk_wgmma_lay_out(at->product, at->device, at->config.knob, &layout))
+    if (!stored(at) || !wk_wgmma_lay_out(stored(at), at->device, at->config.knob, &layout))
         return;
     wk_config config = at->config;
     config.knob[WK_STAGES] = (int32_t)layout.pipeline.x.stages;
-    config.microseconds += wk_wgmma_microseconds(at->product, at->device, config.knob, &layout);
+    config.microseconds += wk_wgmma_microseconds(stored(at), at->device, config.knob, &layout);
     wk_config_list_add(at->list, &config, at->pins);
 }
 
@@ -217,11 +242,16 @@ static void set_knobs_from(search *at, int depth)
         at->config.knob[knob] = values.value[index];
         set_knobs_from(at, depth + 1);
     }
+    at->config.knob[knob] = 0; /* so that it does not sway the proposals for earlier knobs */
 }
 
 void wk_wgmma_search(const wk_wgmma_product *product, const wk_device_info *device, const wk_config *base,
                      const wk_config *pins, wk_config_list *list)
 {
-    search start = {product, device, pins, list, *base};
+    const wk_wgmma_product slice = wk_wgmma_slice_product(product);
+    /* The second kernel wants each group's sums in pairs, and its offsets in 32 bits. */
+    const bool can_meet =
+        product->columns / product->groups % 2 == 0 && (int64_t)product->rows * product->columns < INT32_MAX;
+    search start = {product, can_meet ? &slice : NULL, device, pins, list, *base};
     set_knobs_from(&start, 0);
 }

@@ -8,6 +8,8 @@ ENGINE void tma_prefetch_map(const tensor_map *map);
 ENGINE void tma_load_2d(u32 to, const tensor_map *map, u32 barrier, int i0, int i1, u16 blocks);
 ENGINE void tma_load_3d(u32 to, const tensor_map *map, u32 barrier, int i0, int i1, int i2, u16 blocks);
 ENGINE void tma_load_4d(u32 to, const tensor_map *map, u32 barrier, int i0, int i1, int i2, int i3);
+ENGINE void tma_load_5d(u32 to, const tensor_map *map, u32 barrier, int i0, int i1, int i2, int i3, int i4,
+                        u16 blocks);
 ENGINE void tma_load_im2col_4d(u32 to, const tensor_map *map, u32 barrier, int c, int w, int h, int n,
                                u16 right, u16 down, u16 blocks);
 ENGINE void tma_load_im2col_5d(u32 to, const tensor_map *map, u32 barrier, int c, int w, int h, int d, int n,

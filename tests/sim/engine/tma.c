@@ -166,6 +166,14 @@ void tma_load_4d(u32 to, const tensor_map *map, u32 barrier, int i0, int i1, int
     load(&copy, barrier, 0);
 }
 
+void tma_load_5d(u32 to, const tensor_map *map, u32 barrier, int i0, int i1, int i2, int i3, int i4,
+                 u16 blocks)
+{
+    sim_copy copy = {.instruction = __func__, .at = {i0, i1, i2, i3, i4}};
+    prepare(&copy, map, 5, false, to);
+    load(&copy, barrier, blocks);
+}
+
 void tma_load_im2col_4d(u32 to, const tensor_map *map, u32 barrier, int c, int w, int h, int n, u16 right,
                         u16 down, u16 blocks)
 {

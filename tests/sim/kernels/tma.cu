@@ -25,6 +25,8 @@ INLINE void load_and_dump(const test_args *test, int rank, bool im2col, u16 bloc
             tma_load_2d(to, &test->map, barrier, at[0], at[1], blocks);
         else if (rank == 3)
             tma_load_3d(to, &test->map, barrier, at[0], at[1], at[2], blocks);
+        else if (rank == 5 && !im2col)
+            tma_load_5d(to, &test->map, barrier, at[0], at[1], at[2], at[3], at[4], blocks);
         else if (rank == 5)
             tma_load_im2col_5d(to, &test->map, barrier, at[0], at[1], at[2], at[3], at[4], (u16)at[5],
                                (u16)at[6], (u16)at[7], blocks);
@@ -49,10 +51,12 @@ INLINE void load_and_dump(const test_args *test, int rank, bool im2col, u16 bloc
 LOAD(load_2d, 2, false, 0)
 LOAD(load_3d, 3, false, 0)
 LOAD(load_4d, 4, false, 0)
+LOAD(load_5d, 5, false, 0)
 LOAD(load_im2col_4d, 4, true, 0)
 LOAD(load_im2col_5d, 5, true, 0)
 LOAD(multicast_2d, 2, false, 3)
 LOAD(multicast_3d, 3, false, 3)
+LOAD(multicast_5d, 5, false, 3)
 LOAD(multicast_im2col_4d, 4, true, 3)
 LOAD(multicast_im2col_5d, 5, true, 3)
 

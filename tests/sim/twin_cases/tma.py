@@ -64,6 +64,9 @@ def tma_store(rng, span):
 
 def cases(rng):
     load = functools.partial(tma_load, rng)
+    for blocks in (1, 2):
+        filters = Map(2, (72, 3, 2, 20, 2), (64, 1, 1, 16, 1))
+        yield load("over two edges", filters, (64, 2, 1, 8, 1), blocks=blocks)
     for span in (16, 32, 64, 128):
         matrix = Map(2, (136, 20), (span // 2, 16))
         yield load(f"rows of {span} bytes", matrix, (8, 3))
