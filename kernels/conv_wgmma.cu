@@ -5,11 +5,14 @@
  * A block's warps have fixed roles. One feeds a ring of stages with x, another feeds a ring with the filter,
  * and the rest multiply and store. The loaders run ahead, also into the block's next tile.
  *
- * Constants: those of parts/wgmma_shape.cuh and parts/epilogue.cuh, LOADER, FILTER_FORM, HAS_DEPTH and
- *            HAS_GROUPS; and FILTER_PER_IMAGE, for a batch of matrix products. All sizes are arguments, the
- * filter's too, so one compiled kernel serves every layer of its types. Assumes:   what supports() checks in
- * src/cuda/families/conv_wgmma.c. Numerics:  a configuration adds the terms in one fixed order, so it gives
- * the same bits on every run. */
+ * A weight gradient is the product dw[k, term] = sum of dy[pixel, k] * x[pixel, term]. There dy takes the
+ * place of x, as strips, and the windows of x take that of the filter. The kernel knows only the product.
+ *
+ * Constants: those of parts/wgmma_shape.cuh and parts/epilogue.cuh; LOADER, FILTER_FORM, HAS_DEPTH and
+ *            HAS_GROUPS; and FILTER_PER_IMAGE, for a batch of matrix products. All sizes are arguments,
+ *            the filter's too, so one compiled kernel serves every layer of its types.
+ * Assumes:   what supports() checks in src/cuda/families/conv_wgmma.c.
+ * Numerics:  a configuration adds the terms in one order, so it gives the same bits on every run. */
 #include "parts/conv_loaders.cuh"
 
 #include "parts/split_sum.cuh"

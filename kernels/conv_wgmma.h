@@ -17,6 +17,8 @@
 #define FILTER_PLAIN 0      /* channels-last without gaps */
 #define FILTER_VIEW 1       /* the input channels are adjacent */
 #define FILTER_TRANSPOSED 2 /* the output channels are */
+#define FILTER_WINDOWS 3 /* likewise; a term is a pixel, and a column is a tap and a channel of its window \
+                          */
 
 enum { PATCH_SIDE = 8 };
 
@@ -44,6 +46,6 @@ typedef struct {
     tensor_map x, w, y, addend;
     schedule_args schedule;
     pipeline_args pipeline;
-    conv_geometry_args conv;
+    conv_geometry_args conv, windows; /* the second for FILTER_WINDOWS, whose groups are its taps */
     epilogue_args epilogue;
 } conv_wgmma_args;

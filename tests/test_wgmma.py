@@ -51,18 +51,34 @@ CASES = {
     "a pointwise weight gradient": ("meet=memory split_k=5", GradientCase(of="weight", filter=1, n=8)),
     "fp8 summed in f32": ("split_k=1", Case("f8e4m3", w_dtype="f8e5m2", c=304, pad=1, out="f32")),
 }
+WEIGHTS = GradientCase(of="weight", n=3, c=64, k=136, image=(11, 13), pad=1)
+WEIGHT_GRADIENTS = {
+    "straight to dw": ("meet=cluster split_k=1 share=w", WEIGHTS.but(beta=1, out="f32")),
+    "in a cluster": ("meet=cluster split_k=2", WEIGHTS.but(c=96, stride=2, mirrored=True)),
+    "in slices": ("meet=memory split_k=3 share=x", WEIGHTS.but(dtype="bf16", dilation=2, filter=(2, 3))),
+    "odd channels": ("split_k=2", WEIGHTS.but(c=58, k=35, beta=1)),
+    "channels-first, 3D": ("split_k=1", WEIGHTS.but(c=8, k=16, image=(4, 5, 6), **CHANNELS_FIRST)),
+}
 CHOICES = {"sim": 1, "gpu": 4}
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_named_problems(cuda, name):
-    device, (settings, case) = cuda.device, CASES[name]
+def check_choices(cuda, family, settings, case):
+    device, pin = cuda.device, f"family={family} {settings}"
     if device.info().compute_capability != 90:
         pytest.skip("needs Hopper")
-    pin = f"family=conv_wgmma {settings}"
     with device.plan(case.descriptor(), pin=pin) as default:
         check(device, case, default)
         others = variety(default, CHOICES[cuda.name] - 1, **settings_of(pin))
     for choice in others:
         with device.plan(case.descriptor(), pin=choice) as plan:
             check(device, case, plan)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_named_problems(cuda, name):
+    check_choices(cuda, "conv_wgmma", *CASES[name])
+
+
+@pytest.mark.parametrize("name", WEIGHT_GRADIENTS)
+def test_weight_gradients(cuda, name):
+    check_choices(cuda, "weight_gradient_wgmma", *WEIGHT_GRADIENTS[name])

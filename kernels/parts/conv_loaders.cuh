@@ -33,17 +33,24 @@ typedef struct {
     int image, deep, down, across;
 } conv_position;
 
+INLINE conv_position position_at(const conv_geometry_args *conv, int index)
+{
+    const int line = quotient(index, conv->width.positions), plane = quotient(line, conv->height.positions);
+    conv_position position;
+    position.image = HAS_DEPTH ? quotient(plane, conv->depth.positions) : plane;
+    position.deep = HAS_DEPTH ? modulo(plane, conv->depth.positions) : 0;
+    position.down = modulo(line, conv->height.positions);
+    position.across = modulo(index, conv->width.positions);
+    return position;
+}
+
 /* The pixel that a row of the matrix stands for. */
 INLINE conv_position pixel_of(const conv_geometry_args *conv, int row)
 {
-    const int position = (int)((u32)row / BLOCK_ROWS), within = (int)((u32)row % BLOCK_ROWS);
-    const int line = quotient(position, conv->width.positions);
-    const int plane = quotient(line, conv->height.positions);
-    conv_position pixel;
-    pixel.image = HAS_DEPTH ? quotient(plane, conv->depth.positions) : plane;
-    pixel.deep = HAS_DEPTH ? modulo(plane, conv->depth.positions) : 0;
-    pixel.down = modulo(line, conv->height.positions) * BLOCK_DOWN + within / BLOCK_ACROSS;
-    pixel.across = modulo(position, conv->width.positions) * BLOCK_ACROSS + within % BLOCK_ACROSS;
+    const int within = (int)((u32)row % BLOCK_ROWS);
+    conv_position pixel = position_at(conv, (int)((u32)row / BLOCK_ROWS));
+    pixel.down = pixel.down * BLOCK_DOWN + within / BLOCK_ACROSS;
+    pixel.across = pixel.across * BLOCK_ACROSS + within % BLOCK_ACROSS;
     return pixel;
 }
 
@@ -91,19 +98,19 @@ INLINE int step_count(const kernel_args *args)
     return load_count(&args->schedule) * steps_per_load(args);
 }
 
+INLINE conv_step step_at(const conv_geometry_args *conv, int index)
+{
+    const int lines = quotient(index, conv->width.filter), planes = quotient(lines, conv->height.filter);
+    const conv_step step = {HAS_DEPTH ? quotient(planes, conv->depth.filter) : planes,
+                            HAS_DEPTH ? modulo(planes, conv->depth.filter) : 0,
+                            modulo(lines, conv->height.filter), modulo(index, conv->width.filter)};
+    return step;
+}
+
 INLINE conv_step first_step(const kernel_args *args)
 {
-    const conv_geometry_args *conv = &args->conv;
-    const int index = first_load(&args->schedule), lines = quotient(index, conv->width.filter),
-              planes = quotient(lines, conv->height.filter);
-    conv_step step = {index, 0, 0, 0};
-    if (LOADER == LOADER_IM2COL && IS_SPLIT) {
-        step.channel_block = HAS_DEPTH ? quotient(planes, conv->depth.filter) : planes;
-        step.deep = HAS_DEPTH ? modulo(planes, conv->depth.filter) : 0;
-        step.down = modulo(lines, conv->height.filter);
-        step.across = modulo(index, conv->width.filter);
-    }
-    return step;
+    const conv_step first = {first_load(&args->schedule), 0, 0, 0};
+    return LOADER == LOADER_IM2COL && IS_SPLIT ? step_at(&args->conv, first.channel_block) : first;
 }
 
 /* From the end of one plane of the filter to the next plane, or to the next block of channels. */
@@ -195,18 +202,17 @@ INLINE void load_strips(const kernel_args *args, const ring *x, int first_row, i
     }
 }
 
-INLINE void load_im2col(const kernel_args *args, u32 to, u32 barrier, conv_position pixel, int byte,
-                        conv_step step, u16 blocks)
+INLINE void load_im2col(const tensor_map *map, const conv_geometry_args *conv, u32 to, u32 barrier,
+                        conv_position pixel, int byte, conv_step step, u16 blocks)
 {
-    const conv_geometry_args *conv = &args->conv;
     const int left = first_input(&conv->width, pixel.across), top = first_input(&conv->height, pixel.down);
     const u16 right = (u16)(step.across * conv->width.dilation),
               down = (u16)(step.down * conv->height.dilation);
     if (HAS_DEPTH)
-        tma_load_im2col_5d(to, &args->x, barrier, byte, left, top, first_input(&conv->depth, pixel.deep),
+        tma_load_im2col_5d(to, map, barrier, byte, left, top, first_input(&conv->depth, pixel.deep),
                            pixel.image, right, down, (u16)(step.deep * conv->depth.dilation), blocks);
     else
-        tma_load_im2col_4d(to, &args->x, barrier, byte, left, top, pixel.image, right, down, blocks);
+        tma_load_im2col_4d(to, map, barrier, byte, left, top, pixel.image, right, down, blocks);
 }
 
 INLINE void load_inputs(const kernel_args *args)
@@ -234,7 +240,7 @@ INLINE void load_inputs(const kernel_args *args)
             else if (LOADER == LOADER_MATRIX)
                 tma_load_2d(to, &args->x, x.full_barrier, byte, tile.row + part, blocks);
             else if (LOADER == LOADER_IM2COL)
-                load_im2col(args, to, x.full_barrier, pixel, byte, step, blocks);
+                load_im2col(&args->x, &args->conv, to, x.full_barrier, pixel, byte, step, blocks);
             else if (LOADER == LOADER_STRIP)
                 load_strips(args, &x, tile.row, byte, blocks);
             else
@@ -247,6 +253,22 @@ INLINE void load_inputs(const kernel_args *args)
         }
     }
     ring_finish(&x);
+}
+
+/* Columns beyond the last tap repeat it; they are never stored. */
+INLINE void load_windows(const kernel_args *args, u32 to, u32 barrier, int first_column, int first_pixel,
+                         u16 blocks)
+{
+    const conv_geometry_args *conv = &args->windows;
+    const conv_position pixel = position_at(conv, first_pixel);
+    const int last_tap = conv->plane_taps * conv->depth.filter.value - 1;
+    NO_UNROLL
+    for (int column = 0; column < TILE_N; column += W_BLOCK_COLUMNS) {
+        const int tap = smaller(quotient(first_column + column, conv->group_filters), last_tap);
+        load_im2col(&args->w, conv, to + (u32)column * W_ROW_BYTES, barrier, pixel,
+                    2 * modulo(first_column + column, conv->group_filters),
+                    step_at(conv, conv->tap_step > 0 ? tap : last_tap - tap), blocks);
+    }
 }
 
 /* Blocks that share the filter each load half of its rows in shared memory. */
@@ -265,9 +287,11 @@ INLINE void load_filter_step(const kernel_args *args, const ring *w, int group, 
     if (FILTER_FORM == FILTER_VIEW)
         tma_load_5d(to, &args->w, w->full_barrier, byte, across, line, filter + part, group, blocks);
     UNROLL
-    for (int column = 0; W_IS_TRANSPOSED && column < TILE_N; column += W_SWIZZLE_BYTES / 2)
+    for (int column = 0; FILTER_FORM == FILTER_TRANSPOSED && column < TILE_N; column += W_BLOCK_COLUMNS)
         tma_load_5d(to + (u32)column * W_ROW_BYTES, &args->w, w->full_barrier, 2 * (filter + column), across,
                     line, step.channel_block * TILE_K + part, group, blocks);
+    if (FILTER_FORM == FILTER_WINDOWS)
+        load_windows(args, to, w->full_barrier, filter, step.channel_block * TILE_K + part, blocks);
 }
 
 INLINE void load_filters(const kernel_args *args)

@@ -10,8 +10,8 @@
  *   PIXEL_RUN                 see store_pixels.cuh; likewise
  *   PROMOTES                  each step is summed apart and then added in f32, which fp8 needs for precision
  *   SIXTEENFOLD_SUMS          the sums of s4 stay 16 times too large, and the epilogue's factor makes up for
- * it WGMMA_TRANSPOSES          see arch/wgmma.cuh MATH_REGISTERS, LOADER_REGISTERS   what each kind of warp
- * has after an exchange, or 0 for none */
+ * it WGMMA_TRANSPOSES          see arch/wgmma.cuh; a transposed w comes in blocks of W_BLOCK_COLUMNS
+ * MATH_REGISTERS, LOADER_REGISTERS   what each kind of warp has after an exchange, or 0 for none */
 #pragma once
 
 #include "parts/dtype.h"
@@ -34,9 +34,7 @@ enum {
     W_ROW_BYTES = TILE_K * TYPE_BITS(WGMMA_TYPE) / 8,
     /* Transposed, a stage of w is blocks of columns, each with a row for every term. */
     W_IS_TRANSPOSED = WGMMA_TRANSPOSES >> 1,
-    W_SWIZZLE_BYTES = !W_IS_TRANSPOSED   ? W_ROW_BYTES
-                      : TILE_N % 64 == 0 ? 128
-                                         : 64,
+    W_SWIZZLE_BYTES = !W_IS_TRANSPOSED ? W_ROW_BYTES : 2 * W_BLOCK_COLUMNS,
     SLABS = TILE_M / SLAB_ROWS / GROUPS,
     CLUSTER_BLOCKS = SHARE == SHARE_NONE ? SPLIT_K : 2,
     TEAM_WARPS = 4 * GROUPS,

@@ -16,6 +16,7 @@ extern const wk_family wk_conv_wgmma;
 extern const wk_family wk_conv_mma;
 extern const wk_family wk_conv_simt;
 extern const wk_family wk_conv_skinny;
+extern const wk_family wk_weight_gradient_wgmma;
 extern const wk_family wk_weight_gradient_simt;
 extern const wk_family wk_channel_sums;
 extern const wk_family wk_blanks;

@@ -26,5 +26,12 @@ typedef struct {
 wk_status wk_partial_sums_prepare(const wk_problem *problem, wk_device *device, int splits, bool overlap,
                                   wk_partial_sums *prepared);
 
+/* For a problem with one group whose rows of partial sums have `columns`, an even number, and so end in gaps.
+ */
+static inline void wk_partial_sums_widen_rows(wk_partial_sums *prepared, int64_t columns)
+{
+    prepared->args.conv.filters = (int)columns;
+}
+
 /* The partial sums start at buffers->workspace. */
 wk_status wk_partial_sums_add(const wk_partial_sums *prepared, const wk_buffers *buffers, wk_stream stream);

@@ -19,6 +19,7 @@ static const wk_family *const families[] = {
     &wk_conv_grouped.family,
     &wk_conv_cpu,
     &wk_conv_skinny,
+    &wk_weight_gradient_wgmma,
     &wk_weight_gradient_simt,
     &wk_weight_gradient_cpu,
     &wk_channel_sums,

@@ -150,13 +150,18 @@ bool wk_has_strips(const wk_tensor *x)
            (channel | image) % MAP_ALIGNMENT == 0 && wk_max(channel, image) < max_map_stride;
 }
 
+bool wk_fits_im2col(const wk_conv_geometry *conv)
+{
+    const int bits = wk_conv_has_depth(conv) ? IM2COL_BITS_3D : IM2COL_BITS_2D;
+    return fits_im2col(&conv->depth, bits) && fits_im2col(&conv->height, bits) &&
+           fits_im2col(&conv->width, bits);
+}
+
 unsigned wk_conv_loaders(const wk_problem *problem)
 {
-    const wk_conv_axis *depth = &problem->conv.depth, *height = &problem->conv.height,
-                       *width = &problem->conv.width;
+    const wk_conv_axis *height = &problem->conv.height, *width = &problem->conv.width;
     const wk_tensor *x = &problem->operand[WK_X];
-    const int bits = wk_conv_has_depth(&problem->conv) ? IM2COL_BITS_3D : IM2COL_BITS_2D;
-    const bool im2col = fits_im2col(depth, bits) && fits_im2col(height, bits) && fits_im2col(width, bits);
+    const bool im2col = wk_fits_im2col(&problem->conv);
     const bool matrix = wk_conv_is_pointwise(&problem->conv) && merged_stride(x, FROM_WIDTH) > 0;
     const bool patch = im2col && height->filter * width->filter > 1 && fits_patch(height, width) &&
                        merged_stride(x, FROM_DEPTH) > 0;
@@ -164,12 +169,27 @@ unsigned wk_conv_loaders(const wk_problem *problem)
            (unsigned)patch << LOADER_PATCH;
 }
 
+wk_status wk_map_windows(wk_device *device, const wk_conv_geometry *conv, const wk_tensor *x, int row_bytes,
+                         int rows, tensor_map *map)
+{
+    const wk_conv_axis *depth = &conv->depth, *height = &conv->height, *width = &conv->width;
+    const int spatial = wk_conv_has_depth(conv) ? 3 : 2;
+    const wk_map_tensor images = merged_from(x, spatial, spatial + 2);
+    const wk_im2col_walk walk = {
+        .channels = row_bytes,
+        .pixels = rows,
+        .lower = {(int)-width->pad_before, (int)-height->pad_before, (int)-depth->pad_before},
+        .upper = {(int)upper_corner(width), (int)upper_corner(height), (int)upper_corner(depth)},
+        .step = {(int)width->stride, (int)height->stride, (int)depth->stride},
+    };
+    return wk_tensor_map_im2col(device, &images, &walk, map);
+}
+
 wk_status wk_map_input(wk_device *device, const wk_problem *problem, const int32_t *knob, bool by_images,
                        tensor_map *map)
 {
     const wk_tensor *x = &problem->operand[WK_X];
-    const wk_conv_axis *depth = &problem->conv.depth, *height = &problem->conv.height,
-                       *width = &problem->conv.width;
+    const wk_conv_axis *height = &problem->conv.height, *width = &problem->conv.width;
     const int row_bytes = knob[WK_TILE_K] * wk_dtype_bits(x->dtype) / 8;
     const int rows = knob[WK_TILE_M] / (knob[WK_SHARE] == SHARE_X ? 2 : 1);
     if (knob[WK_LOADER] == LOADER_MATRIX) {
@@ -192,16 +212,7 @@ wk_status wk_map_input(wk_device *device, const wk_problem *problem, const int32
             device, &planes, (int[]){row_bytes, (int)wk_patch_side(width), (int)wk_patch_side(height), 1},
             map);
     }
-    const int spatial = wk_conv_has_depth(&problem->conv) ? 3 : 2;
-    const wk_map_tensor images = merged_from(x, spatial, spatial + 2);
-    const wk_im2col_walk walk = {
-        .channels = row_bytes,
-        .pixels = rows,
-        .lower = {(int)-width->pad_before, (int)-height->pad_before, (int)-depth->pad_before},
-        .upper = {(int)upper_corner(width), (int)upper_corner(height), (int)upper_corner(depth)},
-        .step = {(int)width->stride, (int)height->stride, (int)depth->stride},
-    };
-    return wk_tensor_map_im2col(device, &images, &walk, map);
+    return wk_map_windows(device, &problem->conv, x, row_bytes, rows, map);
 }
 
 /* Taps have an axis of their own, so that a step beyond C reads zeros and not the next tap. */

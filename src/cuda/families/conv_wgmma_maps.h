@@ -29,12 +29,16 @@ bool wk_conv_is_pointwise(const wk_conv_geometry *conv);
 /* The input pixels under a square of outputs, along one axis. */
 int64_t wk_patch_side(const wk_conv_axis *axis);
 
+bool wk_fits_im2col(const wk_conv_geometry *conv);
+
 /* A bit for each LOADER_* that can fetch the problem's x, which fits the copy engine. */
 unsigned wk_conv_loaders(const wk_problem *problem);
 
-/* These three make maps without addresses. With `by_images` no box of x or of y straddles two. */
+/* These make maps without addresses. With `by_images` no box of x or of y straddles two. */
 wk_status wk_map_input(wk_device *device, const wk_problem *problem, const int32_t *knob, bool by_images,
                        tensor_map *map);
+wk_status wk_map_windows(wk_device *device, const wk_conv_geometry *conv, const wk_tensor *x, int row_bytes,
+                         int rows, tensor_map *map);
 wk_status wk_map_filter(wk_device *device, const wk_filter_view *view, int element_bytes, const int32_t *knob,
                         tensor_map *map);
 wk_status wk_map_output(wk_device *device, const wk_tensor *y, const int32_t *knob, bool by_images,

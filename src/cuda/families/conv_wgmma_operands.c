@@ -226,6 +226,10 @@ static bool make_images_of_groups(const wk_problem *problem, wk_problem *images)
 
 static bool arrange(const wk_problem *problem, wk_arrangement arrangement, wk_wgmma_operands *operands)
 {
+    if (problem->op == WK_OP_WEIGHT_GRADIENT)
+        return arrangement == WK_AS_STRIPS && wk_wgmma_arrange_gradient(problem, operands);
+    operands->filter_bytes =
+        wk_tensor_element_bytes(&problem->operand[WK_W]) * (problem->operand[WK_W].dtype == WK_S4 ? 2 : 1);
     operands->has_filter_per_image = !wk_wgmma_takes_groups(problem);
     if (operands->has_filter_per_image && !make_images_of_groups(problem, &operands->problem))
         return false;

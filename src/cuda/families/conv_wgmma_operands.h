@@ -25,6 +25,15 @@ typedef struct {
     unsigned loaders;          /* a bit for each LOADER_* that can fetch its x */
     bool has_filter_per_image; /* the groups of a batch of matrix products have become images */
     wk_filter_view filter;
+    double filter_bytes;
+
+    /* For a weight gradient: the layer, whose x is the kernel's w, and the columns of one tap, with padding.
+     */
+    wk_conv_geometry layer;
+    wk_tensor images;
+    int64_t tap_columns;
+    bool must_meet_in_memory;
+
     struct {
         bool repacked;
         wk_repack_job job;
@@ -38,6 +47,23 @@ bool wk_wgmma_takes_groups(const wk_problem *problem);
 
 /* False if the problem does not allow the arrangement, or has nothing to gain from it. */
 bool wk_wgmma_arrange(const wk_problem *problem, wk_arrangement arrangement, wk_wgmma_operands *operands);
+
+/* ---- weight_gradient_wgmma.c ---- */
+
+bool wk_wgmma_arrange_gradient(const wk_problem *problem, wk_wgmma_operands *operands);
+
+/* dw as an output whose images are the filters and whose pixels are the taps. */
+wk_problem wk_gradient_as_output(const wk_problem *problem);
+
+/* ---- conv_wgmma_plan.c: the functions of both families ---- */
+
+void wk_wgmma_candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
+                         wk_config_list *list);
+int wk_wgmma_specialise(const wk_problem *problem, const wk_device *device, const wk_config *config,
+                        wk_kernel_spec specs[WK_MAX_KERNELS]);
+wk_status wk_wgmma_prepare(const wk_problem *problem, wk_device *device, const wk_config *config,
+                           wk_prepared *prepared);
+wk_status wk_wgmma_run(const void *prepared, const wk_buffers *buffers, wk_stream stream);
 
 /* ---- conv_wgmma_product.c ---- */
 

@@ -30,6 +30,13 @@ int64_t wk_wgmma_block_side(int loader, int axis)
                                                              : 1;
 }
 
+static int block_columns(const wk_wgmma_operands *operands)
+{
+    if (operands->filter.form == FILTER_WINDOWS)
+        return operands->tap_columns % 64 == 0 ? 64 : 32;
+    return operands->filter.form == FILTER_TRANSPOSED ? 64 : 0;
+}
+
 wk_wgmma_product wk_wgmma_product_of(const wk_wgmma_operands *operands)
 {
     const wk_problem *problem = &operands->problem;
@@ -62,7 +69,8 @@ wk_wgmma_product wk_wgmma_product_of(const wk_wgmma_operands *operands)
         .patch_height = (int)wk_patch_side(&conv->height),
         .promotes = wk_dtype_is_fp8(x->dtype) && problem->math != WK_MATH_FAST_ACCUMULATE,
         .filter_images = operands->has_filter_per_image ? (int)conv->n : 0,
-        .w_is_transposed = operands->filter.form == FILTER_TRANSPOSED,
+        .w_block_columns = block_columns(operands),
+        .must_meet_in_memory = operands->must_meet_in_memory,
         .y_reach = wk_reach_of(y),
         .channel_run = wk_output_run(problem, WK_AXIS_CHANNEL, conv->k),
         .has_addend = wk_problem_has(problem, WK_ADDEND),
@@ -71,7 +79,8 @@ wk_wgmma_product wk_wgmma_product_of(const wk_wgmma_operands *operands)
         .channel_vectors = wk_problem_has(problem, WK_BIAS) + wk_problem_has(problem, WK_SCALE) +
                            wk_problem_has(problem, WK_OUT_SCALE),
         .input_bytes = (double)(conv->n * new_channels) * inputs_read(&conv->depth) *
-                       inputs_read(&conv->height) * inputs_read(&conv->width) * bits / 8,
+                           inputs_read(&conv->height) * inputs_read(&conv->width) * bits / 8 +
+                       operands->filter_bytes,
     };
     find_pixel_runs(problem, &product);
     return product;

@@ -143,10 +143,9 @@ static double step_traffic(const wk_wgmma_product *product, const int32_t *knob,
 {
     const double x_row =
                      (knob[WK_LOADER] == LOADER_STRIP ? SLAB_ROWS : knob[WK_TILE_K]) * product->x_bits / 8.0,
-                 w_row = (!product->w_is_transposed   ? knob[WK_TILE_K]
-                          : knob[WK_TILE_N] % 64 == 0 ? 64
-                                                      : 32) *
-                         product->w_bits / 8.0;
+                 w_row =
+                     (product->w_block_columns ? wk_wgmma_block_columns(product, knob) : knob[WK_TILE_K]) *
+                     product->w_bits / 8.0;
     const double x = layout->pipeline.x.load_bytes * (1 + MODEL.row_bytes / x_row) / layout->steps_per_load;
     const double w = layout->pipeline.w.load_bytes * (1 + MODEL.row_bytes / w_row);
     return x * (knob[WK_FOLD] == WK_FOLD_WIDTH ? MODEL.overlapping_rows : 1) *
@@ -171,12 +170,8 @@ double wk_wgmma_microseconds(const wk_wgmma_product *product, const wk_device_in
 
     const double all_steps =
         (double)layout->jobs * layout->cluster_blocks * layout->slices_in_memory * work.steps;
-    const double filter_bits =
-        (double)product->taps * product->channels * product->w_bits * fmax(product->filter_images, 1);
-    const double bytes =
-        product->input_bytes +
-        product->columns *
-            (filter_bits + (double)product->rows * product->y_bits * (1 + product->has_addend)) / 8;
+    const double bytes = product->input_bytes + (double)product->columns * product->rows * product->y_bits *
+                                                    (1 + product->has_addend) / 8;
     const double l2 = all_steps * step_traffic(product, knob, layout, &work) / MODEL.l2_rate;
     const double power =
         all_steps * work.instructions * knob[WK_TILE_N] / 2 / device->processors * MODEL.powered_cycle;

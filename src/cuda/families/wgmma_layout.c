@@ -44,11 +44,13 @@ wk_wgmma_product wk_wgmma_slice_product(const wk_wgmma_product *product)
     return slice;
 }
 
-static bool split_is_legal(const int32_t *knob)
+static bool split_is_legal(const wk_wgmma_product *product, const int32_t *knob)
 {
     const int splits = knob[WK_SPLIT_K];
+    if (product->must_meet_in_memory && !wk_wgmma_meets_in_memory(knob))
+        return false;
     if (splits == 1)
-        return !wk_wgmma_meets_in_memory(knob);
+        return product->must_meet_in_memory || !wk_wgmma_meets_in_memory(knob);
     if (knob[WK_TEAMS] > 1 || knob[WK_RESIDENT] || knob[WK_LOADER] == LOADER_PATCH)
         return false;
     return wk_wgmma_meets_in_memory(knob)
@@ -87,7 +89,7 @@ static bool knobs_are_legal(const wk_wgmma_product *product, const int32_t *knob
         return false;
     if (knob[WK_RESIDENT] && (knob[WK_SHARE] == SHARE_W || product->filter_images > 0))
         return false;
-    return split_is_legal(knob) && store_is_legal(product, knob);
+    return split_is_legal(product, knob) && store_is_legal(product, knob);
 }
 
 static int registers_at_launch(int warps)

@@ -118,7 +118,7 @@ static void meetings(const search *at, proposals *out)
 {
     propose(out, WK_MEET_CLUSTER, true);
     propose(out, WK_MEET_MEMORY,
-            at->slice && (at->pins->knob[WK_SPLIT_K] > 1 ||
+            at->slice && (at->product->must_meet_in_memory || at->pins->knob[WK_SPLIT_K] > 1 ||
                           (2 * tile_count(at) <= at->device->processors && step_count(at) >= 64)));
 }
 
@@ -128,7 +128,9 @@ static void splits(const search *at, proposals *out)
     if (wk_wgmma_meets_in_memory(at->config.knob)) {
         for (int64_t blocks = at->device->processors; blocks <= 2 * (int64_t)at->device->processors;
              blocks *= 2)
-            propose(out, (int)(blocks / tile_count(at)), blocks / tile_count(at) * 4 <= step_count(at));
+            propose(out, (int)(blocks / tile_count(at)),
+                    blocks / tile_count(at) > 1 && blocks / tile_count(at) * 4 <= step_count(at));
+        propose(out, 1, at->product->must_meet_in_memory);
         return;
     }
     propose(out, 1, true);

@@ -48,12 +48,14 @@ typedef struct {
     int slabs;                     /* of LOADER_PATCH or LOADER_STRIP, which pad the image's edges */
     int patch_width, patch_height; /* in input pixels */
     bool promotes;                 /* each step's sums move to f32 */
-    bool w_is_transposed, has_addend;
+    int w_block_columns;           /* the most in one load of a transposed w, or else 0 */
+    bool must_meet_in_memory;      /* y is beyond the reach of the kernel */
+    bool has_addend;
     int y_reach, addend_reach;
     int channel_run;         /* channels in one access to y */
     int line_run, image_run; /* pixels, within a line or an image; 0 if they are not adjacent */
     int channel_vectors;     /* the bias and the scales */
-    double input_bytes;      /* of x, that must come from memory */
+    double input_bytes;      /* of x and w, that must come from memory */
 } wk_wgmma_product;
 
 typedef struct {
@@ -82,6 +84,13 @@ static inline bool wk_wgmma_reaches(const wk_wgmma_product *product, int loader,
 static inline bool wk_wgmma_meets_in_memory(const int32_t *knob)
 {
     return knob[WK_MEET] == WK_MEET_MEMORY;
+}
+
+static inline int wk_wgmma_block_columns(const wk_wgmma_product *product, const int32_t *knob)
+{
+    return product->w_block_columns > 0 && knob[WK_TILE_N] % product->w_block_columns != 0
+               ? 32
+               : product->w_block_columns;
 }
 
 /* The matrix's rows, with those that a loader adds. */
