@@ -55,7 +55,11 @@ class ResultOperands(Operands):
             found = self.results[copy]
             if found.is_floating_point():
                 typical = float(expected.norm()) / expected.numel() ** 0.5
-                tolerance = expected.abs().mul_(torch.finfo(found.dtype).eps).add_(typical * self._share_of_typical(peer))
+                tolerance = (
+                    expected.abs()
+                    .mul_(torch.finfo(found.dtype).eps)
+                    .add_(typical * self._share_of_typical(peer))
+                )
                 right = (expected - found).abs_() <= tolerance  # false for NaN
             else:
                 right = expected == found

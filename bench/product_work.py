@@ -40,7 +40,11 @@ def deepbench() -> tuple[Product, ...]:
     rows = csv.DictReader((TABLES / "deepbench_gemm.csv").read_text().splitlines())
     return tuple(
         product(
-            int(row["n"]), int(row["m"]), int(row["k"]), "NT"[int(row["trans_b"])] + "NT"[int(row["trans_a"])], row["name"]
+            int(row["n"]),
+            int(row["m"]),
+            int(row["k"]),
+            "NT"[int(row["trans_b"])] + "NT"[int(row["trans_a"])],
+            row["name"],
         )
         for row in rows
     )
@@ -62,7 +66,11 @@ class GemmWork(Work):
 
 
 def for_each_gradient(suffix: str, work: GradientWork) -> dict[str, Work]:
-    names = {"dgrad": Gradient.DATA_GRADIENT, "wgrad": Gradient.WEIGHT_GRADIENT, "bgrad": Gradient.BIAS_GRADIENT}
+    names = {
+        "dgrad": Gradient.DATA_GRADIENT,
+        "wgrad": Gradient.WEIGHT_GRADIENT,
+        "bgrad": Gradient.BIAS_GRADIENT,
+    }
     return {name + suffix: dataclasses.replace(work, gradient=gradient) for name, gradient in names.items()}
 
 
@@ -77,7 +85,9 @@ FP8 = dataclasses.replace(EIGHT_BIT, dtype=Dtype.F8E4M3, out=Dtype.BF16)
 PRODUCT_GROUPS: dict[str, dict[str, Work]] = {
     "gradients": {
         **for_each_gradient("", GradientWork(Dtype.F16, 32, bar=1.05, goal=1.3, worst_bar=0.85)),
-        **for_each_gradient("-mixed", GradientWork(Dtype.F16, table="mixed", bar=1.5, goal=2.5, worst_bar=0.85)),
+        **for_each_gradient(
+            "-mixed", GradientWork(Dtype.F16, table="mixed", bar=1.5, goal=2.5, worst_bar=0.85)
+        ),
         **for_each_gradient("-f32", GradientWork(Dtype.F32, 32)),
     },
     "gradient-cliffs": {
@@ -92,7 +102,9 @@ PRODUCT_GROUPS: dict[str, dict[str, Work]] = {
         "gemm-fp8-fast": dataclasses.replace(FP8, math=Math.FAST_ACCUMULATE),
         "gemm-f32": GemmWork(Dtype.F32, products=cubes((4096,), "NN", "NT", "TN", "TT"), bar=0.9, goal=1.05),
         "gemm-skinny": GemmWork(Dtype.BF16, products=SKINNY),
-        "gemm-deep": GemmWork(Dtype.F16, products=deepbench(), tuned=False, bar=0.95, goal=1.15, worst_bar=0.6),
+        "gemm-deep": GemmWork(
+            Dtype.F16, products=deepbench(), tuned=False, bar=0.95, goal=1.15, worst_bar=0.6
+        ),
         "gemm-triton": GemmWork(Dtype.BF16, products=cubes((4096, 8192), "NT"), triton=True),
     },
 }

@@ -20,7 +20,9 @@ from .work import Work
 def our_side(name: str, plan: Plan, operands: ResultOperands) -> Side:
     stream, workspace = torch.cuda.current_stream().cuda_stream, device_bytes(plan.workspace_bytes)
     arguments = [operands.args(copy) for copy in range(operands.copies)]
-    return Side(f"{name} ({plan.choice})", lambda i: plan.run(arguments[i], workspace.data_ptr(), stream), operands)
+    return Side(
+        f"{name} ({plan.choice})", lambda i: plan.run(arguments[i], workspace.data_ptr(), stream), operands
+    )
 
 
 def operands_of(work: Work, pool: Pool, layer: Layer) -> ResultOperands:

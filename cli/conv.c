@@ -44,7 +44,8 @@ static exit_status check_factors(const conv_flags *flags)
     if (flags->output_padding.given && !flags->transposed.on)
         return fail(EXIT_BAD_INPUT, "--output-padding needs --transposed");
     if (!gradient && sum->grad_output.given)
-        return fail(EXIT_BAD_INPUT, "--grad-output needs a gradient for --pass, such as --pass=data-gradient");
+        return fail(EXIT_BAD_INPUT,
+                    "--grad-output needs a gradient for --pass, such as --pass=data-gradient");
     if (!gradient && sum->input.given != sum->filter.given)
         return fail(EXIT_BAD_INPUT, "--%s needs --%s too", sum->input.given ? "input" : "filter",
                     sum->input.given ? "filter" : "input");
@@ -55,7 +56,8 @@ static exit_status check_factors(const conv_flags *flags)
         missing = "filter";
     if (gradient == WK_WEIGHT_GRADIENT && !sum->input.given)
         missing = "input";
-    return missing ? fail(EXIT_BAD_INPUT, "with files, --pass=%s needs --%s too", flags->pass.text, missing) : EXIT_OK;
+    return missing ? fail(EXIT_BAD_INPUT, "with files, --pass=%s needs --%s too", flags->pass.text, missing)
+                   : EXIT_OK;
 }
 
 static exit_status read_layers(const conv_flags *flags, sum_request *r)

@@ -1,5 +1,5 @@
-/* warpknit conv. Its flags are in conv_flags.c; conv.c finds the layers to run, conv_layer.c makes a descriptor
- * of each, and conv_job.c runs it. */
+/* warpknit conv. Its flags are in conv_flags.c; conv.c finds the layers to run, conv_layer.c makes a
+ * descriptor of each, and conv_job.c runs it. */
 #pragma once
 
 #include "sum.h"
@@ -52,6 +52,8 @@ int64_t conv_extent(const wk_tensor *tensor, int axis);
 
 /* Takes each size from the files, or else a flag, or else the table's row (which may be NULL), or else the
  * default. layer->sum has been started. */
-exit_status conv_layer_describe(conv_layer *layer, const conv_flags *flags, const sum_request *r, const table_row *row);
+exit_status conv_layer_describe(conv_layer *layer, const conv_flags *flags, const sum_request *r,
+                                const table_row *row);
 
-exit_status conv_layer_run(const conv_layer *layer, const conv_flags *flags, const sum_request *r, session *s);
+exit_status conv_layer_run(const conv_layer *layer, const conv_flags *flags, const sum_request *r,
+                           session *s);

@@ -20,7 +20,8 @@ static const flag size_flags[] = {
 static const flag operation_flags[] = {
     {"pass", FLAG_CHOICE, AT(pass), "forward|data-gradient|weight-gradient|bias-gradient",
      "a gradient is alpha * gradient + beta * addend", .fallback = "forward"},
-    {"transposed", FLAG_SWITCH, AT(transposed), .help = "a transposed convolution; its filter is C, K / groups"},
+    {"transposed", FLAG_SWITCH, AT(transposed),
+     .help = "a transposed convolution; its filter is C, K / groups"},
     {"output-padding", FLAG_LIST, AT(output_padding), "N[,N...]", "lengthens its output", .fallback = "0"},
     {"stride", FLAG_LIST, AT(stride), "N[,N...]", "one value, or one for each axis", "1", 1},
     {"dilation", FLAG_LIST, AT(dilation), "N[,N...]", "likewise", "1", 1},
@@ -71,19 +72,19 @@ static const flag_group groups[] = {
 };
 
 const command conv_command = {
-    .syntax = {.command = "conv",
-               .summary =
-                   "Convolve: y = activation(alpha * scale * conv(x, w) + bias + beta * addend)\n"
-                   "              * output-scale + output-zero-point.\n"
-                   "Without files it times seeded random data, of type s4 unless --dtype names another\n"
-                   "(f16 for gradients and with --transposed).\n"
-                   "With files it runs once, and the sizes and the type are theirs.",
-               .examples =
-                   "  warpknit conv --n=32 --h=224 --w=224 --c=128 --k=256 --r=1 --s=1 --ref-check\n"
-                   "  warpknit conv --input=x.npy --filter=w.npy --layout=nchw --pad=1 --output=y.npy\n"
-                   "  warpknit conv --pass=weight-gradient --input=x.npy --grad-output=dy.npy --output=dw.npy\n"
-                   "  warpknit conv --benchmark --dtype=f16 --n=32 --tune\n",
-               .groups = groups},
+    .syntax =
+        {.command = "conv",
+         .summary = "Convolve: y = activation(alpha * scale * conv(x, w) + bias + beta * addend)\n"
+                    "              * output-scale + output-zero-point.\n"
+                    "Without files it times seeded random data, of type s4 unless --dtype names another\n"
+                    "(f16 for gradients and with --transposed).\n"
+                    "With files it runs once, and the sizes and the type are theirs.",
+         .examples =
+             "  warpknit conv --n=32 --h=224 --w=224 --c=128 --k=256 --r=1 --s=1 --ref-check\n"
+             "  warpknit conv --input=x.npy --filter=w.npy --layout=nchw --pad=1 --output=y.npy\n"
+             "  warpknit conv --pass=weight-gradient --input=x.npy --grad-output=dy.npy --output=dw.npy\n"
+             "  warpknit conv --benchmark --dtype=f16 --n=32 --tune\n",
+         .groups = groups},
     .flags_size = sizeof(conv_flags),
     .run = conv_run,
 };

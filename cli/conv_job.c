@@ -130,7 +130,7 @@ exit_status conv_layer_run(const conv_layer *layer, const conv_flags *flags, con
     sum_job_start(&j, &layer->sum, r);
     j.to_pack = layer->desc.filter_is_packed ? &j.inputs[SUM_W] : NULL;
     describe(j.problem, layer, flags);
-    const int64_t sizes[] = {x->shape[0], conv_extent(x, HEIGHT), conv_extent(x, WIDTH), x->shape[1],
+    const int64_t sizes[] = {x->shape[0],       conv_extent(x, HEIGHT), conv_extent(x, WIDTH), x->shape[1],
                              layer->y.shape[1], conv_extent(w, HEIGHT), conv_extent(w, WIDTH)};
     return sum_job_run(&j, &layer->sum, r, sizes, COUNT_OF(sizes));
 }

@@ -82,7 +82,8 @@ static exit_status agree(const conv_flags *flags, int size, const tensor_file *f
                          value->integer);
 }
 
-static exit_status check_files_against_flags(const conv_layer *layer, const conv_flags *flags, const sum_files *files)
+static exit_status check_files_against_flags(const conv_layer *layer, const conv_flags *flags,
+                                             const sum_files *files)
 {
     const tensor_file *x = files->input.path ? &files->input : &files->grad_output;
     const tensor_file *w = files->filter.path ? &files->filter : &files->grad_output;
@@ -102,10 +103,12 @@ static exit_status rank_from_files(conv_layer *layer, const sum_files *files)
     const tensor_file *const others[] = {&files->filter, &files->grad_output};
     const int rank = layer->x.rank = layer->w.rank = first->array.rank;
     if (rank < 3 || rank > 2 + WK_MAX_SPATIAL)
-        return fail_for_file(first, "has %d axes; it must have the batch, the channels and 1 to 3 spatial axes", rank);
+        return fail_for_file(
+            first, "has %d axes; it must have the batch, the channels and 1 to 3 spatial axes", rank);
     for (int i = 0; i < COUNT_OF(others); i++)
         if (others[i]->path && others[i]->array.rank != rank)
-            return fail_for_file(others[i], "has %d axes; it must have %d, as the %s does", others[i]->array.rank, rank, first->flag);
+            return fail_for_file(others[i], "has %d axes; it must have %d, as the %s does",
+                                 others[i]->array.rank, rank, first->flag);
     return EXIT_OK;
 }
 
@@ -119,15 +122,16 @@ static exit_status channels_from_files(conv_layer *layer, const conv_flags *flag
         return fail_for_file(x,
                              "has %" PRId64 " channels, but --filter=%s has %" PRId64 " %s %" PRId64
                              " group(s); check --groups, and --layout, which is %s",
-                             x->shape[1], w->path, w->shape[!desc->transposed], desc->transposed ? "in all" : "for each of",
-                             desc->groups, flags->layout.text);
+                             x->shape[1], w->path, w->shape[!desc->transposed],
+                             desc->transposed ? "in all" : "for each of", desc->groups, flags->layout.text);
     layer->x.shape[0] = (x->path ? x : dy)->shape[0];
     layer->x.shape[1] = c;
     return set_filter_channels(layer, c, w->path ? channels_by_filter(desc, w->shape, false) : dy->shape[1]);
 }
 
 /* The length along axis `i` of whichever of x and w has no file: the only one that gives dy's. */
-static exit_status infer_length(const conv_layer *layer, int i, bool of_input, const tensor_file *dy, int64_t *length)
+static exit_status infer_length(const conv_layer *layer, int i, bool of_input, const tensor_file *dy,
+                                int64_t *length)
 {
     const wk_conv_desc *desc = &layer->desc;
     const int size = (of_input ? SIZE_IMAGE : SIZE_FILTER) + WK_MAX_SPATIAL - (layer->x.rank - 2) + i;
@@ -137,7 +141,9 @@ static exit_status infer_length(const conv_layer *layer, int i, bool of_input, c
     const double reach = ((double)layer->w.shape[2 + i] - 1) * dilation + 1;
     const double whole = out + padding - (double)desc->output_padding[i];
     if (!desc->transposed && stride > 1)
-        return fail(EXIT_BAD_INPUT, "--%s is needed: at a stride of %" PRId64 ", several values give the shape of --grad-output=%s",
+        return fail(EXIT_BAD_INPUT,
+                    "--%s is needed: at a stride of %" PRId64
+                    ", several values give the shape of --grad-output=%s",
                     conv_columns[size].name, desc->stride[i], dy->path);
     const double found_reach = desc->transposed ? whole - (in - 1) * stride : in + padding - (out - 1);
     const double found_in = desc->transposed ? (whole - reach) / stride + 1 : out - 1 + reach - padding;
@@ -150,7 +156,8 @@ static exit_status lengths_from_files(conv_layer *layer, const conv_flags *flags
 {
     const int axes = layer->x.rank - 2;
     for (int i = 0; i < axes; i++) {
-        const flag_value *image = &flags->size[SIZE_IMAGE + WK_MAX_SPATIAL - axes + i], *taps = image + WK_MAX_SPATIAL;
+        const flag_value *image = &flags->size[SIZE_IMAGE + WK_MAX_SPATIAL - axes + i],
+                         *taps = image + WK_MAX_SPATIAL;
         int64_t *in = &layer->x.shape[2 + i], *filter = &layer->w.shape[2 + i];
         *in = files->input.path ? files->input.shape[2 + i] : image->integer;
         *filter = files->filter.path ? files->filter.shape[2 + i] : taps->integer;
@@ -210,7 +217,8 @@ static exit_status take_any_layer(conv_layer *layer, const conv_flags *flags, co
     return agree(flags, SIZE_K, dy, dy->shape[1]);
 }
 
-static exit_status find_sizes(conv_layer *layer, const conv_flags *flags, const sum_files *files, const table_row *row)
+static exit_status find_sizes(conv_layer *layer, const conv_flags *flags, const sum_files *files,
+                              const table_row *row)
 {
     if (!sum_uses_files(&flags->sum)) {
         TRY(shape_from_sizes(layer, flags, row));
@@ -233,7 +241,8 @@ static exit_status lay_out(conv_layer *layer, const conv_flags *flags, const sum
     const tensor_file *first = gradient ? &files->grad_output : &files->input;
     const tensor_file *second = second_is_x ? &files->input : &files->filter;
     wk_dtype dtypes[2];
-    TRY(sum_choose_dtypes(&flags->sum, first, has_second ? second : NULL, gradient || flags->transposed.on ? WK_F16 : WK_S4, dtypes));
+    TRY(sum_choose_dtypes(&flags->sum, first, has_second ? second : NULL,
+                          gradient || flags->transposed.on ? WK_F16 : WK_S4, dtypes));
     const wk_dtype result = flag_dtype(&flags->sum.common.out_dtype, dtypes[0]);
     const int rank = layer->x.rank;
     layer->x = laid_out(flags, dtypes[second_is_x], rank, layer->x.shape);
@@ -257,9 +266,10 @@ static exit_status lay_out(conv_layer *layer, const conv_flags *flags, const sum
 static double terms_of(const conv_layer *layer, wk_gradient gradient)
 {
     const wk_tensor *thinned = layer->desc.transposed ? &layer->x : &layer->y;
-    const double products = gradient == WK_BIAS_GRADIENT
-                                ? sum_elements(&layer->y)
-                                : sum_elements(thinned) * (sum_elements(&layer->w) / (double)layer->w.shape[0]);
+    const double products =
+        gradient == WK_BIAS_GRADIENT
+            ? sum_elements(&layer->y)
+            : sum_elements(thinned) * (sum_elements(&layer->w) / (double)layer->w.shape[0]);
     return products / fmax(sum_elements(&layer->sum.y), 1);
 }
 
@@ -269,7 +279,8 @@ int64_t conv_extent(const wk_tensor *tensor, int axis)
     return position >= 2 ? tensor->shape[position] : 1;
 }
 
-exit_status conv_layer_describe(conv_layer *layer, const conv_flags *flags, const sum_request *r, const table_row *row)
+exit_status conv_layer_describe(conv_layer *layer, const conv_flags *flags, const sum_request *r,
+                                const table_row *row)
 {
     const sum_files *files = &r->files;
     const wk_gradient gradient = conv_gradient(flags);

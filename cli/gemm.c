@@ -3,8 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-static const table_column columns[GEMM_SIZES] = {{"m", 1, true}, {"n", 1, true}, {"k", 1, true},
-                                                 {"batch", 1, false}, {"trans_a", 0, false}, {"trans_b", 0, false}};
+static const table_column columns[GEMM_SIZES] = {{"m", 1, true},        {"n", 1, true},
+                                                 {"k", 1, true},        {"batch", 1, false},
+                                                 {"trans_a", 0, false}, {"trans_b", 0, false}};
 static const sum_words words = {"a", "b", "b-dtype", "a-zero-point", "b-zero-point"};
 
 /* Points into itself, so it is never copied. */
@@ -41,11 +42,13 @@ static void insert_axis(wk_tensor *tensor, int after)
 
 /* Lays out a factor whose stored tensor has its shape, and gives it as a matrix. The terms of s4 are always
  * adjacent on the device. A vector is a row of a, or a column of b. */
-static wk_tensor lay_out_factor(wk_tensor *stored, wk_dtype dtype, bool is_b, bool transposed, bool column_major)
+static wk_tensor lay_out_factor(wk_tensor *stored, wk_dtype dtype, bool is_b, bool transposed,
+                                bool column_major)
 {
     const bool is_matrix = stored->rank > 1;
     const bool turns = is_matrix && (dtype == WK_S4 ? is_b != transposed : column_major);
-    const wk_tensor shaped = turned(stored, turns), laid = wk_tensor_contiguous(dtype, shaped.rank, shaped.shape);
+    const wk_tensor shaped = turned(stored, turns),
+                    laid = wk_tensor_contiguous(dtype, shaped.rank, shaped.shape);
     *stored = turned(&laid, turns);
     wk_tensor matrix = turned(stored, is_matrix && transposed);
     if (!is_matrix)
@@ -53,7 +56,8 @@ static wk_tensor lay_out_factor(wk_tensor *stored, wk_dtype dtype, bool is_b, bo
     return matrix;
 }
 
-static exit_status shape_factor(const product *p, sum_factor *factor, int64_t rows, int64_t across, bool transposed)
+static exit_status shape_factor(const product *p, sum_factor *factor, int64_t rows, int64_t across,
+                                bool transposed)
 {
     const tensor_file *file = factor->file;
     const bool is_batch = p->size[GEMM_BATCH] > 1;
@@ -118,8 +122,9 @@ static exit_status settle_sizes(product *p, const gemm_flags *flags)
     p->sum.terms = (double)p->size[GEMM_K];
     for (int size = 0; size <= GEMM_BATCH; size++)
         if (flags->size[size].given && flags->size[size].integer != p->size[size])
-            return fail(EXIT_BAD_INPUT, "--a=%s and --b=%s have %s=%" PRId64 ", but --%s is %" PRId64, flags->sum.input.text,
-                        flags->sum.filter.text, columns[size].name, p->size[size], columns[size].name, flags->size[size].integer);
+            return fail(EXIT_BAD_INPUT, "--a=%s and --b=%s have %s=%" PRId64 ", but --%s is %" PRId64,
+                        flags->sum.input.text, flags->sum.filter.text, columns[size].name, p->size[size],
+                        columns[size].name, flags->size[size].integer);
     return EXIT_OK;
 }
 
@@ -141,7 +146,8 @@ static exit_status describe(product *p, const gemm_flags *flags, const sum_reque
     TRY(sum_choose_dtypes(r->flags, p->sum.x.file, p->sum.w.file, WK_F16, dtypes));
     p->a = lay_out_factor(&p->sum.x.tensor, dtypes[0], false, size[GEMM_TRANS_A], column_major);
     p->b = lay_out_factor(&p->sum.w.tensor, dtypes[1], true, size[GEMM_TRANS_B], column_major);
-    p->desc = (wk_gemm_desc){sizeof p->desc, &p->a, &p->b, &p->y, &p->sum.epilogue, flag_math(&r->flags->common), 0, NULL};
+    p->desc = (wk_gemm_desc){
+        sizeof p->desc, &p->a, &p->b, &p->y, &p->sum.epilogue, flag_math(&r->flags->common), 0, NULL};
     TRY(shape_result(p, flag_dtype(&r->flags->common.out_dtype, dtypes[0]), column_major));
     TRY(settle_sizes(p, flags));
     TRY(sum_add_epilogue(&p->sum, r));
@@ -188,7 +194,8 @@ static exit_status run_described(const product *p, const gemm_flags *flags, cons
 {
     static const job_methods methods = {plan, launch, check};
     static const char letters[] = "bbbbbbmn";
-    job j = {.methods = &methods, .operation = p, .session = s, .axis_letters = letters + WK_MAX_RANK - p->y.rank};
+    job j = {
+        .methods = &methods, .operation = p, .session = s, .axis_letters = letters + WK_MAX_RANK - p->y.rank};
     sum_job_start(&j, &p->sum, r);
     for (int size = 0; size <= GEMM_BATCH; size++)
         append(j.problem, JOB_TEXT_BYTES, " %s=%" PRId64, columns[size].name, p->size[size]);
@@ -197,7 +204,8 @@ static exit_status run_described(const product *p, const gemm_flags *flags, cons
     return sum_job_run(&j, &p->sum, r, p->size, GEMM_BATCH);
 }
 
-static exit_status run_product(const gemm_flags *flags, const sum_request *r, session *s, const table_row *row, int64_t number)
+static exit_status run_product(const gemm_flags *flags, const sum_request *r, session *s,
+                               const table_row *row, int64_t number)
 {
     product p;
     sum_problem_start(&p.sum, "gemm", r, row, number);

@@ -1,5 +1,6 @@
-/* What conv and gemm share, as sums of products with an epilogue. sum_flags.c has the flags, sum_request.c opens
- * the files and tables that they name, sum_epilogue.c describes the epilogue, and sum_job.c fills in a job. */
+/* What conv and gemm share, as sums of products with an epilogue. sum_flags.c has the flags, sum_request.c
+ * opens the files and tables that they name, sum_epilogue.c describes the epilogue, and sum_job.c fills in a
+ * job. */
 #pragma once
 
 #include "job.h"
@@ -26,7 +27,8 @@ typedef struct {
     tensor_file scale, output_scale, input_zero_point, filter_zero_point, output_zero_point; /* or numbers */
 } sum_files;
 
-/* Everything that the flags point to. It starts zeroed but for the first three, and ends with sum_request_close. */
+/* Everything that the flags point to. It starts zeroed but for the first three, and ends with
+ * sum_request_close. */
 typedef struct {
     const sum_flags *flags;
     const sum_words *words;
@@ -47,7 +49,8 @@ void sum_request_close(sum_request *r);
 /* Reads the table of --shapes. */
 exit_status sum_request_read_table(sum_request *r, const table_column *columns, int count);
 
-/* The types of the two factors. `second` may be NULL. Without files the first is `usual`, unless a flag says. */
+/* The types of the two factors. `second` may be NULL. Without files the first is `usual`, unless a flag says.
+ */
 exit_status sum_choose_dtypes(const sum_flags *flags, const tensor_file *first, const tensor_file *second,
                               wk_dtype usual, wk_dtype dtypes[2]);
 
@@ -74,7 +77,8 @@ typedef struct {
 } sum_problem;
 
 /* Names the problem, and makes a table's row the subject of messages until set_subject(NULL). */
-void sum_problem_start(sum_problem *p, const char *command, const sum_request *r, const table_row *row, int64_t number);
+void sum_problem_start(sum_problem *p, const char *command, const sum_request *r, const table_row *row,
+                       int64_t number);
 
 /* Once the problem has all that comes before `bias`. The caller checks the addend's file. */
 exit_status sum_add_epilogue(sum_problem *p, const sum_request *r);

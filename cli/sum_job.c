@@ -24,8 +24,7 @@ static void add_factors(job *j, const sum_problem *p, const sum_files *files, do
 {
     const wk_epilogue *epilogue = &p->epilogue;
     const double terms = fmax(p->terms, 1), sum_room = room / fabsf(epilogue->alpha);
-    const double x_centre = p->x_zero_point,
-                 w_centre = tensor_file_first(&files->filter_zero_point, 0);
+    const double x_centre = p->x_zero_point, w_centre = tensor_file_first(&files->filter_zero_point, 0);
     const double full = random_full_spread(p->x.tensor.dtype);
     double spread = random_factor_spread(p->x.tensor.dtype, terms, sum_room);
 
@@ -63,7 +62,7 @@ static void add_operands(job *j, const sum_problem *p, const sum_files *files)
     add_values(j, SUM_W_ZERO_POINT, p->w_zero_point, &files->filter_zero_point);
     if (epilogue->beta != 0)
         j->inputs[SUM_ADDEND] = (operand){"addend", p->addend, if_given(&files->addend),
-                                      .spread = fmax(room / 2 / fabsf(epilogue->beta), 0.5)};
+                                          .spread = fmax(room / 2 / fabsf(epilogue->beta), 0.5)};
     j->result = (operand){"output", .tensor = p->y};
     j->operations = (p->w.role ? 2 : 1) * sum_elements(&p->y) * p->terms;
 }

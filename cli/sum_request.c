@@ -7,9 +7,12 @@ static exit_status check_combination(const sum_request *r, const char *table_fla
 {
     const sum_flags *flags = r->flags;
     if (sum_uses_files(flags) && flags->beta.number != 0 && !flags->addend.given)
-        return fail(EXIT_BAD_INPUT, "--beta is %s; with files, a beta other than 0 needs --addend", flags->beta.text);
-    if (table_flag && (sum_uses_files(flags) || flags->bias.given || flags->addend.given || flags->output.given))
-        return fail(EXIT_BAD_INPUT, "--%s runs on random data, so it cannot go with --%s, --%s, --bias, --addend or --output",
+        return fail(EXIT_BAD_INPUT, "--beta is %s; with files, a beta other than 0 needs --addend",
+                    flags->beta.text);
+    if (table_flag &&
+        (sum_uses_files(flags) || flags->bias.given || flags->addend.given || flags->output.given))
+        return fail(EXIT_BAD_INPUT,
+                    "--%s runs on random data, so it cannot go with --%s, --%s, --bias, --addend or --output",
                     table_flag, flags->grad_output.given ? "grad-output" : r->words->input, r->words->filter);
     if (flags->common.compare_tensor_cores.on && (flags->output.given || flags->save_workspace.on))
         return fail(EXIT_BAD_INPUT, "--compare-tensor-cores has two results, so it cannot go with --%s",
@@ -45,17 +48,28 @@ exit_status sum_request_open(sum_request *r, const char *table_flag)
     TRY(tensor_file_open(&files->addend, "addend", flags->addend.text, r->layout));
     TRY(tensor_file_open_values(&files->scale, "scale", flags->scale.text));
     TRY(tensor_file_open_values(&files->output_scale, "output-scale", flags->output_scale.text));
-    TRY(tensor_file_open_values(&files->input_zero_point, r->words->input_zero_point, flags->input_zero_point.text));
-    TRY(tensor_file_open_values(&files->filter_zero_point, r->words->filter_zero_point, flags->filter_zero_point.text));
-    return tensor_file_open_values(&files->output_zero_point, "output-zero-point", flags->output_zero_point.text);
+    TRY(tensor_file_open_values(&files->input_zero_point, r->words->input_zero_point,
+                                flags->input_zero_point.text));
+    TRY(tensor_file_open_values(&files->filter_zero_point, r->words->filter_zero_point,
+                                flags->filter_zero_point.text));
+    return tensor_file_open_values(&files->output_zero_point, "output-zero-point",
+                                   flags->output_zero_point.text);
 }
 
 void sum_request_close(sum_request *r)
 {
     sum_files *files = &r->files;
-    tensor_file *const all[] = {&files->input, &files->filter, &files->grad_output, &files->bias, &files->addend,
-                                &files->scale, &files->output_scale, &files->input_zero_point,
-                                &files->filter_zero_point, &files->output_zero_point, NULL};
+    tensor_file *const all[] = {&files->input,
+                                &files->filter,
+                                &files->grad_output,
+                                &files->bias,
+                                &files->addend,
+                                &files->scale,
+                                &files->output_scale,
+                                &files->input_zero_point,
+                                &files->filter_zero_point,
+                                &files->output_zero_point,
+                                NULL};
     for (int i = 0; all[i]; i++)
         tensor_file_close(all[i]);
     table_release(&r->rows);
@@ -90,7 +104,8 @@ exit_status sum_choose_dtypes(const sum_flags *flags, const tensor_file *first, 
     return EXIT_OK;
 }
 
-void sum_problem_start(sum_problem *p, const char *command, const sum_request *r, const table_row *row, int64_t number)
+void sum_problem_start(sum_problem *p, const char *command, const sum_request *r, const table_row *row,
+                       int64_t number)
 {
     *p = (sum_problem){.command = command, .number = number};
     if (row && *row->name)

@@ -199,7 +199,8 @@ typedef struct wk_plan_options {
     const char *pin;
     wk_tensor_cores tensor_cores;
     /* Neither the batch size nor tuning changes a sample's bits, on one architecture with one release. The
-     * samples of a matrix product are its rows. Weight and bias gradients sum over the batch, and ignore it. */
+     * samples of a matrix product are its rows. Weight and bias gradients sum over the batch, and ignore it.
+     */
     bool batch_invariant;
     /* 0, or an older compute capability, such as 75, whose kernels the GPU is to run instead of its own. */
     int32_t compute_capability;
@@ -334,7 +335,10 @@ typedef struct wk_conv_desc {
 #define WK_CONV_DESC_INIT                                                                      \
     {                                                                                          \
         sizeof(wk_conv_desc), NULL, NULL, NULL, {1, 1, 1}, {1, 1, 1}, {0, 0, 0}, {0, 0, 0}, 1, \
-            WK_CORRELATION, false, NULL, WK_MATH_DEFAULT, 0, NULL, false, {0, 0, 0} \
+            WK_CORRELATION, false, NULL, WK_MATH_DEFAULT, 0, NULL, false,                      \
+        {                                                                                      \
+            0, 0, 0                                                                            \
+        }                                                                                      \
     }
 
 /* The data of one run. y must not overlap an input, except that the addend may be y itself. */
@@ -371,11 +375,11 @@ WK_API wk_status wk_conv_run(const wk_plan *plan, const wk_conv_args *args, void
 WK_API wk_status wk_conv(wk_device *device, const wk_conv_desc *desc, const wk_conv_args *args,
                          const wk_plan_options *options, wk_stream stream);
 
-/* Rewrites a convolution's constant filter, laid out as the plan's `w`, into the form that the device reads fastest, so
- * that runs need not. `packed` has packed_filter_bytes and is aligned to 16 bytes. It serves every plan
- * with filter_is_packed on this device whose filter has the same type, shape and groups, at any batch and
- * image size. The first packing of a kind may compile a kernel. The form is private to a release: do not
- * store it. */
+/* Rewrites a convolution's constant filter, laid out as the plan's `w`, into the form that the device reads
+ * fastest, so that runs need not. `packed` has packed_filter_bytes and is aligned to 16 bytes. It serves
+ * every plan with filter_is_packed on this device whose filter has the same type, shape and groups, at any
+ * batch and image size. The first packing of a kind may compile a kernel. The form is private to a release:
+ * do not store it. */
 WK_API wk_status wk_pack_filter(const wk_plan *plan, const void *filter, void *packed, wk_stream stream);
 
 /* ---- Gradients of a convolution -------------------------------------------------------------------- */
@@ -386,8 +390,8 @@ typedef enum wk_gradient {
     WK_BIAS_GRADIENT = 3    /* from dy; it has shape (K) */
 } wk_gradient;
 
-/* result = alpha * gradient + beta * addend, where dy is the gradient of the convolution's sums. Sums are made
- * in f32, in an order that the plan fixes. */
+/* result = alpha * gradient + beta * addend, where dy is the gradient of the convolution's sums. Sums are
+ * made in f32, in an order that the plan fixes. */
 typedef struct wk_conv_gradient_desc {
     size_t size;
     /* The forward pass, transposed or not. Its y describes dy, which is floating-point and of the other
@@ -398,7 +402,10 @@ typedef struct wk_conv_gradient_desc {
     const wk_tensor *result;     /* of any floating-point type, such as f32 for 16-bit inputs */
     const wk_epilogue *epilogue; /* NULL, or one that sets no more than alpha, beta and the addend */
 } wk_conv_gradient_desc;
-#define WK_CONV_GRADIENT_DESC_INIT { sizeof(wk_conv_gradient_desc), NULL, WK_DATA_GRADIENT, NULL, NULL }
+#define WK_CONV_GRADIENT_DESC_INIT                                        \
+    {                                                                     \
+        sizeof(wk_conv_gradient_desc), NULL, WK_DATA_GRADIENT, NULL, NULL \
+    }
 
 /* An x or a w that the gradient does not read is ignored. */
 typedef struct wk_conv_gradient_args {
@@ -409,7 +416,10 @@ typedef struct wk_conv_gradient_args {
     void *result;
     const void *addend; /* NULL means the result, if the epilogue describes no addend of its own */
 } wk_conv_gradient_args;
-#define WK_CONV_GRADIENT_ARGS_INIT { sizeof(wk_conv_gradient_args), NULL, NULL, NULL, NULL, NULL }
+#define WK_CONV_GRADIENT_ARGS_INIT                                  \
+    {                                                               \
+        sizeof(wk_conv_gradient_args), NULL, NULL, NULL, NULL, NULL \
+    }
 
 /* These three work as wk_conv_plan, wk_conv_run and wk_conv do. */
 WK_API wk_status wk_conv_gradient_plan(wk_device *device, const wk_conv_gradient_desc *desc,
@@ -424,7 +434,8 @@ WK_API wk_status wk_conv_gradient(wk_device *device, const wk_conv_gradient_desc
 
 /* y = epilogue(a b). Transposes and leading dimensions are strides. Axes before the last two are a batch, and
  * broadcast as in NumPy; so does the addend, along every axis. The epilogue's channels are y's N columns.
- * Types and zero points are as for a convolution. In s4, K is the adjacent axis of a and b, and N that of y. */
+ * Types and zero points are as for a convolution. In s4, K is the adjacent axis of a and b, and N that of y.
+ */
 typedef struct wk_gemm_desc {
     size_t size;
     const wk_tensor *a;          /* (batch..., M, K) */
@@ -435,7 +446,10 @@ typedef struct wk_gemm_desc {
     int32_t a_zero_point;
     const wk_tensor *b_zero_point; /* NULL, or of b's type with shape (N) or (1) */
 } wk_gemm_desc;
-#define WK_GEMM_DESC_INIT { sizeof(wk_gemm_desc), NULL, NULL, NULL, NULL, WK_MATH_DEFAULT, 0, NULL }
+#define WK_GEMM_DESC_INIT                                                      \
+    {                                                                          \
+        sizeof(wk_gemm_desc), NULL, NULL, NULL, NULL, WK_MATH_DEFAULT, 0, NULL \
+    }
 
 /* As wk_conv_args. */
 typedef struct wk_gemm_args {
@@ -449,7 +463,10 @@ typedef struct wk_gemm_args {
     const void *out_scale;
     const void *b_zero_point;
 } wk_gemm_args;
-#define WK_GEMM_ARGS_INIT { sizeof(wk_gemm_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL }
+#define WK_GEMM_ARGS_INIT                                                    \
+    {                                                                        \
+        sizeof(wk_gemm_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL \
+    }
 
 /* Writes the shape that y must have, as many entries as a or b has axes, whichever has more. */
 WK_API wk_status wk_gemm_output_shape(const wk_gemm_desc *desc, int64_t *shape);
@@ -457,7 +474,8 @@ WK_API wk_status wk_gemm_output_shape(const wk_gemm_desc *desc, int64_t *shape);
 /* These three work as wk_conv_plan, wk_conv_run and wk_conv do. */
 WK_API wk_status wk_gemm_plan(wk_device *device, const wk_gemm_desc *desc, const wk_plan_options *options,
                               wk_plan **plan);
-WK_API wk_status wk_gemm_run(const wk_plan *plan, const wk_gemm_args *args, void *workspace, wk_stream stream);
+WK_API wk_status wk_gemm_run(const wk_plan *plan, const wk_gemm_args *args, void *workspace,
+                             wk_stream stream);
 WK_API wk_status wk_gemm(wk_device *device, const wk_gemm_desc *desc, const wk_gemm_args *args,
                          const wk_plan_options *options, wk_stream stream);
 

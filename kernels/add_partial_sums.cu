@@ -11,7 +11,8 @@
 enum { BATCH = 4 };
 
 /* Sharers take batches in turn. */
-INLINE void add_splits(sum_type sums[2], const add_partial_sums_args *args, int row, const int channel[2], int sharer)
+INLINE void add_splits(sum_type sums[2], const add_partial_sums_args *args, int row, const int channel[2],
+                       int sharer)
 {
     const s64 split_bytes = partial_sum_offset(&args->conv, 1, 0, 0, 0);
     const char *part[2];
@@ -57,13 +58,14 @@ KERNEL(add_partial_sums, add_partial_sums_args, PARTIAL_SUMS_THREADS, 1)
     const int in_row = pair - row * args.pairs_in_row.value;
     const int group = GROUP_SKEWS ? quotient(in_row, args.pairs_in_group) : 0;
     const epilogue_args epilogue = epilogue_of_group(&args.epilogue, &args.skews, group);
-    const output_pixel pixel = output_of_pixel(&epilogue, pixel_of_row(&args.conv, origin_of_row(&args.conv, row), 0));
+    const output_pixel pixel =
+        output_of_pixel(&epilogue, pixel_of_row(&args.conv, origin_of_row(&args.conv, row), 0));
     wait_for_earlier_kernels();
     let_later_kernels_start();
 
-    const channel_pair channels =
-        load_channel_pair(&epilogue, group * args.filters.value + 2 * (in_row - group * args.pairs_in_group.value),
-                          GROUP_SKEWS ? (group + 1) * args.filters.value : args.output_channels);
+    const channel_pair channels = load_channel_pair(
+        &epilogue, group * args.filters.value + 2 * (in_row - group * args.pairs_in_group.value),
+        GROUP_SKEWS ? (group + 1) * args.filters.value : args.output_channels);
     sum_type sums[2];
     add_splits(sums, &args, row, channels.channel, sharer);
     if (args.sharers > 1)

@@ -1,7 +1,8 @@
 /* The epilogue of a zero sum, for the outputs of a transposed convolution that no tap reaches.
  *
  * Constants: those of parts/epilogue.cuh, and
- *   RUN_PAIRS   the pairs of channels that a thread takes. If they are several, they are 16 aligned bytes of y. */
+ *   RUN_PAIRS   the pairs of channels that a thread takes. If they are several, they are 16 aligned bytes of
+ * y. */
 #include "blanks.h"
 
 #include "parts/conv_geometry.cuh"
@@ -10,7 +11,8 @@
 /* Whether a tap leads to this position's phase. Padding and tap_step are less than the stride. */
 INLINE bool is_reached(const conv_axis *axis, int position)
 {
-    const u32 stride = (u32)axis->stride, phase = stride == 1 ? 0 : ((u32)position - (u32)axis->first) % stride;
+    const u32 stride = (u32)axis->stride,
+              phase = stride == 1 ? 0 : ((u32)position - (u32)axis->first) % stride;
     u32 of_tap = 0;
     NO_UNROLL
     for (int tap = 1; tap < axis->filter.value && of_tap != phase; tap++) {
@@ -55,8 +57,9 @@ KERNEL(blanks, blanks_args, SWEEP_THREADS, 1)
     NO_UNROLL
     for (int turn = 0; turn < SWEEP_BATCH; turn++) {
         const conv_pixel pixel = pixel_of_row(conv, origin, turn * args.work.lines + place.line);
-        if (pixel.exists && !(is_reached(&conv->width, pixel.width) && is_reached(&conv->height, pixel.height) &&
-                              is_reached(&conv->depth, pixel.depth)))
+        if (pixel.exists &&
+            !(is_reached(&conv->width, pixel.width) && is_reached(&conv->height, pixel.height) &&
+              is_reached(&conv->depth, pixel.depth)))
             store_run(&args.epilogue, output_of_pixel(&args.epilogue, pixel), channels);
     }
 }

@@ -1,5 +1,5 @@
-/* Each channel's sum over all pixels, which is a bias gradient. The blocks of a tile of channels take batches of
- * pixels in turn.
+/* Each channel's sum over all pixels, which is a bias gradient. The blocks of a tile of channels take batches
+ * of pixels in turn.
  *
  * Constants: those of parts/epilogue.cuh, and
  *   ACCESS   the elements that one load brings
@@ -13,7 +13,8 @@
 
 enum { ACCESS_BYTES = ACCESS * TYPE_BITS(IN_TYPE) / 8 };
 
-INLINE void add_batch(float sums[ACCESS], const channel_sums_args *args, const char *channels, s64 first_row, int line)
+INLINE void add_batch(float sums[ACCESS], const channel_sums_args *args, const char *channels, s64 first_row,
+                      int line)
 {
     const conv_geometry *input = &args->input;
     const row_origin origin = origin_of_row(input, first_row);
@@ -21,7 +22,8 @@ INLINE void add_batch(float sums[ACCESS], const channel_sums_args *args, const c
     UNROLL
     for (int turn = 0; turn < SWEEP_BATCH; turn++) {
         const conv_pixel pixel = pixel_of_row(input, origin, turn * args->work.lines + line);
-        const s64 offset = offset_of_pixel(&input->x_strides, pixel.image, pixel.depth, pixel.height, pixel.width);
+        const s64 offset =
+            offset_of_pixel(&input->x_strides, pixel.image, pixel.depth, pixel.height, pixel.width);
         if (pixel.exists)
             load_global(words[turn], channels + byte_offset(IN_TYPE, offset), ACCESS_BYTES);
     }

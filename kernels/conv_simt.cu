@@ -1,5 +1,6 @@
-/* Forward convolution, and so GEMM and the data gradient, without Tensor Cores, for any type and layout: the product of conv_geometry.h on FFMA
- * or dp4a. A block computes one tile, and each of its threads keeps up to 8x16 sums in registers.
+/* Forward convolution, and so GEMM and the data gradient, without Tensor Cores, for any type and layout: the
+ * product of conv_geometry.h on FFMA or dp4a. A block computes one tile, and each of its threads keeps up to
+ * 8x16 sums in registers.
  *
  * Constants: those of the parts, and
  *   BLOCKS            that are to fit one multiprocessor
@@ -22,7 +23,8 @@ INLINE void correct_integer_sums(thread_sums *sums, const conv_simt_args *args, 
                                  int steps)
 {
     const u32 x_zero = HAS_X_ZERO_POINT ? (u32)args->x_zero_point : 0;
-    const char *w_zero_points = args->w_zero_point.data + skew_of_group(args->skews.w_zero_point, job->first_group);
+    const char *w_zero_points =
+        args->w_zero_point.data + skew_of_group(args->skews.w_zero_point, job->first_group);
     UNROLL
     for (int column = 0; column < THREAD_N; column++) {
         const int filter = smaller(filter_of_column(job, column), job->end_filter - 1);

@@ -1,6 +1,6 @@
 /* A matrix product with few rows or few columns, at the speed of memory. The wide operand goes straight from
- * global memory to the registers that multiply it, and the narrow one comes through L1. A block's threads share
- * out the terms, and add their sums through shared memory at the end.
+ * global memory to the registers that multiply it, and the narrow one comes through L1. A block's threads
+ * share out the terms, and add their sums through shared memory at the end.
  *
  * Constants: those of parts/epilogue.cuh and parts/group_skews.cuh, W_TYPE, and
  *   TILE_M, TILE_N   a block's rows and columns
@@ -31,7 +31,9 @@ enum {
 
     OUTPUTS = TILE_M * TILE_N,
     /* The term lanes' sums are first gathered into this many. */
-    GATHERERS = OUTPUTS >= SKINNY_THREADS ? 1 : OUTPUTS <= SKINNY_THREADS / 16 ? 16 : SKINNY_THREADS / OUTPUTS,
+    GATHERERS = OUTPUTS >= SKINNY_THREADS        ? 1
+                : OUTPUTS <= SKINNY_THREADS / 16 ? 16
+                                                 : SKINNY_THREADS / OUTPUTS,
     GATHERED = GATHERERS < TERM_LANES ? GATHERERS : TERM_LANES,
 };
 
@@ -51,21 +53,25 @@ INLINE int term_lane(void)
 
 INLINE int first_line_of_thread(void)
 {
-    return THREAD_LINES * (int)(TERMS_ADJOIN ? (u32)thread_index() / TERM_LANES : (u32)thread_index() % LINE_LANES);
+    return THREAD_LINES *
+           (int)(TERMS_ADJOIN ? (u32)thread_index() / TERM_LANES : (u32)thread_index() % LINE_LANES);
 }
 
 INLINE block_job job_of_block(const conv_skinny_args *args)
 {
-    const int column = quotient(block_index(), args->narrow_tiles), plane = quotient(column, args->wide_tiles);
-    const block_job job = {modulo(column, args->wide_tiles) * WIDE, modulo(block_index(), args->narrow_tiles) * NARROW,
-                           modulo(plane, args->groups), quotient(plane, args->groups)};
+    const int column = quotient(block_index(), args->narrow_tiles),
+              plane = quotient(column, args->wide_tiles);
+    const block_job job = {modulo(column, args->wide_tiles) * WIDE,
+                           modulo(block_index(), args->narrow_tiles) * NARROW, modulo(plane, args->groups),
+                           quotient(plane, args->groups)};
     return job;
 }
 
 INLINE const char *start_of_line(const skinny_operand *operand, int group, int line, int lines_in_load)
 {
-    return operand->data + ELEMENT_BYTES * (group * operand->group_stride +
-                                            smaller(line, operand->lines - lines_in_load) * operand->line_stride);
+    return operand->data +
+           ELEMENT_BYTES * (group * operand->group_stride +
+                            smaller(line, operand->lines - lines_in_load) * operand->line_stride);
 }
 
 INLINE thread_lines lines_of_thread(const conv_skinny_args *args, const block_job *job)
@@ -73,8 +79,9 @@ INLINE thread_lines lines_of_thread(const conv_skinny_args *args, const block_jo
     thread_lines lines;
     UNROLL
     for (int line = 0; line < (TERMS_ADJOIN ? THREAD_LINES : 1); line++)
-        lines.wide[line] = start_of_line(&args->wide, job->group, job->first_wide + first_line_of_thread() + line,
-                                         TERMS_ADJOIN ? 1 : ACCESS);
+        lines.wide[line] =
+            start_of_line(&args->wide, job->group, job->first_wide + first_line_of_thread() + line,
+                          TERMS_ADJOIN ? 1 : ACCESS);
     UNROLL
     for (int line = 0; line < NARROW; line++)
         lines.narrow[line] = start_of_line(&args->narrow, job->group, job->first_narrow + line, 1);
@@ -83,7 +90,8 @@ INLINE thread_lines lines_of_thread(const conv_skinny_args *args, const block_jo
 
 INLINE sum_type factor_of(int type, const u32 *words, int index)
 {
-    return TYPE_IS_INTEGER(type) ? (sum_type)unpack_integer(type, words, index) : (sum_type)unpack(type, words, index);
+    return TYPE_IS_INTEGER(type) ? (sum_type)unpack_integer(type, words, index)
+                                 : (sum_type)unpack(type, words, index);
 }
 
 INLINE sum_type multiply_add(sum_type a, sum_type b, sum_type sum)
@@ -92,14 +100,16 @@ INLINE sum_type multiply_add(sum_type a, sum_type b, sum_type sum)
 }
 
 /* `words` starts as zeros, and stays so from term `end` on. */
-INLINE void fetch_wide(u32 words[SKINNY_LOADS][4], const conv_skinny_args *args, const thread_lines *lines, int first, int end)
+INLINE void fetch_wide(u32 words[SKINNY_LOADS][4], const conv_skinny_args *args, const thread_lines *lines,
+                       int first, int end)
 {
     UNROLL
     for (int load = 0; load < SKINNY_LOADS; load++) {
         const int term = TERMS_ADJOIN ? first : first + load;
         const s64 offset = TERMS_ADJOIN ? term : term * args->wide.term_stride;
         if (term < end)
-            load_global(words[load], lines->wide[TERMS_ADJOIN ? load : 0] + ELEMENT_BYTES * offset, ACCESS * ELEMENT_BYTES);
+            load_global(words[load], lines->wide[TERMS_ADJOIN ? load : 0] + ELEMENT_BYTES * offset,
+                        ACCESS * ELEMENT_BYTES);
     }
 }
 
@@ -112,12 +122,15 @@ INLINE void multiply_step(sum_type sums[NARROW][THREAD_LINES], const u32 wide[SK
         const int narrow = at / THREAD_TERMS, start = at % THREAD_TERMS;
         u32 words[4] = {0, 0, 0, 0};
         if (first + (TERMS_ADJOIN ? 0 : start) < end)
-            load_global(words, lines->narrow[narrow] + ELEMENT_BYTES * ((first + start) * stride), NARROW_ACCESS * ELEMENT_BYTES);
+            load_global(words, lines->narrow[narrow] + ELEMENT_BYTES * ((first + start) * stride),
+                        NARROW_ACCESS * ELEMENT_BYTES);
         UNROLL
         for (int product = 0; product < NARROW_ACCESS * THREAD_LINES; product++) {
             const int term = start + product / THREAD_LINES, line = product % THREAD_LINES;
-            const sum_type factor = factor_of(WIDE_TYPE, wide[TERMS_ADJOIN ? line : term], TERMS_ADJOIN ? term : line);
-            sums[narrow][line] = multiply_add(factor, factor_of(NARROW_TYPE, words, term - start), sums[narrow][line]);
+            const sum_type factor =
+                factor_of(WIDE_TYPE, wide[TERMS_ADJOIN ? line : term], TERMS_ADJOIN ? term : line);
+            sums[narrow][line] =
+                multiply_add(factor, factor_of(NARROW_TYPE, words, term - start), sums[narrow][line]);
         }
     }
 }
@@ -151,12 +164,14 @@ INLINE void gather_sums(const sum_type sums[NARROW][THREAD_LINES])
     UNROLL
     for (int at = 0; at < NARROW * THREAD_LINES; at++) {
         const int narrow = at / THREAD_LINES, wide = first_line_of_thread() + at % THREAD_LINES;
-        put_sum(term_lane(), WIDE_IS_X ? wide * TILE_N + narrow : narrow * TILE_N + wide, sums[narrow][at % THREAD_LINES]);
+        put_sum(term_lane(), WIDE_IS_X ? wide * TILE_N + narrow : narrow * TILE_N + wide,
+                sums[narrow][at % THREAD_LINES]);
     }
     sync_block();
     NO_UNROLL
     for (int at = thread_index(); at < GATHERED * OUTPUTS; at += SKINNY_THREADS)
-        put_sum(at / OUTPUTS, at % OUTPUTS, add_lanes(at % OUTPUTS, at / OUTPUTS, GATHERED, TERM_LANES / GATHERED));
+        put_sum(at / OUTPUTS, at % OUTPUTS,
+                add_lanes(at % OUTPUTS, at / OUTPUTS, GATHERED, TERM_LANES / GATHERED));
     sync_block();
 }
 
@@ -173,9 +188,10 @@ INLINE void store_tile(const conv_skinny_args *args, const block_job *job)
             store_partial_sums(args->partial_sums, conv, job->slice, row, job->group, filter, sums);
             continue;
         }
-        const output_pixel pixel = output_of_pixel(&epilogue, pixel_of_row(conv, origin_of_row(conv, row), 0));
-        const channel_pair channels =
-            load_channel_pair(&epilogue, job->group * conv->filters + filter, (job->group + 1) * conv->filters);
+        const output_pixel pixel =
+            output_of_pixel(&epilogue, pixel_of_row(conv, origin_of_row(conv, row), 0));
+        const channel_pair channels = load_channel_pair(&epilogue, job->group * conv->filters + filter,
+                                                        (job->group + 1) * conv->filters);
         if (pixel.exists && channels.exists[0])
             store_pair(&epilogue, pixel, &channels, finish_pair(&epilogue, pixel, &channels, sums));
     }

@@ -1,5 +1,5 @@
-/* A convolution's weight gradient without Tensor Cores, for any floating-point type and layout: for each group,
- * the product of x's windows with dy over all output pixels, on the main loop of conv_simt.cu.
+/* A convolution's weight gradient without Tensor Cores, for any floating-point type and layout: for each
+ * group, the product of x's windows with dy over all output pixels, on the main loop of conv_simt.cu.
  *
  * Constants: those of the parts, and BLOCKS and SPLIT as in conv_simt.cu.
  * Numerics:  a block adds its slice of the pixels one by one, and add_partial_sums.cu adds the slices.

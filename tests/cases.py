@@ -92,7 +92,10 @@ class Case:
     def y_shape(self):
         axes = zip(self.image, self._margins(), strict=True)
         if self.transposed:
-            lengths = np.add([least + (length - 1) * stride for length, (least, stride) in axes], self.axes("output_padding"))
+            lengths = np.add(
+                [least + (length - 1) * stride for length, (least, stride) in axes],
+                self.axes("output_padding"),
+            )
             return (self.n, self.k, *map(int, lengths))
         return (self.n, self.k, *((length - least) // stride + 1 for length, (least, stride) in axes))
 
@@ -177,7 +180,9 @@ class Case:
         return {name: tensor.descriptor for name, tensor in self.tensors().items()}
 
     def descriptor(self):
-        return conv_desc(**self.descriptors(), **self.geometry(), **self.arithmetic(), x_zero_point=self.x_zero_point)
+        return conv_desc(
+            **self.descriptors(), **self.geometry(), **self.arithmetic(), x_zero_point=self.x_zero_point
+        )
 
     def args(self, **addresses):
         return ConvArgs(**addresses)
@@ -248,7 +253,9 @@ class Report(ctypes.Structure):
 @functools.cache
 def reference_checker(name="ref_conv_check"):
     function = getattr(ctypes.CDLL(str(BUILD / "libwarpknit_reference.so")), name)
-    desc, args, report = map(ctypes.POINTER, [*OPERATIONS[name.removeprefix("ref_").removesuffix("_check")], Report])
+    desc, args, report = map(
+        ctypes.POINTER, [*OPERATIONS[name.removeprefix("ref_").removesuffix("_check")], Report]
+    )
     function.restype, function.argtypes = ctypes.c_bool, [desc, args, ctypes.c_void_p, ctypes.c_int64, report]
     return function
 

@@ -53,7 +53,9 @@ class GradientCase(Case):
 
     def descriptor(self):
         own, arithmetic = self.descriptors(), self.arithmetic()
-        layer = conv_desc(*map(self.layer.descriptors().get, "xwy"), **self.geometry(), math=arithmetic.pop("math"))
+        layer = conv_desc(
+            *map(self.layer.descriptors().get, "xwy"), **self.geometry(), math=arithmetic.pop("math")
+        )
         gradient = Gradient[f"{self.of.upper()}_GRADIENT"]
         return gradient_desc(layer, gradient, own["y"], addend=own.get("addend"), **arithmetic)
 
@@ -81,7 +83,11 @@ class GemmCase(Case):
 
     def layouts(self):
         found = super().layouts()
-        shapes = {"x": (*self.x_batch, self.m, self.c), "w": (*self.w_batch, self.c, self.k), "y": self.y_shape}
+        shapes = {
+            "x": (*self.x_batch, self.m, self.c),
+            "w": (*self.w_batch, self.c, self.k),
+            "y": self.y_shape,
+        }
         shapes["addend"] = self.y_shape if self.addend_shape is None else self.addend_shape
         for name in shapes.keys() & found.keys():
             dtype, _, layout = found[name]
@@ -91,10 +97,15 @@ class GemmCase(Case):
 
     @staticmethod
     def _renamed(values):
-        return {{"x": "a", "w": "b", "w_zero_point": "b_zero_point"}.get(name, name): value for name, value in values.items()}
+        return {
+            {"x": "a", "w": "b", "w_zero_point": "b_zero_point"}.get(name, name): value
+            for name, value in values.items()
+        }
 
     def descriptor(self):
-        return gemm_desc(**self._renamed(self.descriptors()), **self.arithmetic(), a_zero_point=self.x_zero_point)
+        return gemm_desc(
+            **self._renamed(self.descriptors()), **self.arithmetic(), a_zero_point=self.x_zero_point
+        )
 
     def args(self, **addresses):
         return GemmArgs(**self._renamed(addresses))

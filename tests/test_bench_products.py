@@ -10,7 +10,11 @@ from support.python.binding import Dtype
 
 def test_deepbench_is_read_as_blas_stores_it():
     by_name = {one.name: str(one) for one in deepbench()}
-    assert (len(by_name), by_name["train_1"], by_name["train_21"]) == (160, "16x1760x1760 NN", "16x1760x1760 NT")
+    assert (len(by_name), by_name["train_1"], by_name["train_21"]) == (
+        160,
+        "16x1760x1760 NN",
+        "16x1760x1760 NT",
+    )
 
 
 @pytest.fixture

@@ -29,7 +29,12 @@ def test_gemm_prints_its_own_columns():
 def test_gemm_of_files(tmp_path, transposed, dtype):
     arrays = {"a": integers(2, 1, 3, 5), "b": integers(4, 5, 7)}
     stored = {name: array.swapaxes(-1, -2) if name in transposed else array for name, array in arrays.items()}
-    flags = [f"--dtype={dtype}", "--out-dtype=f32", "--activation=relu", *(f"--trans-{name}" for name in transposed)]
+    flags = [
+        f"--dtype={dtype}",
+        "--out-dtype=f32",
+        "--activation=relu",
+        *(f"--trans-{name}" for name in transposed),
+    ]
     y = gemm_files(tmp_path, *flags, **stored, bias=integers(7), addend=integers(3, 1))
     np.testing.assert_array_equal(y, np.maximum(arrays["a"] @ arrays["b"] + integers(7) + integers(3, 1), 0))
 
@@ -42,7 +47,9 @@ def test_vectors_are_taken_as_numpy_takes_them(tmp_path, a, b):
 
 
 def test_a_table_of_products(tmp_path):
-    (tmp_path / "t.csv").write_text("name,m,n,k,trans_a,trans_b\none,3,4,5,1,0\nbad,3,4,5,2,0\ntwo,6,7,8,0,1\n")
+    (tmp_path / "t.csv").write_text(
+        "name,m,n,k,trans_a,trans_b\none,3,4,5,1,0\nbad,3,4,5,2,0\ntwo,6,7,8,0,1\n"
+    )
     outcome = gemm(f"--shapes={tmp_path}/t.csv", "--k=9", "--column-major", "--ref-check", "--json")
     assert outcome.status == 2
     assert "bad (line 3): trans_a is 2" in outcome.stderr
@@ -51,7 +58,9 @@ def test_a_table_of_products(tmp_path):
 
 
 def test_gemm_refusals(tmp_path):
-    a, b, addend, scalar = save(tmp_path, a=integers(3, 4), b=integers(5, 4), addend=integers(2), bias=np.float32(1))
+    a, b, addend, scalar = save(
+        tmp_path, a=integers(3, 4), b=integers(5, 4), addend=integers(2), bias=np.float32(1)
+    )
     gemm(a, b).assert_refused("3x4", "5x4")
     gemm(a).assert_refused("--a needs --b")
     gemm(a, b, "--trans-b", "--m=7").assert_refused("m=3", "--m is 7")

@@ -21,9 +21,15 @@ def test_random_cases(target, shard):
 
 @pytest.mark.parametrize("layouts", [*itertools.product(["last", "first"], repeat=3)], ids="-".join)
 def test_transposes_and_broadcasting_agree_with_numpy(cpu, layouts):
-    case = GemmCase("f32", m=5, c=7, k=3, x_batch=(4, 1, 2), w_batch=(3, 1), alpha=1, beta=2, addend_shape=(3, 1, 1, 3))
-    case = case.but(addend_layout="last", **dict(zip(["x_layout", "w_layout", "y_layout"], layouts, strict=True)))
-    a, b, c = (np.random.default_rng(1).integers(-9, 10, case.layouts()[name][1]) for name in ["x", "w", "addend"])
+    case = GemmCase(
+        "f32", m=5, c=7, k=3, x_batch=(4, 1, 2), w_batch=(3, 1), alpha=1, beta=2, addend_shape=(3, 1, 1, 3)
+    )
+    case = case.but(
+        addend_layout="last", **dict(zip(["x_layout", "w_layout", "y_layout"], layouts, strict=True))
+    )
+    a, b, c = (
+        np.random.default_rng(1).integers(-9, 10, case.layouts()[name][1]) for name in ["x", "w", "addend"]
+    )
     np.testing.assert_array_equal(outputs(cpu.device, case, x=a, w=b, addend=c), a @ b + 2 * c)
 
 
@@ -40,8 +46,14 @@ def test_few_rows_of_int8_are_exact(target):
 BATCHED = {"x_batch": (3,), "w_batch": (3,), "bias": "f32", "beta": 0.5}
 PINNED = {
     "one row": (GemmCase(m=1, c=1104, k=37), "family=conv_skinny wide=w split_k=1"),
-    "few rows, plain b": (GemmCase("f32", m=11, c=301, k=76, w_layout="first", **BATCHED), "family=conv_skinny wide=w split_k=3"),
-    "few columns": (GemmCase("s8", m=70, c=40, k=3, x_layout="first", **BATCHED), "family=conv_skinny wide=x split_k=1"),
+    "few rows, plain b": (
+        GemmCase("f32", m=11, c=301, k=76, w_layout="first", **BATCHED),
+        "family=conv_skinny wide=w split_k=3",
+    ),
+    "few columns": (
+        GemmCase("s8", m=70, c=40, k=3, x_layout="first", **BATCHED),
+        "family=conv_skinny wide=x split_k=1",
+    ),
     "a batch on simt": (
         GemmCase("u8", m=35, c=20, k=9, x_zero_point=3, w_zero_points="each", scales="each", **BATCHED),
         "parts=batched family=conv_simt split_k=1",
@@ -92,7 +104,13 @@ def test_the_one_call_form(cpu):
 @pytest.mark.parametrize(
     ("a", "b", "y", "addend", "pattern"),
     [
-        ((3, 4), (5, 6), (3, 6), None, "a has shape 3x4 and b has shape 5x6; a's 4 columns must match b's 5 rows"),
+        (
+            (3, 4),
+            (5, 6),
+            (3, 6),
+            None,
+            "a has shape 3x4 and b has shape 5x6; a's 4 columns must match b's 5 rows",
+        ),
         ((2, 3, 4), (3, 4, 6), (2, 3, 6), None, "2x3x4 and b has shape 3x4x6; along each batch axis"),
         ((4,), (4, 6), (6,), None, "a has rank 1 and b has rank 2"),
         ((3, 4), (4, 6), (6, 3), None, "y has shape 6x3; it must be 3x6"),
@@ -113,7 +131,9 @@ def test_s4_needs_adjacent_terms(cpu):
 
 
 @pytest.mark.parametrize("dtype", ["f32", "bf16", "s8", "f8e4m3"])
-@pytest.mark.parametrize("sizes", [(1, 4096, 4096), (1000, 3, 2001), (1030, 1100, 520), (8, 512, 100_000)], ids=str)
+@pytest.mark.parametrize(
+    "sizes", [(1, 4096, 4096), (1000, 3, 2001), (1030, 1100, 520), (8, 512, 100_000)], ids=str
+)
 def test_full_sizes_in_every_transpose(gpu, dtype, sizes):
     m, n, k = sizes
     for x_layout, w_layout in itertools.product(["last", "first"], repeat=2):

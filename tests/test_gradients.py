@@ -22,7 +22,9 @@ LAYERS = {
     "3D, depthwise": EXACT.but(image=(4, 5, 6), k=12, groups=6, pad=(1, 0, 1), pad_after=1, **CHANNELS_FIRST),
     "wider than its stride": EXACT.but(filter=1, stride=(2, 3), pad=(0, 1)),
     "patches": EXACT.but(filter=(2, 4), stride=(2, 4)),
-    "transposed": EXACT.but(transposed=True, groups=2, stride=(2, 1), dilation=(1, 3), pad=1, output_padding=(1, 2)),
+    "transposed": EXACT.but(
+        transposed=True, groups=2, stride=(2, 1), dilation=(1, 3), pad=1, output_padding=(1, 2)
+    ),
 }
 # The simulator compiles each kernel for a second, so it takes few.
 SIMULATED = ["strided"]
@@ -42,7 +44,9 @@ def passes_by_pytorch(layer, x, w, dy):
     import torch
 
     x, w, bias = (torch.tensor(one, requires_grad=True) for one in (x, w, np.zeros(layer.k)))
-    pads = [pad for pair in zip(layer.axes("pad"), layer.axes("pad_after"), strict=True) for pad in pair[::-1]][::-1]
+    pads = [
+        pad for pair in zip(layer.axes("pad"), layer.axes("pad_after"), strict=True) for pad in pair[::-1]
+    ][::-1]
     geometry = (layer.axes("stride"), [0] * len(layer.image), layer.axes("dilation"), layer.transposed)
     y = torch.convolution(
         x if layer.transposed else torch.nn.functional.pad(x, pads),
@@ -56,7 +60,9 @@ def passes_by_pytorch(layer, x, w, dy):
 def passes_by_us(device, layer, x, w, dy):
     data = {"x": x, "w": w, "y": dy}
     return [outputs(device, layer, x=x, w=w)] + [
-        outputs(device, GradientCase.of_layer(layer, of), **{name: data[role] for name, role in factors.items()})
+        outputs(
+            device, GradientCase.of_layer(layer, of), **{name: data[role] for name, role in factors.items()}
+        )
         for of, factors in FACTORS.items()
     ]
 
@@ -87,13 +93,29 @@ PINNED = {
         "family=weight_gradient_simt tile=64x64x8 split_k=1",
     ),
     "odd groups, channels first": (
-        GradientCase("bf16", of="weight", c=10, k=6, groups=2, image=(3, 9, 8), stride=(1, 2, 1), mirrored=True, **CHANNELS_FIRST),
+        GradientCase(
+            "bf16",
+            of="weight",
+            c=10,
+            k=6,
+            groups=2,
+            image=(3, 9, 8),
+            stride=(1, 2, 1),
+            mirrored=True,
+            **CHANNELS_FIRST,
+        ),
         "family=weight_gradient_simt tile=32x32x16 split_k=19",
     ),
-    "as a forward convolution": (GradientCase(of="weight", c=24, k=16, pad=1, stride=(2, 1), beta=0.5), "parts=forward"),
+    "as a forward convolution": (
+        GradientCase(of="weight", c=24, k=16, pad=1, stride=(2, 1), beta=0.5),
+        "parts=forward",
+    ),
     "as a product": (GradientCase(of="weight", c=6, k=4, groups=2, filter=1, beta=0.5), "parts=forward"),
     "bias, channels last": (GradientCase(of="bias", n=9, k=200, c=1), "split_k=3"),
-    "bias, channels first": (GradientCase(of="bias", n=150, k=3, c=1, image=(6, 10), beta=0.5, **CHANNELS_FIRST), "split_k=1"),
+    "bias, channels first": (
+        GradientCase(of="bias", n=150, k=3, c=1, image=(6, 10), beta=0.5, **CHANNELS_FIRST),
+        "split_k=1",
+    ),
     "blanks with an epilogue": (
         Case(transposed=True, c=8, k=16, filter=1, stride=2, bias="f32", beta=0.5, activation="relu"),
         "family=conv_simt",
@@ -127,7 +149,9 @@ def test_a_stride_costs_no_products_and_patches_are_one_product(cpu):
 
     phases = filters_of(GradientCase(c=5, k=7, stride=2, pad=1), "")
     assert phases == ["5x7x1x1x1", "5x7x1x1x2", "5x7x1x2x1", "5x7x1x2x2"]
-    assert filters_of(GradientCase(c=3, k=96, image=(28, 28), filter=14, stride=14), "parts=patches") == ["588x96x1x1x1"]
+    assert filters_of(GradientCase(c=3, k=96, image=(28, 28), filter=14, stride=14), "parts=patches") == [
+        "588x96x1x1x1"
+    ]
     assert len(filters_of(GradientCase(c=1, k=1, image=(10**6,), stride=10**5), "parts=phases")) == 3
 
 
@@ -137,7 +161,9 @@ def test_each_part_is_tuned_and_recorded(cpu, afresh, of):
     tuned = planned(device, case, effort=Effort.TUNE, tune_candidates=2)
     again = planned(afresh(cpu).device, case)
     assert "wrong result" not in tuned.explanation
-    assert re.findall(r"^origin: (\w+)", again.explanation, re.MULTILINE) == ["record"] * (4 if of == "data" else 1)
+    assert re.findall(r"^origin: (\w+)", again.explanation, re.MULTILINE) == ["record"] * (
+        4 if of == "data" else 1
+    )
     assert again.choice == tuned.choice
 
 
@@ -189,21 +215,41 @@ def set_length(pointer, axis, length):
 @pytest.mark.parametrize(
     ("desc", "status", "pattern"),
     [
-        (changed(SMALL, lambda d: set_length(d.conv.contents.y, 2, 6)), "INVALID", "dy has shape 2x6x6x7; .* 2x6x5x7"),
-        (changed(SMALL, lambda d: set_length(d.result, 1, 5)), "INVALID", "result has shape 2x5x7x9; .* 2x4x7x9"),
+        (
+            changed(SMALL, lambda d: set_length(d.conv.contents.y, 2, 6)),
+            "INVALID",
+            "dy has shape 2x6x6x7; .* 2x6x5x7",
+        ),
+        (
+            changed(SMALL, lambda d: set_length(d.result, 1, 5)),
+            "INVALID",
+            "result has shape 2x5x7x9; .* 2x4x7x9",
+        ),
         (changed(SMALL, lambda d: setattr(d, "gradient", 4)), "INVALID", "gradient is 4"),
         (changed(SMALL, lambda d: setattr(d, "conv", None)), "INVALID", "conv is NULL"),
-        (changed(SMALL, lambda d: setattr(d.epilogue.contents, "activation", Activation.RELU)), "INVALID", "no more"),
+        (
+            changed(SMALL, lambda d: setattr(d.epilogue.contents, "activation", Activation.RELU)),
+            "INVALID",
+            "no more",
+        ),
         (SMALL.but(dtype="s8").descriptor(), "INVALID", "dy is s8"),
         (SMALL.but(out="s32").descriptor(), "INVALID", "result is s32"),
         (SMALL.but(w_dtype="f32").descriptor(), "INVALID", "dy is f16 and w is f32"),
         (SMALL.but(packed=True).descriptor(), "UNSUPPORTED", "no packed filter"),
         (TRANSPOSED.but(packed=True).descriptor(), "UNSUPPORTED", "no packed filter"),
         (TRANSPOSED.but(dtype="s4").descriptor(), "UNSUPPORTED", "no s4"),
-        (TRANSPOSED.but(output_padding=2).descriptor(), "INVALID", r"padding along the height is 2; .* stride \(2\)"),
+        (
+            TRANSPOSED.but(output_padding=2).descriptor(),
+            "INVALID",
+            r"padding along the height is 2; .* stride \(2\)",
+        ),
         (TRANSPOSED.but(transposed=False, output_padding=1).descriptor(), "INVALID", "only a transposed"),
         (changed(TRANSPOSED, lambda d: set_length(d.w, 0, 5)), "INVALID", "x has 4, .* but it has 5"),
-        (changed(TRANSPOSED, lambda d: setattr(d, "pad_after", (15, 0, 0))), "INVALID", "takes 15 .* there are 15"),
+        (
+            changed(TRANSPOSED, lambda d: setattr(d, "pad_after", (15, 0, 0))),
+            "INVALID",
+            "takes 15 .* there are 15",
+        ),
     ],
 )
 def test_refusals(cpu, desc, status, pattern):
@@ -228,8 +274,12 @@ FIRST = Case(**CHANNELS_FIRST)
 FULL_SIZE = {
     **{name: benchmark_layers("f16")[name] for name in ["conv_1", "conv_3", "conv_15", "conv_17"]},
     "dilated f32": FIRST.but(dtype="f32", n=32, image=(32, 32), pad=2, dilation=2),
-    "short depthwise filter": FIRST.but(dtype="bf16", n=1, c=12288, k=12288, groups=12288, image=(16384,), filter=4),
-    "patch embedding": Case("bf16", n=8, c=3, k=96, image=(4, 224, 224), filter=(2, 14, 14), stride=(2, 14, 14)),
+    "short depthwise filter": FIRST.but(
+        dtype="bf16", n=1, c=12288, k=12288, groups=12288, image=(16384,), filter=4
+    ),
+    "patch embedding": Case(
+        "bf16", n=8, c=3, k=96, image=(4, 224, 224), filter=(2, 14, 14), stride=(2, 14, 14)
+    ),
     "stem": Case(n=16, c=3, image=(224, 224), filter=7, stride=2, pad=3),
 }
 

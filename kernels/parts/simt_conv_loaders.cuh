@@ -74,7 +74,8 @@ INLINE void find_rows_of_x(operand_loader *x, const conv_simt_args *args, int gr
     UNROLL
     for (int row = 0; row < rows_of_thread(form_of_x()); row++) {
         const input_place place = input_of_slot(args, slot_of_thread(form_of_x(), row) & (TILE_M - 1), &term);
-        x->from[row] = args->x + skew_of_group(args->skews.x, group) + byte_offset(IN_TYPE, to_group + place.offset);
+        x->from[row] =
+            args->x + skew_of_group(args->skews.x, group) + byte_offset(IN_TYPE, to_group + place.offset);
         x->reads[row] = place.exists;
         fill_piece(&x->pieces[row], form_of_x(), filler_of_x(args));
     }
@@ -90,7 +91,8 @@ INLINE void find_rows_of_w(operand_loader *w, const conv_simt_args *args, int gr
     for (int row = 0; row < rows_of_thread(form_of_w()); row++) {
         const int filter =
             smaller(first_filter + slot_of_thread(form_of_w(), row), (group + 1) * conv->filters - 1);
-        w->from[row] = args->w + skew_of_group(args->skews.w, group) + byte_offset(W_TYPE, filter * conv->w_strides.image + term.in_w);
+        w->from[row] = args->w + skew_of_group(args->skews.w, group) +
+                       byte_offset(W_TYPE, filter * conv->w_strides.image + term.in_w);
         w->reads[row] = term.exists;
         fill_piece(&w->pieces[row], form_of_w(), 0);
     }

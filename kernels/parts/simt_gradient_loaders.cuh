@@ -1,8 +1,8 @@
-/* The simt tier's loaders for a weight gradient. A term is an output pixel, a row is a tap and an input channel,
- * and a column is an output channel.
+/* The simt tier's loaders for a weight gradient. A term is an output pixel, a row is a tap and an input
+ * channel, and a column is an output channel.
  *
- * In each step a thread takes one pixel, and of that a few quads of adjacent rows and columns: a quad is fetched
- * as a piece is, and deposited with one store. A tap's channels are padded to whole quads.
+ * In each step a thread takes one pixel, and of that a few quads of adjacent rows and columns: a quad is
+ * fetched as a piece is, and deposited with one store. A tap's channels are padded to whole quads.
  *
  * Constants: X_ACCESS, W_ACCESS   the channels of x and of dy that one load brings
  *            X_ROWS_ADJOIN        in x, so that neighbouring lanes take quads rather than pixels */
@@ -60,7 +60,8 @@ INLINE bool thread_has_quads(operand_form form)
 INLINE conv_term tap_of_row(const weight_gradient_simt_args *args, int row)
 {
     const int tap = quotient(row, args->padded_channels), channel = row - tap * args->padded_channels.value;
-    return find_tap_and_channel(&args->conv, tap, channel, tap < args->taps && channel < args->conv.channels.value);
+    return find_tap_and_channel(&args->conv, tap, channel,
+                                tap < args->taps && channel < args->conv.channels.value);
 }
 
 /* Rows take their slots in order. PLACE_IN_X has their numbers without the padding. */
@@ -71,7 +72,8 @@ INLINE void write_row_tables(const weight_gradient_simt_args *args, int first_ro
         const conv_term term = tap_of_row(args, first_row + slot);
         const conv_pixel pixel = {term.plane, term.row, term.column, term.channel, term.exists};
         const output_pixel output = output_of_pixel(&args->epilogue, pixel);
-        write_entry(PLACE_IN_X, slot, term.exists ? term.tap * args->conv.channels.value + term.channel : args->result.rows, 0);
+        write_entry(PLACE_IN_X, slot,
+                    term.exists ? term.tap * args->conv.channels.value + term.channel : args->result.rows, 0);
         write_entry(PLACE_IN_Y, slot, term.exists ? output.in_y : -1, output.in_addend);
     }
 }
@@ -95,12 +97,13 @@ INLINE void start_loader(tile_loader *loader, const weight_gradient_simt_args *a
 }
 
 /* `channels` of the quad exist, or none unless it `reads`. */
-INLINE void fetch_quad(fetched_piece *quad, operand_form form, const char *data, s64 offset, s64 stride, bool reads,
-                       int channels)
+INLINE void fetch_quad(fetched_piece *quad, operand_form form, const char *data, s64 offset, s64 stride,
+                       bool reads, int channels)
 {
     fill_piece(quad, form, 0);
     if (reads & thread_has_quads(form))
-        fetch_piece(quad, form, data + byte_offset(form.type, offset), 0, stride, form.access == 4 ? 4 : channels);
+        fetch_piece(quad, form, data + byte_offset(form.type, offset), 0, stride,
+                    form.access == 4 ? 4 : channels);
 }
 
 INLINE void fetch_step(tile_loader *loader)
@@ -112,16 +115,18 @@ INLINE void fetch_step(tile_loader *loader)
     UNROLL
     for (int quad = 0; quad < X_QUADS; quad++) {
         const conv_term *tap = &loader->taps[quad];
-        fetch_quad(&loader->x[quad], form_of_x(), loader->args->x, window.in_x + tap->in_x, conv->x_strides.channel,
-                   reads_input(conv, &window, tap), conv->channels.value - tap->channel);
+        fetch_quad(&loader->x[quad], form_of_x(), loader->args->x, window.in_x + tap->in_x,
+                   conv->x_strides.channel, reads_input(conv, &window, tap),
+                   conv->channels.value - tap->channel);
     }
     const s64 in_dy = offset_of_pixel(&conv->w_strides, pixel.image, pixel.depth, pixel.height, pixel.width);
     const s64 filter_stride = W_ACCESS > 1 ? 1 : conv->w_strides.channel;
     UNROLL
     for (int quad = 0; quad < DY_QUADS; quad++) {
-        const int filter = loader->first_filter + slot_of_quad(quad), left = (loader->group + 1) * conv->filters - filter;
-        fetch_quad(&loader->dy[quad], form_of_dy(), loader->args->dy, in_dy + filter * filter_stride, filter_stride,
-                   pixel.exists & (left > 0), left);
+        const int filter = loader->first_filter + slot_of_quad(quad),
+                  left = (loader->group + 1) * conv->filters - filter;
+        fetch_quad(&loader->dy[quad], form_of_dy(), loader->args->dy, in_dy + filter * filter_stride,
+                   filter_stride, pixel.exists & (left > 0), left);
     }
     loader->pixel += TILE_K;
 }
@@ -136,7 +141,8 @@ INLINE void deposit_quads(const fetched_piece *quads, int count, operand_form fo
         UNROLL
         for (int word = 0; word < 4; word++)
             words[word] = widened_word(&quads[quad], form, word);
-        store_shared(to + line_offset(form.slots, pixel_of_thread()) + 4 * (u32)slot_of_quad(quad), words, 16);
+        store_shared(to + line_offset(form.slots, pixel_of_thread()) + 4 * (u32)slot_of_quad(quad), words,
+                     16);
     }
 }
 

@@ -89,8 +89,7 @@ INLINE void store_slice(thread_sums *sums, char *workspace, const conv_geometry 
     UNROLL
     for (int row = 0; row < THREAD_M; row++) {
         const s64 in_batch = row_of_product(job->first_row, slot_of_sums(row));
-        char *to =
-            workspace + partial_sum_offset(conv, job->slice, in_batch, job->first_group, first);
+        char *to = workspace + partial_sum_offset(conv, job->slice, in_batch, job->first_group, first);
         const int filters = in_batch < conv->rows ? conv->filters - first : 0;
         UNROLL
         for (int column = 0; column < THREAD_N; column += 2) {

@@ -14,6 +14,7 @@ INLINE sweep_place place_in_sweep(const sweep *all)
 {
     const int line = quotient(thread_index(), all->lanes);
     const int run = (modulo(block_index(), all->tiles_across) - line) * all->lanes.value + thread_index();
-    const sweep_place place = {line, run, quotient(block_index(), all->tiles_across), line < all->lines && run < all->runs};
+    const sweep_place place = {line, run, quotient(block_index(), all->tiles_across),
+                               line < all->lines && run < all->runs};
     return place;
 }

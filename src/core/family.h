@@ -21,7 +21,7 @@ struct wk_family {
     wk_device_kind device_kind;
     bool tensor_cores;
     bool takes_group_skews; /* see wk_problem */
-    const wk_knob *knobs; /* from WK_FIRST_OWN_KNOB on, up to the first without a name */
+    const wk_knob *knobs;   /* from WK_FIRST_OWN_KNOB on, up to the first without a name */
 
     /* NULL if the family can run the problem, or else the reason, as a string literal. */
     const char *(*supports)(const wk_problem *problem, const wk_device *device);

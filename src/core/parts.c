@@ -84,8 +84,8 @@ wk_buffers wk_part_buffers(const wk_part *part, const wk_buffers *whole, int64_t
         for (int index = 0; index < part->loops; index++)
             offset += place[index] * part->loop[index].stride[operand];
         if (offset != 0)
-            buffers.operand[operand] =
-                (char *)whole->operand[operand] + offset * wk_dtype_bits(part->problem.operand[operand].dtype) / 8;
+            buffers.operand[operand] = (char *)whole->operand[operand] +
+                                       offset * wk_dtype_bits(part->problem.operand[operand].dtype) / 8;
     }
     return buffers;
 }

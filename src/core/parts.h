@@ -1,4 +1,5 @@
-/* A problem as a list of simpler ones on views of its operands. They run in turn, and write disjoint outputs. */
+/* A problem as a list of simpler ones on views of its operands. They run in turn, and write disjoint outputs.
+ */
 #pragma once
 
 #include "core/problem.h"
@@ -54,7 +55,8 @@ wk_divider wk_divide_into_patches;
 /* A matrix product: a pointwise convolution whose groups are its batch. */
 wk_divider wk_divide_gemm;
 
-/* A weight gradient, for the forward families of a GPU: a matrix product if it is one, or else a convolution. */
+/* A weight gradient, for the forward families of a GPU: a matrix product if it is one, or else a convolution.
+ */
 wk_divider wk_divide_weight_gradient;
 
 /* A sum without terms: all of y is blank. */

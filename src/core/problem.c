@@ -20,7 +20,8 @@ bool wk_epilogue_has_group_skews(const wk_problem *problem)
 
 bool wk_problem_has_group_skews(const wk_problem *problem)
 {
-    return problem->group_skew[WK_X] != 0 || problem->group_skew[WK_W] != 0 || wk_epilogue_has_group_skews(problem);
+    return problem->group_skew[WK_X] != 0 || problem->group_skew[WK_W] != 0 ||
+           wk_epilogue_has_group_skews(problem);
 }
 
 int64_t wk_group_stride(const wk_problem *problem, wk_operand operand)
@@ -67,7 +68,8 @@ void wk_normalise_axis(wk_conv_axis *axis)
         axis->dilation = 1;
     if (axis->out == 1)
         axis->stride = 1;
-    axis->pad_after = wk_max(0, (axis->out - 1) * axis->stride + wk_axis_reach(axis) - axis->in - axis->pad_before);
+    axis->pad_after =
+        wk_max(0, (axis->out - 1) * axis->stride + wk_axis_reach(axis) - axis->in - axis->pad_before);
 }
 
 int64_t wk_pixel_stride(const wk_tensor *tensor)

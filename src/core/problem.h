@@ -6,8 +6,8 @@
 /* What is computed. Several entry points may lead to one operation, and a plan may be made of others. */
 typedef enum {
     WK_OP_CONV_FORWARD = 1,
-    /* Also a data gradient. Input i and tap t add to output i * stride + t * dilation - pad_before. w is viewed
-     * as a forward filter is, (k, c / groups, taps...). */
+    /* Also a data gradient. Input i and tap t add to output i * stride + t * dilation - pad_before. w is
+     * viewed as a forward filter is, (k, c / groups, taps...). */
     WK_OP_CONV_TRANSPOSED,
     /* The epilogue of a zero sum, for the outputs of a transposed convolution that no tap reaches, and for
      * those from `in` on along an axis. x and w give types and are not read. */
@@ -42,7 +42,10 @@ typedef struct {
 } wk_signature;
 
 /* The names in a sum of products with an epilogue. The first three are string literals. */
-#define WK_SUM_OPERANDS(x, w, y) {x, w, "bias", "addend", "scale", "out_scale", w "_zero_point", y}
+#define WK_SUM_OPERANDS(x, w, y)                                         \
+    {                                                                    \
+        x, w, "bias", "addend", "scale", "out_scale", w "_zero_point", y \
+    }
 
 /* A convolution's tensors always have these five axes; a 2D problem has a depth of 1. */
 enum { WK_AXIS_BATCH, WK_AXIS_CHANNEL, WK_AXIS_DEPTH, WK_AXIS_HEIGHT, WK_AXIS_WIDTH, WK_CONV_RANK };
@@ -160,7 +163,8 @@ void wk_normalise_axis(wk_conv_axis *axis);
 #define WK_CONV_AXIS(conv, axis) \
     ((axis) == WK_AXIS_DEPTH ? &(conv)->depth : (axis) == WK_AXIS_HEIGHT ? &(conv)->height : &(conv)->width)
 
-/* A tensor like `tensor`, channels-last without gaps, with this type and its channels rounded up to a multiple. */
+/* A tensor like `tensor`, channels-last without gaps, with this type and its channels rounded up to a
+ * multiple. */
 wk_tensor wk_channels_last_like(const wk_tensor *tensor, wk_dtype dtype, int64_t multiple);
 
 /* The filter, channels-last without gaps. */

@@ -136,7 +136,8 @@ static int list_axes(const wk_problem *problem, wk_loop axes[WK_MAX_RANK])
         axes[index] = (wk_loop){.length = problem->operand[WK_Y].shape[rank - 1 - index]};
         for (wk_operand operand = 0; operand < WK_OPERANDS; operand++) {
             const wk_tensor *tensor = &problem->operand[operand];
-            axes[index].stride[operand] = index < tensor->rank ? tensor->strides[tensor->rank - 1 - index] : 0;
+            axes[index].stride[operand] =
+                index < tensor->rank ? tensor->strides[tensor->rank - 1 - index] : 0;
         }
     }
     axes[0].stride[WK_X] = axes[1].stride[WK_W] = 0;

@@ -58,8 +58,8 @@ static bool narrow_to_phase(wk_part *part, const wk_conv_geometry *whole, int ax
 
     /* The phase's last tap reads the earliest input. */
     const int64_t read = phase.out - 1 + wk_axis_reach(&phase);
-    int64_t first_input =
-        (first_output + along->pad_before - tap * along->dilation) / along->stride - (wk_axis_reach(&phase) - 1);
+    int64_t first_input = (first_output + along->pad_before - tap * along->dilation) / along->stride -
+                          (wk_axis_reach(&phase) - 1);
     if (first_input >= along->in)
         first_input = -read; /* padding alone, either way */
     phase.pad_before = wk_max(-first_input, 0);
@@ -70,7 +70,8 @@ static bool narrow_to_phase(wk_part *part, const wk_conv_geometry *whole, int ax
 
     const int64_t last_tap = tap + (phase.filter - 1) * period;
     wk_part_narrow(part, WK_X, axis, first_input, 1, phase.in);
-    wk_part_narrow(part, WK_W, axis, whole->mirrored ? along->filter - 1 - last_tap : tap, period, phase.filter);
+    wk_part_narrow(part, WK_W, axis, whole->mirrored ? along->filter - 1 - last_tap : tap, period,
+                   phase.filter);
     wk_part_narrow(part, WK_Y, axis, first_output, along->stride, phase.out);
     wk_part_narrow(part, WK_ADDEND, axis, first_output, along->stride, phase.out);
     return true;
@@ -143,7 +144,8 @@ static bool has_patches(const wk_problem *problem)
 }
 
 /* Steps through an axis of x, w and y by these multiples of their strides. */
-static wk_loop along_axis(const wk_problem *problem, int axis, int64_t length, int64_t x, int64_t w, int64_t y)
+static wk_loop along_axis(const wk_problem *problem, int axis, int64_t length, int64_t x, int64_t w,
+                          int64_t y)
 {
     const wk_tensor *operand = problem->operand;
     y *= length > 1;

@@ -53,7 +53,8 @@ static bool join_pixels(const wk_problem *problem, wk_loop *pixels)
     for (int axis = WK_AXIS_DEPTH; axis < WK_CONV_RANK; axis++)
         if (!wk_axis_is_pointwise(WK_CONV_AXIS(&problem->conv, axis)))
             return false;
-    *pixels = (wk_loop){wk_tensor_elements(dy) / problem->conv.k, {[WK_X] = wk_pixel_stride(x), [WK_W] = wk_pixel_stride(dy)}};
+    *pixels = (wk_loop){wk_tensor_elements(dy) / problem->conv.k,
+                        {[WK_X] = wk_pixel_stride(x), [WK_W] = wk_pixel_stride(dy)}};
     return pixels->stride[WK_X] >= 0 && pixels->stride[WK_W] >= 0;
 }
 
@@ -69,7 +70,8 @@ static void add_as_product(const wk_problem *problem, const wk_loop *pixels, wk_
             filters.stride[each] = operand[each].strides[0];
             channels.stride[each] = operand[each].strides[WK_AXIS_CHANNEL];
         }
-        groups.stride[each] = each == WK_X ? channels.length * channels.stride[each] : filters.length * filters.stride[each];
+        groups.stride[each] =
+            each == WK_X ? channels.length * channels.stride[each] : filters.length * filters.stride[each];
     }
     wk_parts_add_product(parts, problem, pixels, (wk_loop[]){filters, channels, groups}, 3);
 }
@@ -88,7 +90,8 @@ static void make_batch_fastest(wk_problem *forward)
             continue;
         for (int axis = WK_AXIS_DEPTH; axis < WK_AXIS_WIDTH; axis++)
             wk_tensor_set_axis(tensor, axis, tensor->shape[axis + 1], tensor->strides[axis + 1]);
-        wk_tensor_set_axis(tensor, WK_AXIS_WIDTH, operand == WK_W ? 1 : conv->width.in, tensor->strides[WK_AXIS_BATCH]);
+        wk_tensor_set_axis(tensor, WK_AXIS_WIDTH, operand == WK_W ? 1 : conv->width.in,
+                           tensor->strides[WK_AXIS_BATCH]);
         if (operand != WK_W)
             wk_tensor_set_axis(tensor, WK_AXIS_BATCH, 1, 0);
     }

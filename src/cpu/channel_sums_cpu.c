@@ -30,7 +30,8 @@ typedef struct {
 static int count_threads(const wk_problem *problem, const wk_device *device)
 {
     const int64_t worthwhile = 1 + wk_tensor_elements(&problem->operand[WK_X]) / ELEMENTS_FOR_A_THREAD;
-    return (int)wk_min(wk_min(worthwhile, wk_divide_up(problem->conv.k, TASK_CHANNELS)), device->info.processors);
+    return (int)wk_min(wk_min(worthwhile, wk_divide_up(problem->conv.k, TASK_CHANNELS)),
+                       device->info.processors);
 }
 
 /* Steps through `part` like an odometer, RUN elements at a time along one axis. False after the last. */
@@ -50,8 +51,10 @@ static void store_sum(const wk_problem *problem, const wk_buffers *buffers, int6
     const wk_tensor *y = &problem->operand[WK_Y], *addend = &problem->operand[WK_ADDEND];
     float value = problem->alpha * sum;
     if (wk_problem_has(problem, WK_ADDEND))
-        value = fmaf(problem->beta,
-                     wk_load_float(y->dtype, buffers->operand[WK_ADDEND], channel * addend->strides[WK_AXIS_CHANNEL]), value);
+        value = fmaf(
+            problem->beta,
+            wk_load_float(y->dtype, buffers->operand[WK_ADDEND], channel * addend->strides[WK_AXIS_CHANNEL]),
+            value);
     wk_store_float(y->dtype, buffers->operand[WK_Y], channel * y->strides[WK_AXIS_CHANNEL], value);
 }
 
@@ -69,7 +72,8 @@ static void sum_channels(const void *context, int64_t task, void *scratch)
     do {
         const int64_t count = wk_min(RUN, part.shape[state->along] - index[state->along]);
         const wk_row row = {part.dtype, buffers->operand[WK_X],
-                            first * part.strides[WK_AXIS_CHANNEL] + wk_tensor_offset(&part, index), part.strides[state->along]};
+                            first * part.strides[WK_AXIS_CHANNEL] + wk_tensor_offset(&part, index),
+                            part.strides[state->along]};
         state->microkernels->widen(&row, count, values);
         for (int64_t at = 0; at < count; at++)
             sums[state->along == WK_AXIS_CHANNEL ? at : index[WK_AXIS_CHANNEL]] += values[at];
@@ -89,7 +93,8 @@ static void candidates(const wk_problem *problem, const wk_device *device, const
 {
     const double elements = (double)wk_tensor_elements(&problem->operand[WK_X]);
     const wk_config config = {.knob = {1, TASK_CHANNELS, RUN, [WK_SPLIT_K] = 1},
-                              .microseconds = 1 + elements * element_microseconds / count_threads(problem, device)};
+                              .microseconds =
+                                  1 + elements * element_microseconds / count_threads(problem, device)};
     wk_config_list_add(list, &config, pins);
 }
 
@@ -100,8 +105,9 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
     sums_state *state = prepared->state = malloc(sizeof *state);
     if (!state)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "cannot allocate %zu bytes for a plan", sizeof *state);
-    *state = (sums_state){*problem, wk_microkernels_avx2() ? wk_microkernels_avx2() : wk_microkernels_baseline(),
-                          WK_AXIS_CHANNEL, count_threads(problem, device)};
+    *state =
+        (sums_state){*problem, wk_microkernels_avx2() ? wk_microkernels_avx2() : wk_microkernels_baseline(),
+                     WK_AXIS_CHANNEL, count_threads(problem, device)};
     for (int axis = 0; axis < WK_CONV_RANK; axis++)
         if (problem->operand[WK_X].strides[axis] == 1)
             state->along = axis;
@@ -113,8 +119,9 @@ static wk_status run(const void *prepared, const wk_buffers *buffers, wk_stream 
 {
     (void)stream;
     const sums_state *state = prepared;
-    return wk_run_tasks(sum_channels, &(job){state, buffers}, wk_divide_up(state->problem.conv.k, TASK_CHANNELS),
-                        state->threads, RUN * sizeof(float));
+    return wk_run_tasks(sum_channels, &(job){state, buffers},
+                        wk_divide_up(state->problem.conv.k, TASK_CHANNELS), state->threads,
+                        RUN * sizeof(float));
 }
 
 const wk_family wk_channel_sums_cpu = {

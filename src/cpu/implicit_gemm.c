@@ -116,8 +116,8 @@ static span without_first(span whole, int64_t count)
 static void load_columns(const tile *t, wk_operand operand, float otherwise, float *values)
 {
     const wk_tensor *tensor = &t->problem->operand[operand];
-    const wk_row row = {tensor->dtype, t->buffers->operand[operand], t->columns.first * tensor->strides[0] + skew_of(t, operand),
-                        tensor->strides[0]};
+    const wk_row row = {tensor->dtype, t->buffers->operand[operand],
+                        t->columns.first * tensor->strides[0] + skew_of(t, operand), tensor->strides[0]};
     if (wk_problem_has(t->problem, operand))
         t->microkernels->widen(&row, t->columns.count, values);
     else
@@ -218,8 +218,8 @@ static void load_bias(const tile *t, wk_row_epilogue *epilogue)
     }
     int32_t *integers = t->bias;
     for (int64_t j = 0; j < t->columns.count; j++)
-        integers[j] =
-            wk_load_integer(WK_S32, t->buffers->operand[WK_BIAS], (t->columns.first + j) * bias->strides[0] + skew_of(t, WK_BIAS));
+        integers[j] = wk_load_integer(WK_S32, t->buffers->operand[WK_BIAS],
+                                      (t->columns.first + j) * bias->strides[0] + skew_of(t, WK_BIAS));
     epilogue->integer_bias = integers;
 }
 

@@ -64,8 +64,9 @@ static long long skew_bytes(const wk_problem *problem, wk_operand operand)
 
 group_skews wk_group_skew_args(const wk_problem *problem)
 {
-    return (group_skews){skew_bytes(problem, WK_X), skew_bytes(problem, WK_W), skew_bytes(problem, WK_Y),
-                         skew_bytes(problem, WK_ADDEND), skew_bytes(problem, WK_BIAS), skew_bytes(problem, WK_SCALE),
+    return (group_skews){skew_bytes(problem, WK_X),         skew_bytes(problem, WK_W),
+                         skew_bytes(problem, WK_Y),         skew_bytes(problem, WK_ADDEND),
+                         skew_bytes(problem, WK_BIAS),      skew_bytes(problem, WK_SCALE),
                          skew_bytes(problem, WK_OUT_SCALE), skew_bytes(problem, WK_W_ZERO_POINT)};
 }
 

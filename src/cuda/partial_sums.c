@@ -54,8 +54,9 @@ double wk_partial_sums_microseconds(const wk_problem *problem, const wk_device *
 wk_kernel_spec wk_partial_sums_spec(const wk_problem *problem)
 {
     const bool skews = wk_epilogue_has_group_skews(problem);
-    wk_kernel_spec spec = wk_spec_with_epilogue(
-        "add_partial_sums", problem, skews ? wk_pairs_are_aligned_in_groups(problem) : wk_pairs_are_aligned(problem));
+    wk_kernel_spec spec = wk_spec_with_epilogue("add_partial_sums", problem,
+                                                skews ? wk_pairs_are_aligned_in_groups(problem)
+                                                      : wk_pairs_are_aligned(problem));
     wk_add_defines(&spec, (wk_define[]){{"GROUP_SKEWS", skews}, {0}});
     return spec;
 }

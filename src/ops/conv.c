@@ -15,8 +15,9 @@ static wk_status check_transposed(const wk_conv_desc *desc)
     if (desc->filter_is_packed)
         return wk_fail(WK_ERR_UNSUPPORTED, "conv: a transposed convolution takes no packed filter");
     if (desc->w->dtype == WK_S4)
-        return wk_fail(WK_ERR_UNSUPPORTED,
-                       "conv: a transposed convolution takes no s4, whose bytes would pair w's output channels");
+        return wk_fail(
+            WK_ERR_UNSUPPORTED,
+            "conv: a transposed convolution takes no s4, whose bytes would pair w's output channels");
     return WK_OK;
 }
 
@@ -46,8 +47,8 @@ static wk_status read_args(const void *given, const wk_problem *problem, wk_buff
 {
     wk_conv_args args = WK_CONV_ARGS_INIT;
     WK_TRY(wk_read_struct("conv: args", given, &args));
-    const void *const data[WK_OPERANDS] = {args.x, args.w, args.bias, args.addend, args.scale, args.out_scale,
-                                           args.w_zero_point, args.y};
+    const void *const data[WK_OPERANDS] = {args.x,     args.w,         args.bias,         args.addend,
+                                           args.scale, args.out_scale, args.w_zero_point, args.y};
     return wk_read_pointers(data, problem, buffers);
 }
 
@@ -65,7 +66,8 @@ wk_status wk_conv_output_shape(const wk_conv_desc *desc, int64_t *shape)
 
 static const wk_entry entry = {"conv", make_problem, read_args};
 
-wk_status wk_conv_plan(wk_device *device, const wk_conv_desc *desc, const wk_plan_options *options, wk_plan **plan)
+wk_status wk_conv_plan(wk_device *device, const wk_conv_desc *desc, const wk_plan_options *options,
+                       wk_plan **plan)
 {
     return wk_entry_plan(&entry, device, desc, options, plan);
 }

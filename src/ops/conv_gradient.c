@@ -53,7 +53,8 @@ static wk_status check_epilogue(const wk_tensor *const operands[WK_OPERANDS], co
 {
     if (operands[WK_BIAS] || operands[WK_SCALE] || operands[WK_OUT_SCALE] || problem->out_zero_point != 0 ||
         problem->activation != WK_IDENTITY || problem->expression[0])
-        return wk_fail(WK_ERR_INVALID, "conv_gradient: the epilogue may set alpha, beta and the addend, and no more");
+        return wk_fail(WK_ERR_INVALID,
+                       "conv_gradient: the epilogue may set alpha, beta and the addend, and no more");
     return WK_OK;
 }
 
@@ -74,7 +75,8 @@ static wk_status read_layer(const wk_conv_gradient_desc *desc, wk_conv_desc *lay
     if (desc->gradient < WK_DATA_GRADIENT || desc->gradient > WK_BIAS_GRADIENT)
         return wk_fail(WK_ERR_INVALID,
                        "conv_gradient: gradient is %d; it must be WK_DATA_GRADIENT, WK_WEIGHT_GRADIENT or "
-                       "WK_BIAS_GRADIENT", (int)desc->gradient);
+                       "WK_BIAS_GRADIENT",
+                       (int)desc->gradient);
     WK_TRY(wk_read_struct("conv_gradient: conv", desc->conv, layer));
     WK_TRY(wk_read_conv_geometry(layer, conv, y_shape));
     WK_TRY(wk_tensor_check_shape("conv_gradient: dy", layer->y, layer->x->rank, y_shape));
@@ -125,18 +127,21 @@ static wk_status read_args(const void *given, const wk_problem *problem, wk_buff
 
 static const wk_entry entry = {"conv_gradient", make_problem, read_args};
 
-wk_status wk_conv_gradient_plan(wk_device *device, const wk_conv_gradient_desc *desc, const wk_plan_options *options, wk_plan **plan)
+wk_status wk_conv_gradient_plan(wk_device *device, const wk_conv_gradient_desc *desc,
+                                const wk_plan_options *options, wk_plan **plan)
 {
     return wk_entry_plan(&entry, device, desc, options, plan);
 }
 
-wk_status wk_conv_gradient_run(const wk_plan *plan, const wk_conv_gradient_args *args, void *workspace, wk_stream stream)
+wk_status wk_conv_gradient_run(const wk_plan *plan, const wk_conv_gradient_args *args, void *workspace,
+                               wk_stream stream)
 {
     return wk_entry_run(&entry, plan, args, workspace, stream);
 }
 
-wk_status wk_conv_gradient(wk_device *device, const wk_conv_gradient_desc *desc, const wk_conv_gradient_args *args,
-                  const wk_plan_options *options, wk_stream stream)
+wk_status wk_conv_gradient(wk_device *device, const wk_conv_gradient_desc *desc,
+                           const wk_conv_gradient_args *args, const wk_plan_options *options,
+                           wk_stream stream)
 {
     return wk_entry_plan_and_run(&entry, device, desc, args, options, stream);
 }

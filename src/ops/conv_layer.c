@@ -27,7 +27,8 @@ static wk_status count_outputs(const char *name, int64_t output_padding, wk_conv
     const int64_t reach = wk_axis_reach(axis), padded = axis->in + axis->pad_before + axis->pad_after;
     if (output_padding != 0)
         return wk_fail(WK_ERR_INVALID,
-                       "conv: the output padding along the %s is %" PRId64 "; only a transposed convolution has any",
+                       "conv: the output padding along the %s is %" PRId64
+                       "; only a transposed convolution has any",
                        name, output_padding);
     if (reach > padded)
         return wk_fail(WK_ERR_INVALID,
@@ -42,7 +43,8 @@ static wk_status count_transposed_outputs(const char *name, int64_t output_paddi
 {
     if (output_padding < 0 || output_padding >= wk_max(axis->stride, axis->dilation))
         return wk_fail(WK_ERR_INVALID,
-                       "conv: the output padding along the %s is %" PRId64 "; it must be at least 0, and less than "
+                       "conv: the output padding along the %s is %" PRId64
+                       "; it must be at least 0, and less than "
                        "the stride (%" PRId64 ") or the dilation (%" PRId64 ")",
                        name, output_padding, axis->stride, axis->dilation);
     if (axis->in - 1 > longest_axis / axis->stride || wk_axis_reach(axis) > longest_axis)
@@ -51,7 +53,8 @@ static wk_status count_transposed_outputs(const char *name, int64_t output_paddi
     axis->out = whole - axis->pad_before - axis->pad_after;
     if (axis->out < 1)
         return wk_fail(WK_ERR_INVALID,
-                       "conv: the padding leaves no output: it takes %" PRId64 " along the %s, where there are %" PRId64,
+                       "conv: the padding leaves no output: it takes %" PRId64
+                       " along the %s, where there are %" PRId64,
                        axis->pad_before + axis->pad_after, name, whole);
     return WK_OK;
 }
@@ -84,7 +87,8 @@ static wk_status read_channels(const wk_conv_desc *desc, wk_conv_geometry *conv)
     conv->k = desc->w->shape[desc->transposed];
     conv->groups = desc->groups;
     if (desc->transposed && conv->groups > 1 && __builtin_mul_overflow(conv->k, conv->groups, &conv->k))
-        return wk_fail(WK_ERR_INVALID, "conv: groups is %" PRId64 ", which gives too many channels", conv->groups);
+        return wk_fail(WK_ERR_INVALID, "conv: groups is %" PRId64 ", which gives too many channels",
+                       conv->groups);
     if (conv->c < 1 || conv->k < 1)
         return wk_fail(WK_ERR_INVALID,
                        "conv: there are %" PRId64 " input and %" PRId64
@@ -97,8 +101,10 @@ static wk_status read_channels(const wk_conv_desc *desc, wk_conv_geometry *conv)
                        conv->groups, conv->c, conv->k);
     if (desc->transposed && desc->w->shape[0] != conv->c)
         return wk_fail(WK_ERR_INVALID,
-                       "conv: the channels disagree: x has %" PRId64 ", so a transposed convolution's w must have as "
-                       "many along axis 0, but it has %" PRId64, conv->c, desc->w->shape[0]);
+                       "conv: the channels disagree: x has %" PRId64
+                       ", so a transposed convolution's w must have as "
+                       "many along axis 0, but it has %" PRId64,
+                       conv->c, desc->w->shape[0]);
     if (!desc->transposed && desc->w->shape[WK_AXIS_CHANNEL] != conv->c / conv->groups)
         return wk_fail(WK_ERR_INVALID,
                        "conv: the channels disagree: x has %" PRId64 " in %" PRId64
@@ -108,7 +114,8 @@ static wk_status read_channels(const wk_conv_desc *desc, wk_conv_geometry *conv)
     return WK_OK;
 }
 
-wk_status wk_read_conv_geometry(const wk_conv_desc *desc, wk_conv_geometry *conv, int64_t y_shape[WK_MAX_RANK])
+wk_status wk_read_conv_geometry(const wk_conv_desc *desc, wk_conv_geometry *conv,
+                                int64_t y_shape[WK_MAX_RANK])
 {
     WK_TRY(wk_tensor_check("conv: x", desc->x));
     WK_TRY(wk_tensor_check("conv: w", desc->w));
@@ -151,10 +158,11 @@ static wk_status check_nibbles(const wk_problem *problem, wk_operand operand, co
 {
     const int axis = wk_axis_that_splits_bytes(tensor, WK_AXIS_CHANNEL);
     if (axis >= 0)
-        return wk_fail(WK_ERR_INVALID,
-                       "conv: %s has stride %" PRId64
-                       " on axis %d; s4 must be channels-last, with stride 1 on axis 1 and even strides elsewhere",
-                       problem->signature->operand[operand], tensor->strides[axis], axis);
+        return wk_fail(
+            WK_ERR_INVALID,
+            "conv: %s has stride %" PRId64
+            " on axis %d; s4 must be channels-last, with stride 1 on axis 1 and even strides elsewhere",
+            problem->signature->operand[operand], tensor->strides[axis], axis);
     return WK_OK;
 }
 

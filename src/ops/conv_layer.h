@@ -3,9 +3,10 @@
 
 #include "core/problem.h"
 
-/* Reads the shapes of x and w and the settings, and gives y's shape. The geometry of a transposed convolution is
- * that of WK_OP_CONV_TRANSPOSED; no axis is normalised yet. */
-wk_status wk_read_conv_geometry(const wk_conv_desc *desc, wk_conv_geometry *conv, int64_t y_shape[WK_MAX_RANK]);
+/* Reads the shapes of x and w and the settings, and gives y's shape. The geometry of a transposed convolution
+ * is that of WK_OP_CONV_TRANSPOSED; no axis is normalised yet. */
+wk_status wk_read_conv_geometry(const wk_conv_desc *desc, wk_conv_geometry *conv,
+                                int64_t y_shape[WK_MAX_RANK]);
 
 /* The same layer, from its y to its x. */
 void wk_reverse_geometry(wk_conv_geometry *conv);

@@ -18,8 +18,8 @@ static wk_status make_problem(const wk_entry *entry, const void *desc, wk_proble
     return entry->make_problem(desc, problem);
 }
 
-wk_status wk_entry_plan(const wk_entry *entry, wk_device *device, const void *desc, const wk_plan_options *options,
-                        wk_plan **plan)
+wk_status wk_entry_plan(const wk_entry *entry, wk_device *device, const void *desc,
+                        const wk_plan_options *options, wk_plan **plan)
 {
     wk_problem problem;
     wk_plan_options known = WK_PLAN_OPTIONS_INIT;

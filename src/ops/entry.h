@@ -10,8 +10,8 @@ typedef struct {
     wk_status (*read_args)(const void *args, const wk_problem *problem, wk_buffers *buffers);
 } wk_entry;
 
-wk_status wk_entry_plan(const wk_entry *entry, wk_device *device, const void *desc, const wk_plan_options *options,
-                        wk_plan **plan);
+wk_status wk_entry_plan(const wk_entry *entry, wk_device *device, const void *desc,
+                        const wk_plan_options *options, wk_plan **plan);
 wk_status wk_entry_run(const wk_entry *entry, const wk_plan *plan, const void *args, void *workspace,
                        wk_stream stream);
 wk_status wk_entry_plan_and_run(const wk_entry *entry, wk_device *device, const void *desc, const void *args,

@@ -51,7 +51,8 @@ static wk_status check_addend(const wk_tensor *addend, const wk_tensor *y)
     return WK_OK;
 }
 
-static wk_status read_operands(const wk_epilogue *epilogue, int64_t channels, const wk_tensor *operands[WK_OPERANDS])
+static wk_status read_operands(const wk_epilogue *epilogue, int64_t channels,
+                               const wk_tensor *operands[WK_OPERANDS])
 {
     const wk_tensor *y = operands[WK_Y];
     if (epilogue->bias)

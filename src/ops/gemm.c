@@ -24,10 +24,12 @@ static wk_status read_shapes(const wk_tensor *a, const wk_tensor *b, wk_tensor *
     WK_TRY(wk_tensor_check("gemm: a", a));
     WK_TRY(wk_tensor_check("gemm: b", b));
     if (a->rank < 2 || b->rank < 2)
-        return wk_fail(WK_ERR_INVALID, "gemm: a has rank %d and b has rank %d; each must be at least 2", a->rank, b->rank);
+        return wk_fail(WK_ERR_INVALID, "gemm: a has rank %d and b has rank %d; each must be at least 2",
+                       a->rank, b->rank);
     if (length_from_end(a, 0) != length_from_end(b, 1))
         return wk_fail(WK_ERR_INVALID,
-                       "gemm: a has shape %s and b has shape %s; a's %" PRId64 " columns must match b's %" PRId64 " rows",
+                       "gemm: a has shape %s and b has shape %s; a's %" PRId64
+                       " columns must match b's %" PRId64 " rows",
                        wk_shape_text(a->rank, a->shape, a_text), wk_shape_text(b->rank, b->shape, b_text),
                        length_from_end(a, 0), length_from_end(b, 1));
     y->rank = (int)wk_max(a->rank, b->rank);
@@ -36,9 +38,10 @@ static wk_status read_shapes(const wk_tensor *a, const wk_tensor *b, wk_tensor *
     for (int place = 2; place < y->rank; place++) {
         const int64_t of_a = length_from_end(a, place), of_b = length_from_end(b, place);
         if (of_a != of_b && of_a != 1 && of_b != 1)
-            return wk_fail(WK_ERR_INVALID,
-                           "gemm: a has shape %s and b has shape %s; along each batch axis they must agree, or one be 1",
-                           wk_shape_text(a->rank, a->shape, a_text), wk_shape_text(b->rank, b->shape, b_text));
+            return wk_fail(
+                WK_ERR_INVALID,
+                "gemm: a has shape %s and b has shape %s; along each batch axis they must agree, or one be 1",
+                wk_shape_text(a->rank, a->shape, a_text), wk_shape_text(b->rank, b->shape, b_text));
         y->shape[y->rank - 1 - place] = of_a == 1 ? of_b : of_a;
     }
     return WK_OK;
@@ -47,10 +50,12 @@ static wk_status read_shapes(const wk_tensor *a, const wk_tensor *b, wk_tensor *
 /* A view with this shape, whose last axes are the tensor's own or repeat it. */
 static wk_tensor broadcast(const wk_tensor *tensor, int rank, const int64_t *shape)
 {
-    wk_tensor view = {.dtype = tensor->dtype, .rank = rank, .alignment = wk_min(tensor->alignment, WK_USEFUL_ALIGNMENT)};
+    wk_tensor view = {
+        .dtype = tensor->dtype, .rank = rank, .alignment = wk_min(tensor->alignment, WK_USEFUL_ALIGNMENT)};
     for (int place = 0; place < rank; place++)
         wk_tensor_set_axis(&view, rank - 1 - place, shape[rank - 1 - place],
-                           length_from_end(tensor, place) > 1 ? tensor->strides[tensor->rank - 1 - place] : 0);
+                           length_from_end(tensor, place) > 1 ? tensor->strides[tensor->rank - 1 - place]
+                                                              : 0);
     return view;
 }
 
@@ -59,29 +64,32 @@ static wk_status broadcast_addend(const wk_tensor *addend, const wk_tensor *y, w
     char has[WK_SHAPE_TEXT_BYTES], needs[WK_SHAPE_TEXT_BYTES];
     WK_TRY(wk_tensor_check("the addend", addend));
     for (int place = 0; place < addend->rank; place++)
-        if (place >= y->rank ||
-            (length_from_end(addend, place) != 1 && length_from_end(addend, place) != length_from_end(y, place)))
+        if (place >= y->rank || (length_from_end(addend, place) != 1 &&
+                                 length_from_end(addend, place) != length_from_end(y, place)))
             return wk_fail(WK_ERR_INVALID, "the addend has shape %s; it must broadcast to %s",
-                           wk_shape_text(addend->rank, addend->shape, has), wk_shape_text(y->rank, y->shape, needs));
+                           wk_shape_text(addend->rank, addend->shape, has),
+                           wk_shape_text(y->rank, y->shape, needs));
     *view = broadcast(addend, y->rank, y->shape);
     return WK_OK;
 }
 
-static wk_status set_operand(wk_problem *problem, wk_operand operand, const wk_tensor *tensor, const wk_tensor *y,
-                             int64_t terms)
+static wk_status set_operand(wk_problem *problem, wk_operand operand, const wk_tensor *tensor,
+                             const wk_tensor *y, int64_t terms)
 {
     const int last = y->rank - 1, packed_axis = tensor->rank - (operand == WK_W ? 2 : 1);
     const int wrong = wk_axis_that_splits_bytes(tensor, packed_axis);
     if (wrong >= 0)
         return wk_fail(WK_ERR_INVALID,
-                       "gemm: %s has stride %" PRId64 " on axis %d; s4 must have stride 1 on axis %d and even strides elsewhere",
+                       "gemm: %s has stride %" PRId64
+                       " on axis %d; s4 must have stride 1 on axis %d and even strides elsewhere",
                        signature.operand[operand], tensor->strides[wrong], wrong, packed_axis);
     int64_t shape[WK_MAX_RANK] = {0};
     for (int axis = 0; axis <= last; axis++)
         shape[axis] = wk_max(y->shape[axis], 1);
     if (operand == WK_X || operand == WK_W)
         shape[operand == WK_X ? last : last - 1] = terms;
-    problem->operand[operand] = tensor->rank == 1 ? broadcast(tensor, 1, &shape[last]) : broadcast(tensor, y->rank, shape);
+    problem->operand[operand] =
+        tensor->rank == 1 ? broadcast(tensor, 1, &shape[last]) : broadcast(tensor, y->rank, shape);
     return wk_tensor_check(signature.operand[operand], &problem->operand[operand]);
 }
 
@@ -120,8 +128,8 @@ static wk_status read_args(const void *given, const wk_problem *problem, wk_buff
 {
     wk_gemm_args args = WK_GEMM_ARGS_INIT;
     WK_TRY(wk_read_struct("gemm: args", given, &args));
-    const void *const data[WK_OPERANDS] = {args.a, args.b, args.bias, args.addend, args.scale, args.out_scale,
-                                           args.b_zero_point, args.y};
+    const void *const data[WK_OPERANDS] = {args.a,     args.b,         args.bias,         args.addend,
+                                           args.scale, args.out_scale, args.b_zero_point, args.y};
     return wk_read_pointers(data, problem, buffers);
 }
 
@@ -138,7 +146,8 @@ wk_status wk_gemm_output_shape(const wk_gemm_desc *desc, int64_t *shape)
 
 static const wk_entry entry = {"gemm", make_problem, read_args};
 
-wk_status wk_gemm_plan(wk_device *device, const wk_gemm_desc *desc, const wk_plan_options *options, wk_plan **plan)
+wk_status wk_gemm_plan(wk_device *device, const wk_gemm_desc *desc, const wk_plan_options *options,
+                       wk_plan **plan)
 {
     return wk_entry_plan(&entry, device, desc, options, plan);
 }

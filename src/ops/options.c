@@ -97,7 +97,8 @@ wk_status wk_read_options(const wk_device *device, const wk_plan_options *given,
     WK_TRY(read_capability(&device->info, options->compute_capability, &problem->compute_capability));
 
     /* Settings that have no effect must not make two problems of one. */
-    problem->batch_invariant = options->batch_invariant && !wk_sums_over_batch(problem->op) && !sums_are_exact(problem);
+    problem->batch_invariant =
+        options->batch_invariant && !wk_sums_over_batch(problem->op) && !sums_are_exact(problem);
     if (problem->tensor_cores == WK_TENSOR_CORES_FORBID || !device->info.is_gpu)
         problem->math = WK_MATH_DEFAULT;
     if ((problem->tensor_cores == WK_TENSOR_CORES_REQUIRE && !require_binds(problem)) ||

@@ -16,17 +16,19 @@ wk_status wk_read_types(const wk_tensor *const operands[WK_OPERANDS], wk_math ma
         return wk_fail(WK_ERR_INVALID,
                        "%s: %s is %s and %s is %s; they must have the same type, any but s32, except that s8 "
                        "mixes with u8 and f8e4m3 with f8e5m2",
-                       names->name, names->operand[WK_X], wk_dtype_name(x), names->operand[WK_W], wk_dtype_name(w));
+                       names->name, names->operand[WK_X], wk_dtype_name(x), names->operand[WK_W],
+                       wk_dtype_name(w));
     if ((unsigned)math > WK_MATH_FAST_ACCUMULATE)
-        return wk_fail(WK_ERR_INVALID, "%s: math is %d; it must be WK_MATH_DEFAULT, _TF32 or _FAST_ACCUMULATE",
-                       names->name, (int)math);
+        return wk_fail(WK_ERR_INVALID,
+                       "%s: math is %d; it must be WK_MATH_DEFAULT, _TF32 or _FAST_ACCUMULATE", names->name,
+                       (int)math);
     if (math == WK_MATH_TF32 ? x == WK_F32 : wk_dtype_is_fp8(x))
         problem->math = math;
     return WK_OK;
 }
 
-wk_status wk_read_zero_points(const wk_tensor *const operands[WK_OPERANDS], int32_t x_zero_point, int64_t channels,
-                              wk_problem *problem)
+wk_status wk_read_zero_points(const wk_tensor *const operands[WK_OPERANDS], int32_t x_zero_point,
+                              int64_t channels, wk_problem *problem)
 {
     const char *name = problem->signature->name, *const *names = problem->signature->operand;
     const wk_tensor *of_w = operands[WK_W_ZERO_POINT];
@@ -34,11 +36,13 @@ wk_status wk_read_zero_points(const wk_tensor *const operands[WK_OPERANDS], int3
     if (x_zero_point == 0 && !of_w)
         return WK_OK;
     if (!wk_dtype_is_byte_integer(x))
-        return wk_fail(WK_ERR_INVALID, "%s: %s_zero_point is set and %s is %s; only s8 and u8 have zero points", name,
+        return wk_fail(WK_ERR_INVALID,
+                       "%s: %s_zero_point is set and %s is %s; only s8 and u8 have zero points", name,
                        names[of_w ? WK_W : WK_X], names[WK_X], wk_dtype_name(x));
     if (x_zero_point < wk_lowest_integer(x) || x_zero_point > wk_highest_integer(x))
-        return wk_fail(WK_ERR_INVALID, "%s: %s_zero_point is %d; it must be from %d to %d for %s", name, names[WK_X],
-                       x_zero_point, wk_lowest_integer(x), wk_highest_integer(x), wk_dtype_name(x));
+        return wk_fail(WK_ERR_INVALID, "%s: %s_zero_point is %d; it must be from %d to %d for %s", name,
+                       names[WK_X], x_zero_point, wk_lowest_integer(x), wk_highest_integer(x),
+                       wk_dtype_name(x));
     problem->x_zero_point = x_zero_point;
     if (!of_w)
         return WK_OK;
@@ -61,13 +65,15 @@ int wk_axis_that_splits_bytes(const wk_tensor *tensor, int packed_axis)
     return -1;
 }
 
-wk_status wk_read_pointers(const void *const data[WK_OPERANDS], const wk_problem *problem, wk_buffers *buffers)
+wk_status wk_read_pointers(const void *const data[WK_OPERANDS], const wk_problem *problem,
+                           wk_buffers *buffers)
 {
     for (wk_operand operand = 0; operand < WK_OPERANDS; operand++) {
         /* An addend may well be there when beta is 0. */
         if (data[operand] && !wk_problem_has(problem, operand) && operand != WK_ADDEND)
-            return wk_fail(WK_ERR_INVALID, "%s: the %s is given, but the %s describes none", problem->signature->name,
-                           problem->signature->operand[operand], operand == WK_W_ZERO_POINT ? "descriptor" : "epilogue");
+            return wk_fail(WK_ERR_INVALID, "%s: the %s is given, but the %s describes none",
+                           problem->signature->name, problem->signature->operand[operand],
+                           operand == WK_W_ZERO_POINT ? "descriptor" : "epilogue");
         buffers->operand[operand] = (void *)data[operand];
     }
     if (!data[WK_ADDEND] && problem->addend_defaults_to_y)

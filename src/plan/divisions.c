@@ -67,9 +67,11 @@ static wk_status list_offers(const wk_request *request, offer *offers, int *coun
 {
     const wk_problem *problem = request->problem;
     const bool lacks_terms = wk_problem_lacks_terms(problem);
-    for (int index = 0; index < DIVISIONS && !(*count > 0 && (problem->batch_invariant || lacks_terms)); index++) {
+    for (int index = 0; index < DIVISIONS && !(*count > 0 && (problem->batch_invariant || lacks_terms));
+         index++) {
         const division *way = lacks_terms ? &without_terms : &divisions[index];
-        if (!lacks_terms && (way->op ? way->op != problem->op : !wk_has_families(problem->op, request->device)))
+        if (!lacks_terms &&
+            (way->op ? way->op != problem->op : !wk_has_families(problem->op, request->device)))
             continue;
         const wk_parts parts = divide(way, problem);
         if (parts.count > 0 && !parts.out_of_memory)
@@ -80,20 +82,24 @@ static wk_status list_offers(const wk_request *request, offer *offers, int *coun
             return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for the parts of a plan");
     }
     return *count > 0 ? WK_OK
-                      : wk_fail(WK_ERR_UNSUPPORTED, "%s has no kernel for this operation", request->device->info.name);
+                      : wk_fail(WK_ERR_UNSUPPORTED, "%s has no kernel for this operation",
+                                request->device->info.name);
 }
 
 static wk_status check_pin(const wk_pin *pin, const offer *one)
 {
     if (pin->division[0] && strcmp(pin->division, one->way->name) != 0)
-        return wk_fail(WK_ERR_UNSUPPORTED, "the pin asks for parts=%s, not %s", pin->division, one->way->name);
+        return wk_fail(WK_ERR_UNSUPPORTED, "the pin asks for parts=%s, not %s", pin->division,
+                       one->way->name);
     if (pin->count > 1 && pin->count != one->parts.count)
-        return wk_fail(WK_ERR_UNSUPPORTED, "the pin has %d choices for %d part(s)", pin->count, one->parts.count);
+        return wk_fail(WK_ERR_UNSUPPORTED, "the pin has %d choices for %d part(s)", pin->count,
+                       one->parts.count);
     return WK_OK;
 }
 
 /* Stops once the time has reached `enough`. */
-static wk_status model(wk_request request, const wk_pin *pin, const offer *one, double enough, double *microseconds)
+static wk_status model(wk_request request, const wk_pin *pin, const offer *one, double enough,
+                       double *microseconds)
 {
     WK_TRY(check_pin(pin, one));
     for (int index = 0; index < one->parts.count && *microseconds < enough; index++) {
@@ -123,8 +129,8 @@ static wk_status find_fastest(const wk_request *request, const wk_pin *pin, cons
         const wk_status status = model(*request, pin, &offers[index], least, &microseconds);
         if (status == WK_ERR_UNSUPPORTED) {
             (void)fprintf(notes, "not divided: parts=%s: %s\n", name, wk_last_error());
-            (void)snprintf(reasons + length, sizeof reasons - length, "%sas parts=%s, %s", length ? "; " : "", name,
-                           wk_last_error());
+            (void)snprintf(reasons + length, sizeof reasons - length, "%sas parts=%s, %s", length ? "; " : "",
+                           name, wk_last_error());
             continue;
         }
         WK_TRY(status);
@@ -143,7 +149,8 @@ wk_status wk_choose_division(const wk_request *request, const wk_pin *pin, wk_pa
     int count = 0, chosen = 0;
     wk_status status = list_offers(request, offers, &count);
     if (status == WK_OK)
-        status = count == 1 ? check_pin(pin, &offers[0]) : find_fastest(request, pin, offers, count, &chosen, notes);
+        status = count == 1 ? check_pin(pin, &offers[0])
+                            : find_fastest(request, pin, offers, count, &chosen, notes);
     *parts = offers[chosen].parts;
     *name = count > 1 ? offers[chosen].way->name : NULL;
     for (int index = 0; index < count; index++)

@@ -27,7 +27,8 @@ static int value_at(const wk_problem *problem, wk_operand operand, const int64_t
 
 static int channel_value(const wk_problem *problem, wk_operand operand, int64_t k, int otherwise)
 {
-    return wk_problem_has(problem, operand) ? value_at(problem, operand, (int64_t[WK_MAX_RANK]){k}) : otherwise;
+    return wk_problem_has(problem, operand) ? value_at(problem, operand, (int64_t[WK_MAX_RANK]){k})
+                                            : otherwise;
 }
 
 /* Steps through the axes from `first` on, but for the channels, like an odometer. False after the last. */
@@ -66,14 +67,17 @@ static int64_t convolution_sum(const wk_problem *problem, const int64_t *out)
     const wk_conv_geometry *conv = &problem->conv;
     const wk_tensor *x = &problem->operand[WK_X], *w = &problem->operand[WK_W];
     const int64_t k = out[WK_AXIS_CHANNEL], w_zero_point = channel_value(problem, WK_W_ZERO_POINT, k, 0);
-    int64_t in[WK_MAX_RANK] = {out[WK_AXIS_BATCH], first_input_channel(conv, k)}, tap[WK_MAX_RANK] = {k}, sum = 0;
+    int64_t in[WK_MAX_RANK] = {out[WK_AXIS_BATCH], first_input_channel(conv, k)}, tap[WK_MAX_RANK] = {k},
+            sum = 0;
     do {
         if (!find_input(conv, out, tap, in))
             continue;
         const int64_t x_offset = offset_of(problem, WK_X, in), w_offset = offset_of(problem, WK_W, tap);
         for (int64_t c = 0; c < w->shape[WK_AXIS_CHANNEL]; c++)
-            sum += (wk_scratch_value(problem, WK_X, x_offset + c * x->strides[WK_AXIS_CHANNEL]) - problem->x_zero_point) *
-                   (wk_scratch_value(problem, WK_W, w_offset + c * w->strides[WK_AXIS_CHANNEL]) - w_zero_point);
+            sum +=
+                (wk_scratch_value(problem, WK_X, x_offset + c * x->strides[WK_AXIS_CHANNEL]) -
+                 problem->x_zero_point) *
+                (wk_scratch_value(problem, WK_W, w_offset + c * w->strides[WK_AXIS_CHANNEL]) - w_zero_point);
     } while (next_index(w, WK_AXIS_DEPTH, tap));
     return sum;
 }
@@ -108,7 +112,8 @@ static int64_t sum_at(const wk_problem *problem, const int64_t *out)
 
 static int64_t terms_of(const wk_problem *problem)
 {
-    return wk_tensor_elements(&problem->operand[problem->op == WK_OP_CHANNEL_SUMS ? WK_X : WK_W]) / problem->conv.k;
+    return wk_tensor_elements(&problem->operand[problem->op == WK_OP_CHANNEL_SUMS ? WK_X : WK_W]) /
+           problem->conv.k;
 }
 
 static float before_activation(const wk_problem *problem, const int64_t *out, int64_t sum)

@@ -13,12 +13,14 @@ wk_status wk_pin_read(const char *text, wk_pin *pin)
     if (!pin->choices)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a pin");
     for (char *at = pin->choices; *at; at++)
-        if ((at == pin->choices || at[-1] == ' ') && strncmp(at, division_setting, strlen(division_setting)) == 0) {
+        if ((at == pin->choices || at[-1] == ' ') &&
+            strncmp(at, division_setting, strlen(division_setting)) == 0) {
             const size_t length = strcspn(at, " ;");
             const char *name = at + strlen(division_setting);
             (void)snprintf(pin->division, sizeof pin->division, "%.*s", (int)strcspn(name, " ;"), name);
             if (!pin->division[0])
-                return wk_fail(WK_ERR_INVALID, "the pin has parts=; it must have a name, such as parts=phases");
+                return wk_fail(WK_ERR_INVALID,
+                               "the pin has parts=; it must have a name, such as parts=phases");
             memset(at, ' ', length);
         }
     for (char *end = strchr(pin->choices, ';'); end; end = strchr(end + 1, ';')) {

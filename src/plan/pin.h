@@ -1,5 +1,5 @@
-/* A plan's pin. "parts=NAME" asks for a way to divide the problem. The other settings hold for every part that
- * has sums to make, unless semicolons divide them into a choice for each part. */
+/* A plan's pin. "parts=NAME" asks for a way to divide the problem. The other settings hold for every part
+ * that has sums to make, unless semicolons divide them into a choice for each part. */
 #pragma once
 
 #include "core/problem.h"

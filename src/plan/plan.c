@@ -43,8 +43,10 @@ static wk_status check_operands(const wk_plan *plan, const wk_buffers *buffers)
             continue;
         WK_TRY(check_pointer(names[operand], buffers->operand[operand], plan->extent[operand].alignment));
         for (int output = WK_OPERANDS - 1; output >= WK_Y && output > operand; output--)
-            if (plan->extent[output].bytes > 0 && overlaps(plan, buffers, (wk_operand)output, (wk_operand)operand))
-                return wk_fail(WK_ERR_INVALID, "%s overlaps %s; only an addend that is %s itself may share its memory",
+            if (plan->extent[output].bytes > 0 &&
+                overlaps(plan, buffers, (wk_operand)output, (wk_operand)operand))
+                return wk_fail(WK_ERR_INVALID,
+                               "%s overlaps %s; only an addend that is %s itself may share its memory",
                                names[output], names[operand], names[output]);
     }
     return WK_OK;
@@ -68,8 +70,8 @@ wk_status wk_plan_check(const wk_plan *plan, const char *entry_point)
         return wk_fail(WK_ERR_INVALID, "%s: plan is NULL", entry_point);
     const char *maker = plan->problem.signature->name;
     if (strcmp(maker, entry_point) != 0)
-        return wk_fail(WK_ERR_INVALID, "%s: the plan comes from wk_%s_plan, so only wk_%s_run runs it", entry_point,
-                       maker, maker);
+        return wk_fail(WK_ERR_INVALID, "%s: the plan comes from wk_%s_plan, so only wk_%s_run runs it",
+                       entry_point, maker, maker);
     return WK_OK;
 }
 
@@ -95,7 +97,8 @@ wk_status wk_pack_filter(const wk_plan *plan, const void *filter, void *packed, 
 {
     WK_TRY(wk_check_given("plan", plan));
     if (plan->packed_filter_bytes == 0)
-        return wk_fail(WK_ERR_UNSUPPORTED, "only the filter of a forward convolution that is not transposed is packed");
+        return wk_fail(WK_ERR_UNSUPPORTED,
+                       "only the filter of a forward convolution that is not transposed is packed");
     const wk_tensor *w = &plan->problem.operand[WK_W];
     WK_TRY(check_pointer("filter", filter, w->alignment));
     WK_TRY(check_pointer("packed", packed, WK_USEFUL_ALIGNMENT));
@@ -142,7 +145,8 @@ wk_status wk_plan_list_choices(const wk_plan *plan, wk_choice_visitor *visit, vo
     double others = 0;
     for (int index = 0; index < plan->parts.count; index++)
         if (index != plan->main_part)
-            others += (double)wk_part_runs(&plan->parts.items[index]) * plan->choices[index].config.microseconds;
+            others +=
+                (double)wk_part_runs(&plan->parts.items[index]) * plan->choices[index].config.microseconds;
 
     const wk_part *part = &plan->parts.items[plan->main_part];
     const wk_request request = {plan->device, &part->problem, "", plan->workspace_limit,
@@ -156,7 +160,8 @@ wk_status wk_plan_list_choices(const wk_plan *plan, wk_choice_visitor *visit, vo
         if (choice.out_of_memory)
             status = wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for the text of a choice");
         else
-            visit(context, choice.bytes, others + (double)wk_part_runs(part) * list.items[index].microseconds);
+            visit(context, choice.bytes,
+                  others + (double)wk_part_runs(part) * list.items[index].microseconds);
     }
     wk_text_free(&choice);
     free(list.items);

@@ -11,8 +11,8 @@ struct wk_plan {
     wk_problem problem;
     const char *division; /* its name, if the problem can be divided in several ways */
     wk_parts parts;
-    wk_choice *choices; /* for each part */
-    int main_part;      /* the one that is modelled to take longest */
+    wk_choice *choices;      /* for each part */
+    int main_part;           /* the one that is modelled to take longest */
     int64_t workspace_limit; /* that the library sets itself */
     int64_t workspace_bytes, packed_filter_bytes;
     /* What a run's pointers are checked against. With a packed filter, WK_W is the packed one. */

@@ -144,8 +144,7 @@ static wk_status run_with_workspace(const wk_plan *plan, wk_buffers *buffers, wk
     const wk_backend *backend = plan->device->backend;
     if (plan->workspace_bytes == 0)
         return wk_plan_run(plan, buffers, stream);
-    WK_TRY(
-        backend->allocate_in_stream(plan->device, plan->workspace_bytes, stream, &buffers->workspace));
+    WK_TRY(backend->allocate_in_stream(plan->device, plan->workspace_bytes, stream, &buffers->workspace));
     const wk_status status = wk_plan_run(plan, buffers, stream);
     backend->release_in_stream(plan->device, buffers->workspace, stream);
     return status;

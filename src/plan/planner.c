@@ -28,7 +28,8 @@ static void measure_operands(wk_plan *plan)
         plan->extent[operand].gapless = packed || wk_tensor_is_gapless(&tensor);
         total += operand == WK_ADDEND && problem->addend_defaults_to_y ? 0 : plan->extent[operand].bytes;
     }
-    plan->workspace_limit = problem->op == WK_OP_CONV_FORWARD ? INT64_MAX : wk_max(2 * total, least_workspace_limit);
+    plan->workspace_limit =
+        problem->op == WK_OP_CONV_FORWARD ? INT64_MAX : wk_max(2 * total, least_workspace_limit);
 }
 
 static void introduce_part(const wk_plan *plan, int index, FILE *notes)
@@ -38,7 +39,8 @@ static void introduce_part(const wk_plan *plan, int index, FILE *notes)
         (void)fprintf(notes, "part: %d of %d, with %" PRId64 " run(s)\n", index + 1, plan->parts.count, runs);
 }
 
-static wk_status choose_for_parts(wk_plan *plan, const wk_pin *pin, const wk_plan_options *options, FILE *notes)
+static wk_status choose_for_parts(wk_plan *plan, const wk_pin *pin, const wk_plan_options *options,
+                                  FILE *notes)
 {
     double longest = 0;
     plan->choices = calloc((size_t)plan->parts.count, sizeof *plan->choices);

@@ -131,8 +131,8 @@ wk_status wk_scratch_poison_outputs(const wk_scratch *scratch)
         char *memory = scratch->memory[output];
         const int64_t bytes = scratch->set_bytes[output];
         if (memory)
-            WK_TRY(scratch->device->backend->copy(scratch->device, memory, memory + bytes * scratch->sets, bytes,
-                                                  scratch->stream));
+            WK_TRY(scratch->device->backend->copy(scratch->device, memory, memory + bytes * scratch->sets,
+                                                  bytes, scratch->stream));
     }
     return WK_OK;
 }

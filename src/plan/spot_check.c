@@ -46,12 +46,14 @@ void wk_spot_check_prepare(wk_spot_check *check, wk_problem *problem)
     expectations[problem->op](check, problem);
 }
 
-static wk_status fetch(const wk_spot_check *check, const wk_scratch *scratch, int output, int spot, float *values)
+static wk_status fetch(const wk_spot_check *check, const wk_scratch *scratch, int output, int spot,
+                       float *values)
 {
     const wk_spots *spots = &check->of[output];
     const wk_tensor *y = &spots->elements;
     const int bits = wk_dtype_bits(y->dtype);
-    const int64_t first_bit = wk_tensor_offset(y, spots->spot[spot].index) * bits, skipped = first_bit % 8 / bits;
+    const int64_t first_bit = wk_tensor_offset(y, spots->spot[spot].index) * bits,
+                  skipped = first_bit % 8 / bits;
     _Alignas(4) unsigned char bytes[WK_SPOT_LENGTH * 4];
     WK_TRY(wk_download(scratch->device, bytes, scratch->memory[WK_Y + output] + first_bit / 8,
                        wk_divide_up((skipped + spots->length) * bits, 8), scratch->stream));

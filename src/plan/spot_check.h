@@ -1,5 +1,5 @@
-/* The tuner's check of a candidate: runs of each output from the first element to the last, held against values
- * that the host works out once from the scratch data. */
+/* The tuner's check of a candidate: runs of each output from the first element to the last, held against
+ * values that the host works out once from the scratch data. */
 #pragma once
 
 #include "plan/scratch.h"
@@ -9,7 +9,8 @@ enum { WK_SPOTS = 16, WK_SPOT_LENGTH = 64 };
 /* Indices are those of wk_operand_elements(). */
 typedef struct {
     wk_tensor elements;
-    int along, length; /* each spot is `length` adjacent elements along this axis; 0 if there is no such output */
+    int along,
+        length; /* each spot is `length` adjacent elements along this axis; 0 if there is no such output */
     struct {
         int64_t index[WK_MAX_RANK];
         float lowest[WK_SPOT_LENGTH], highest[WK_SPOT_LENGTH];
@@ -20,12 +21,12 @@ typedef struct {
     wk_spots of[WK_OPERANDS - WK_Y]; /* each output */
 } wk_spot_check;
 
-/* An operation's half: sets the bounds of spots that have been placed, and may shorten them. It may also change
- * the problem's run-time settings, so long as it still gets the same kernels. */
+/* An operation's half: sets the bounds of spots that have been placed, and may shorten them. It may also
+ * change the problem's run-time settings, so long as it still gets the same kernels. */
 typedef void wk_expectation(wk_spot_check *check, wk_problem *problem);
 
-/* For sums with an epilogue. The values are exact, but for a tolerance on the smooth activations. They are those
- * without the problem's expression, which the host cannot evaluate. */
+/* For sums with an epilogue. The values are exact, but for a tolerance on the smooth activations. They are
+ * those without the problem's expression, which the host cannot evaluate. */
 wk_expectation wk_expect_sums;
 
 /* An operation without a check is not tuned. */

@@ -157,7 +157,10 @@ def conv_desc(
 
 def gradient_desc(conv: ConvDesc, gradient: Gradient, result: Tensor, **epilogue: Any) -> ConvGradientDesc:
     return ConvGradientDesc(
-        conv=_pointer(conv), gradient=gradient, result=_pointer(result), epilogue=_pointer(_epilogue(**epilogue))
+        conv=_pointer(conv),
+        gradient=gradient,
+        result=_pointer(result),
+        epilogue=_pointer(_epilogue(**epilogue)),
     )
 
 

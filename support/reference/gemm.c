@@ -21,7 +21,8 @@ static int64_t stride_along(const wk_tensor *tensor, const wk_tensor *y, int axi
     return own >= 0 && tensor->shape[own] > 1 ? tensor->strides[own] : 0;
 }
 
-static const void *matrix_at(const void *data, const wk_tensor *tensor, const wk_tensor *y, const int64_t *index)
+static const void *matrix_at(const void *data, const wk_tensor *tensor, const wk_tensor *y,
+                             const int64_t *index)
 {
     int64_t offset = 0;
     for (int axis = 0; axis < y->rank - 2; axis++)
@@ -29,15 +30,16 @@ static const void *matrix_at(const void *data, const wk_tensor *tensor, const wk
     return data ? (const char *)data + offset * bits_of(tensor->dtype) / 8 : NULL;
 }
 
-static wk_tensor matrix_of(const wk_tensor *tensor, const wk_tensor *y, int64_t rows, int64_t columns, bool turned)
+static wk_tensor matrix_of(const wk_tensor *tensor, const wk_tensor *y, int64_t rows, int64_t columns,
+                           bool turned)
 {
     const int64_t down = stride_along(tensor, y, y->rank - 2), across = stride_along(tensor, y, y->rank - 1);
     return turned ? (wk_tensor){tensor->dtype, 3, {columns, rows, 1}, {across, down}, tensor->alignment}
                   : (wk_tensor){tensor->dtype, 3, {rows, columns, 1}, {down, across}, tensor->alignment};
 }
 
-static bool check_matrix(const wk_gemm_desc *desc, const wk_gemm_args *args, const void *result, const int64_t *index,
-                         int64_t budget, ref_report *report)
+static bool check_matrix(const wk_gemm_desc *desc, const wk_gemm_args *args, const void *result,
+                         const int64_t *index, int64_t budget, ref_report *report)
 {
     const wk_tensor *y = desc->y;
     const int64_t m = y->shape[y->rank - 2], n = y->shape[y->rank - 1], k = desc->a->shape[desc->a->rank - 1];
@@ -87,7 +89,8 @@ bool ref_gemm_check(const wk_gemm_desc *desc, const wk_gemm_args *args, const vo
     int64_t matrices = elements > 0;
     for (int axis = 0; axis < y->rank - 2; axis++)
         matrices *= y->shape[axis];
-    const bool affords_all = (double)(matrices * elements) * (double)desc->a->shape[desc->a->rank - 1] <= (double)budget;
+    const bool affords_all =
+        (double)(matrices * elements) * (double)desc->a->shape[desc->a->rank - 1] <= (double)budget;
     const int64_t count = affords_all || matrices < SAMPLED_MATRICES ? matrices : SAMPLED_MATRICES;
 
     *report = (ref_report){0};

@@ -5,8 +5,8 @@
 
 #include <math.h>
 
-/* Either way a layer has a wide side and a narrow one: each position of the narrow side meets the positions of
- * the wide side under the filter. w's axis 0 has the narrow side's channels. */
+/* Either way a layer has a wide side and a narrow one: each position of the narrow side meets the positions
+ * of the wide side under the filter. w's axis 0 has the narrow side's channels. */
 typedef struct {
     const wk_tensor *tensor;
     const void *data;
@@ -20,7 +20,8 @@ typedef struct {
 
 static side side_of(const ref_pass *pass, bool wide)
 {
-    return wide != pass->layer->transposed ? (side){pass->layer->x, pass->x} : (side){pass->layer->y, pass->dy};
+    return wide != pass->layer->transposed ? (side){pass->layer->x, pass->x}
+                                           : (side){pass->layer->y, pass->dy};
 }
 
 static double load(const wk_tensor *tensor, const void *data, const int64_t *index)
@@ -55,7 +56,8 @@ static int64_t narrow_channels(const wk_conv_desc *layer)
 static bool find_narrow(const wk_conv_desc *layer, const int64_t *wide, const int64_t *tap, int64_t *narrow)
 {
     for (int axis = 2; axis < layer->w->rank; axis++) {
-        const int64_t step = layer->mode == WK_CONVOLUTION ? layer->w->shape[axis] - 1 - tap[axis] : tap[axis];
+        const int64_t step =
+            layer->mode == WK_CONVOLUTION ? layer->w->shape[axis] - 1 - tap[axis] : tap[axis];
         const int64_t start = wide[axis] + layer->pad_before[axis - 2] - step * layer->dilation[axis - 2];
         if (start % layer->stride[axis - 2] != 0)
             return false;
@@ -101,7 +103,8 @@ static double wide_value(const ref_pass *pass, const int64_t *narrow, const int6
     const side wide = side_of(pass, true);
     wk_conv_desc towards_narrow = *pass->layer;
     towards_narrow.x = wide.tensor;
-    int64_t at[WK_MAX_RANK] = {narrow[0], tap[0] / narrow_channels(pass->layer) * pass->layer->w->shape[1] + tap[1]};
+    int64_t at[WK_MAX_RANK] = {narrow[0],
+                               tap[0] / narrow_channels(pass->layer) * pass->layer->w->shape[1] + tap[1]};
     return ref_locate_input(&towards_narrow, narrow, tap, at) ? load(wide.tensor, wide.data, at) : 0;
 }
 
@@ -143,7 +146,8 @@ int64_t ref_pass_terms(const ref_pass *pass)
     const wk_conv_desc *layer = pass->layer;
     if (pass->gradient == WK_WEIGHT_GRADIENT || pass->gradient == WK_BIAS_GRADIENT)
         return ref_pixels(pass->gradient == WK_BIAS_GRADIENT ? layer->y : side_of(pass, false).tensor);
-    return goes_to_wide(pass) ? ref_terms(layer) / layer->w->shape[1] * narrow_channels(layer) : ref_terms(layer);
+    return goes_to_wide(pass) ? ref_terms(layer) / layer->w->shape[1] * narrow_channels(layer)
+                              : ref_terms(layer);
 }
 
 ref_sum ref_pass_sum(const ref_pass *pass, const int64_t *index, float *values)

@@ -22,7 +22,8 @@ typedef void visitor(walker *self, const int64_t *index, ref_sum sum);
 struct walker {
     const wk_conv_desc *desc;
     const wk_conv_args *args;
-    const ref_pass *pass; /* if it is set, it makes the sums, and `desc` describes no more than their epilogue */
+    const ref_pass
+        *pass; /* if it is set, it makes the sums, and `desc` describes no more than their epilogue */
     const void *result;
     visitor *visit;
     ref_sample sample;
@@ -134,7 +135,8 @@ static void *walk_share(void *argument)
             if (group != gathered_group)
                 ref_gather_window(desc, self->args->x, index, &self->window);
             gathered_group = group;
-            self->visit(self, index, ref_sum_products(desc, &self->window, &self->filters[index[1]], ref_terms(desc)));
+            self->visit(self, index,
+                        ref_sum_products(desc, &self->window, &self->filters[index[1]], ref_terms(desc)));
         }
     }
     return NULL;
@@ -155,8 +157,7 @@ static int count_threads(const walker *whole)
 {
     cpu_set_t allowed;
     const int processors = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-    const double work =
-        (double)(whole->sample.pixels * whole->sample.channels) * (double)cost_of_sum(whole);
+    const double work = (double)(whole->sample.pixels * whole->sample.channels) * (double)cost_of_sum(whole);
     return (int)fmin(1 + work / MULTIPLICATIONS_PER_THREAD, fmin(processors, MOST_THREADS));
 }
 
@@ -231,8 +232,8 @@ bool ref_conv(const wk_conv_desc *desc, const wk_conv_args *args)
     return walk(&whole, REF_CHECK_ALL);
 }
 
-static bool check(const wk_conv_desc *desc, const wk_conv_args *args, const ref_pass *pass, const void *result,
-                  int64_t budget, ref_report *report)
+static bool check(const wk_conv_desc *desc, const wk_conv_args *args, const ref_pass *pass,
+                  const void *result, int64_t budget, ref_report *report)
 {
     walker whole = {.desc = desc, .args = args, .pass = pass, .result = result, .visit = compare};
     if (!walk(&whole, budget))
@@ -261,8 +262,8 @@ double ref_conv_element(const wk_conv_desc *desc, const wk_conv_args *args, cons
         ref_gather_window(desc, args->x, index, &window);
         ref_gather_filter(desc, args, index[1], &filter);
     }
-    const ref_sum sum =
-        desc->transposed ? ref_pass_sum(&pass, index, values) : ref_sum_products(desc, &window, &filter, terms);
+    const ref_sum sum = desc->transposed ? ref_pass_sum(&pass, index, values)
+                                         : ref_sum_products(desc, &window, &filter, terms);
     free(values);
     return ref_round(desc->y->dtype, ref_epilogue(desc, args, index, sum.exact));
 }
@@ -270,8 +271,10 @@ double ref_conv_element(const wk_conv_desc *desc, const wk_conv_args *args, cons
 /* A vector as the channels of one pixel. */
 static wk_tensor with_channels(const wk_tensor *tensor)
 {
-    return tensor->rank > 1 ? *tensor
-                            : (wk_tensor){tensor->dtype, 2, {1, tensor->shape[0]}, {0, tensor->strides[0]}, tensor->alignment};
+    return tensor->rank > 1
+               ? *tensor
+               : (wk_tensor){
+                     tensor->dtype, 2, {1, tensor->shape[0]}, {0, tensor->strides[0]}, tensor->alignment};
 }
 
 bool ref_conv_gradient_check(const wk_conv_gradient_desc *desc, const wk_conv_gradient_args *args,
@@ -279,10 +282,12 @@ bool ref_conv_gradient_check(const wk_conv_gradient_desc *desc, const wk_conv_gr
 {
     const ref_pass pass = {desc->conv, desc->gradient, args->x, args->w, args->dy, NULL};
     wk_epilogue epilogue = desc->epilogue ? *desc->epilogue : (wk_epilogue)WK_EPILOGUE_INIT;
-    const wk_tensor y = with_channels(desc->result), addend = with_channels(epilogue.addend ? epilogue.addend : desc->result);
+    const wk_tensor y = with_channels(desc->result),
+                    addend = with_channels(epilogue.addend ? epilogue.addend : desc->result);
     epilogue.addend = &addend;
     const wk_conv_desc ending = {.x = desc->conv->y, .y = &y, .epilogue = &epilogue};
-    if (!check(&ending, &(wk_conv_args){.y = args->result, .addend = args->addend}, &pass, result, budget, report))
+    if (!check(&ending, &(wk_conv_args){.y = args->result, .addend = args->addend}, &pass, result, budget,
+               report))
         return false;
     if (desc->gradient == WK_BIAS_GRADIENT) {
         report->index[0] = report->index[1];

@@ -51,10 +51,12 @@ typedef struct {
 bool ref_conv_check(const wk_conv_desc *desc, const wk_conv_args *args, const void *result, int64_t budget,
                     ref_report *report);
 
-/* The same for a gradient, where a multiplication costs more of the budget, as in a transposed convolution. */
+/* The same for a gradient, where a multiplication costs more of the budget, as in a transposed convolution.
+ */
 bool ref_conv_gradient_check(const wk_conv_gradient_desc *desc, const wk_conv_gradient_args *args,
                              const void *result, int64_t budget, ref_report *report);
 
-/* The same for a matrix product. The sample of a large batch has its first matrix, its last and some between. */
+/* The same for a matrix product. The sample of a large batch has its first matrix, its last and some between.
+ */
 bool ref_gemm_check(const wk_gemm_desc *desc, const wk_gemm_args *args, const void *result, int64_t budget,
                     ref_report *report);

@@ -159,7 +159,8 @@ static double fp8_error(const wk_conv_desc *desc, double terms, double magnitude
 
 /* In any order, a partial sum lies between the total of the negative products and that of the positive ones.
  * Each term may cost one unit in the last place of the larger: not half, because Tensor Cores truncate. */
-ref_sum ref_sum_products(const wk_conv_desc *desc, const ref_factors *window, const ref_factors *filter, int64_t count)
+ref_sum ref_sum_products(const wk_conv_desc *desc, const ref_factors *window, const ref_factors *filter,
+                         int64_t count)
 {
     const double terms = (double)count;
     double magnitude;

@@ -37,4 +37,5 @@ void ref_survey(ref_factors *factors, int64_t terms);
 bool ref_locate_input(const wk_conv_desc *desc, const int64_t *output, const int64_t *tap, int64_t *input);
 
 /* Takes no more from `desc` than the types of x and w, and the math. */
-ref_sum ref_sum_products(const wk_conv_desc *desc, const ref_factors *window, const ref_factors *filter, int64_t count);
+ref_sum ref_sum_products(const wk_conv_desc *desc, const ref_factors *window, const ref_factors *filter,
+                         int64_t count);

@@ -24,7 +24,8 @@ static int run_pairs(const wk_problem *problem)
 {
     const wk_tensor *y = &problem->operand[WK_Y];
     const int bits = wk_dtype_bits(y->dtype);
-    return bits >= 16 && wk_pairs_are_aligned(problem) && wk_channels_per_access(y, problem->conv.k) * bits == 128
+    return bits >= 16 && wk_pairs_are_aligned(problem) &&
+                   wk_channels_per_access(y, problem->conv.k) * bits == 128
                ? 64 / bits
                : 1;
 }
@@ -38,7 +39,8 @@ static sweep sweep_of(const wk_problem *problem)
 static int64_t blocks_of(const wk_problem *problem)
 {
     const sweep work = sweep_of(problem);
-    return wk_divide_up(wk_tensor_elements(&problem->operand[WK_Y]) / problem->conv.k, wk_sweep_pixels(&work)) *
+    return wk_divide_up(wk_tensor_elements(&problem->operand[WK_Y]) / problem->conv.k,
+                        wk_sweep_pixels(&work)) *
            work.tiles_across.value;
 }
 
@@ -55,8 +57,9 @@ static void candidates(const wk_problem *problem, const wk_device *device, const
     const sweep work = sweep_of(problem);
     const wk_config config = {
         .knob = {wk_sweep_pixels(&work), 2 * run_pairs(problem) * work.lanes.value, 1, [WK_SPLIT_K] = 1},
-        .microseconds = launch_microseconds + wk_tensor_element_bytes(&problem->operand[WK_Y]) /
-                                                  (bytes_per_processor_microsecond * device->info.processors)};
+        .microseconds =
+            launch_microseconds + wk_tensor_element_bytes(&problem->operand[WK_Y]) /
+                                      (bytes_per_processor_microsecond * device->info.processors)};
     wk_config_list_add(list, &config, pins);
 }
 
@@ -76,8 +79,11 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
     if (!state)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
     *state = (blanks_state){
-        .args = {wk_conv_geometry_args(problem, &problem->operand[WK_W]), sweep_of(problem), wk_epilogue_args(problem)},
-        .launch = {.blocks = (unsigned)blocks_of(problem), .threads = SWEEP_THREADS, .overlap = problem->compute_capability >= 90},
+        .args = {wk_conv_geometry_args(problem, &problem->operand[WK_W]), sweep_of(problem),
+                 wk_epilogue_args(problem)},
+        .launch = {.blocks = (unsigned)blocks_of(problem),
+                   .threads = SWEEP_THREADS,
+                   .overlap = problem->compute_capability >= 90},
     };
     (void)snprintf(prepared->instruction, sizeof prepared->instruction, "none");
     wk_kernel_spec specs[WK_MAX_KERNELS];

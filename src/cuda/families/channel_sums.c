@@ -1,5 +1,5 @@
-/* The bias gradient: kernels/channel_sums.cu as a family. The tile follows from the layout, so only split_k is
- * chosen. */
+/* The bias gradient: kernels/channel_sums.cu as a family. The tile follows from the layout, so only split_k
+ * is chosen. */
 #include "channel_sums.h"
 
 #include "core/status.h"
@@ -57,9 +57,11 @@ static reading reading_of(const wk_problem *problem)
         wk_tensor_set_axis(x, WK_AXIS_WIDTH, x->shape[WK_AXIS_WIDTH] / read.access, read.access);
     }
     for (int axis = WK_AXIS_DEPTH; axis < WK_CONV_RANK; axis++)
-        WK_CONV_AXIS(&read.pixels.conv, axis)->in = WK_CONV_AXIS(&read.pixels.conv, axis)->out = x->shape[axis];
+        WK_CONV_AXIS(&read.pixels.conv, axis)->in = WK_CONV_AXIS(&read.pixels.conv, axis)->out =
+            x->shape[axis];
     if (problem->conv.k <= INT32_MAX)
-        read.work = wk_sweep(problem->conv.k / read.run, x->strides[WK_AXIS_CHANNEL] == 1 ? MOST_LANES * MOST_ACCESS / read.run : 1);
+        read.work = wk_sweep(problem->conv.k / read.run,
+                             x->strides[WK_AXIS_CHANNEL] == 1 ? MOST_LANES * MOST_ACCESS / read.run : 1);
     return read;
 }
 
@@ -79,15 +81,19 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
 
 static int64_t batches_of(const reading *read)
 {
-    return wk_divide_up(wk_tensor_elements(&read->pixels.operand[WK_X]) / read->pixels.conv.k, wk_sweep_pixels(&read->work));
+    return wk_divide_up(wk_tensor_elements(&read->pixels.operand[WK_X]) / read->pixels.conv.k,
+                        wk_sweep_pixels(&read->work));
 }
 
-static wk_config configure(const wk_problem *problem, const wk_device *device, const reading *read, int splits)
+static wk_config configure(const wk_problem *problem, const wk_device *device, const reading *read,
+                           int splits)
 {
     const int processors = device->info.processors;
     const int64_t blocks = (int64_t)splits * read->work.tiles_across.value;
-    const int64_t turns = wk_divide_up(blocks, (int64_t)CHANNEL_SUMS_BLOCKS * processors) * wk_divide_up(batches_of(read), splits);
-    const double streaming = wk_tensor_element_bytes(&problem->operand[WK_X]) / (bytes_per_processor_microsecond * processors);
+    const int64_t turns = wk_divide_up(blocks, (int64_t)CHANNEL_SUMS_BLOCKS * processors) *
+                          wk_divide_up(batches_of(read), splits);
+    const double streaming =
+        wk_tensor_element_bytes(&problem->operand[WK_X]) / (bytes_per_processor_microsecond * processors);
     wk_config config = {
         .knob = {wk_sweep_pixels(&read->work), read->work.lanes.value * read->run, read->access, splits},
         .microseconds = launch_microseconds + hypot(streaming, (double)turns * batch_microseconds)};
@@ -106,8 +112,10 @@ static void candidates(const wk_problem *problem, const wk_device *device, const
     const int64_t tiles = read.work.tiles_across.value, most = wk_min(MOST_SPLITS, INT32_MAX / tiles);
     int64_t before = 0;
     for (int64_t blocks = 0; blocks <= CHANNEL_SUMS_BLOCKS; blocks++) {
-        const int64_t filling = wk_min(wk_min(blocks * device->info.processors / tiles, batches_of(&read)), most);
-        const int64_t splits = pins->knob[WK_SPLIT_K] == WK_UNPINNED ? wk_max(filling, 1) : pins->knob[WK_SPLIT_K];
+        const int64_t filling =
+            wk_min(wk_min(blocks * device->info.processors / tiles, batches_of(&read)), most);
+        const int64_t splits =
+            pins->knob[WK_SPLIT_K] == WK_UNPINNED ? wk_max(filling, 1) : pins->knob[WK_SPLIT_K];
         if (splits > before && splits <= most) {
             const wk_config config = configure(problem, device, &read, (int)splits);
             wk_config_list_add(list, &config, pins);
@@ -123,7 +131,8 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
     const reading read = reading_of(problem);
     const bool splits = config->knob[WK_SPLIT_K] > 1;
     specs[0] = wk_spec_with_epilogue("channel_sums", problem, false);
-    wk_add_defines(&specs[0], (wk_define[]){{"ACCESS", read.access}, {"RUN", read.run}, {"SPLIT", splits}, {0}});
+    wk_add_defines(&specs[0],
+                   (wk_define[]){{"ACCESS", read.access}, {"RUN", read.run}, {"SPLIT", splits}, {0}});
     specs[1] = wk_partial_sums_spec(problem);
     return 1 + splits;
 }

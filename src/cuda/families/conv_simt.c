@@ -70,8 +70,9 @@ static wk_simt_product product_of(const wk_problem *problem, const int32_t *knob
     const wk_conv_geometry *conv = &problem->conv;
     const wk_tensor *x = &problem->operand[WK_X], *y = &problem->operand[WK_Y], w = filter_of(problem, knob);
     const int64_t filters = conv->k / conv->groups, terms = wk_problem_terms(problem);
-    const int64_t pixel_stride =
-        x->strides[conv->width.in > 1 ? WK_AXIS_WIDTH : conv->height.in > 1 ? WK_AXIS_HEIGHT : WK_AXIS_BATCH];
+    const int64_t pixel_stride = x->strides[conv->width.in > 1    ? WK_AXIS_WIDTH
+                                            : conv->height.in > 1 ? WK_AXIS_HEIGHT
+                                                                  : WK_AXIS_BATCH];
     const int together = groups_together(problem, knob);
     const bool is_integer = wk_dtype_is_integer(x->dtype);
     return (wk_simt_product){
@@ -89,7 +90,8 @@ static wk_simt_product product_of(const wk_problem *problem, const int32_t *knob
         .stores_quads = wk_pairs_are_aligned_in_groups(problem) && wk_channels_per_access(y, filters) >= 4,
         .has_addend = wk_problem_has(problem, WK_ADDEND),
         .compute_capability = problem->compute_capability,
-        .bytes = wk_tensor_element_bytes(x) + wk_tensor_element_bytes(&w) + wk_tensor_element_bytes(y) + wk_tensor_element_bytes(&problem->operand[WK_ADDEND]),
+        .bytes = wk_tensor_element_bytes(x) + wk_tensor_element_bytes(&w) + wk_tensor_element_bytes(y) +
+                 wk_tensor_element_bytes(&problem->operand[WK_ADDEND]),
     };
 }
 
@@ -123,7 +125,8 @@ static bool price(const wk_problem *problem, const wk_device *device, wk_config 
         return true;
     const wk_repack_job job = copy_job(problem);
     config->workspace_bytes += wk_tensor_bytes(&job.to);
-    config->microseconds += copy_microseconds + 2 * wk_tensor_element_bytes(&job.to) / copied_bytes_per_microsecond;
+    config->microseconds +=
+        copy_microseconds + 2 * wk_tensor_element_bytes(&job.to) / copied_bytes_per_microsecond;
     return wk_repack_fits(&job) && problem->group_skew[WK_W] == 0;
 }
 
@@ -161,8 +164,10 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
     int count = 1;
     specs[0] = wk_spec_with_epilogue("conv_simt", problem, wk_pairs_are_aligned_in_groups(problem));
     wk_simt_add_defines(&product, knob, &layout, &specs[0]);
-    wk_add_defines(&specs[0],
-                   (wk_define[]){{"GROUPS_TOGETHER", product.passes}, {"FAR", is_far(problem)}, {"GROUP_SKEWS", wk_problem_has_group_skews(problem)}, {0}});
+    wk_add_defines(&specs[0], (wk_define[]){{"GROUPS_TOGETHER", product.passes},
+                                            {"FAR", is_far(problem)},
+                                            {"GROUP_SKEWS", wk_problem_has_group_skews(problem)},
+                                            {0}});
     if (knob[WK_SPLIT_K] > 1)
         specs[count++] = wk_partial_sums_spec(problem);
     if (knob[WK_SIMT_FILTER] == WK_FILTER_COPIED)

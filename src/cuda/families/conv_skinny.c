@@ -67,8 +67,8 @@ static skinny_operand operand_of(const wk_problem *problem, bool is_x)
 {
     const wk_tensor *x = &problem->operand[WK_X];
     if (is_x)
-        return (skinny_operand){NULL, wk_group_stride(problem, WK_X), wk_pixel_stride(x), x->strides[WK_AXIS_CHANNEL],
-                                (int)rows_of(problem)};
+        return (skinny_operand){NULL, wk_group_stride(problem, WK_X), wk_pixel_stride(x),
+                                x->strides[WK_AXIS_CHANNEL], (int)rows_of(problem)};
     const wk_tensor w = wk_filter_as_given(problem);
     const int64_t filters = problem->conv.k / problem->conv.groups;
     return (skinny_operand){NULL, filters * w.strides[0] + problem->group_skew[WK_W], w.strides[0],
@@ -80,12 +80,16 @@ static int access_of(const wk_problem *problem, bool is_x, bool along_terms)
 {
     const skinny_operand operand = operand_of(problem, is_x);
     const wk_tensor tensor = is_x ? problem->operand[WK_X] : wk_filter_as_given(problem);
-    const wk_tensor matrix = {tensor.dtype, 3, {0},
+    const wk_tensor matrix = {tensor.dtype,
+                              3,
+                              {0},
                               {along_terms ? operand.line_stride : operand.term_stride,
                                along_terms ? operand.term_stride : operand.line_stride,
                                problem->conv.groups > 1 ? operand.group_stride : 0},
                               tensor.alignment};
-    return (int)wk_min(wk_channels_per_access(&matrix, along_terms ? wk_problem_terms(problem) : operand.lines), MOST_ACCESS);
+    return (int)wk_min(
+        wk_channels_per_access(&matrix, along_terms ? wk_problem_terms(problem) : operand.lines),
+        MOST_ACCESS);
 }
 
 static const char *supports(const wk_problem *problem, const wk_device *device)
@@ -93,7 +97,8 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
     (void)device;
     const wk_conv_geometry *conv = &problem->conv;
     const wk_tensor *x = &problem->operand[WK_X];
-    if (!wk_axis_is_pointwise(&conv->depth) || !wk_axis_is_pointwise(&conv->height) || !wk_axis_is_pointwise(&conv->width) || wk_pixel_stride(x) < 0)
+    if (!wk_axis_is_pointwise(&conv->depth) || !wk_axis_is_pointwise(&conv->height) ||
+        !wk_axis_is_pointwise(&conv->width) || wk_pixel_stride(x) < 0)
         return "needs a plain matrix product: a 1x1 filter at stride 1, and evenly spaced pixels";
     if (x->dtype == WK_S4 || wk_problem_has_zero_points(problem) || wk_needs_partial_sums(problem, 1))
         return "takes no s4 inputs, no zero points, and no groups that share a byte of y";
@@ -112,7 +117,9 @@ static bool is_power_of_two(int value)
 /* All that does not depend on the wide side of the tile, or on the split. */
 static layout start_layout(const wk_problem *problem, bool wide_is_x, int tile_narrow)
 {
-    layout made = {.wide = operand_of(problem, wide_is_x), .narrow = operand_of(problem, !wide_is_x), .tile_narrow = tile_narrow};
+    layout made = {.wide = operand_of(problem, wide_is_x),
+                   .narrow = operand_of(problem, !wide_is_x),
+                   .tile_narrow = tile_narrow};
     made.terms_adjoin = made.wide.term_stride == 1;
     made.access = access_of(problem, wide_is_x, made.terms_adjoin);
     if (!made.terms_adjoin)
@@ -129,8 +136,9 @@ static bool finish_layout(const wk_problem *problem, const int32_t *knob, layout
 {
     made->tile_wide = knob[knob[KNOB_WIDE] == WIDE_X ? WK_TILE_M : WK_TILE_N];
     const int line_lanes = made->tile_wide / made->thread_lines;
-    if (!is_power_of_two(made->tile_wide) || !is_power_of_two(made->tile_narrow) || made->tile_narrow > MOST_NARROW ||
-        line_lanes < 1 || line_lanes > MOST_LINE_LANES || knob[WK_TILE_N] < 2 || knob[WK_SPLIT_K] > MOST_SPLITS)
+    if (!is_power_of_two(made->tile_wide) || !is_power_of_two(made->tile_narrow) ||
+        made->tile_narrow > MOST_NARROW || line_lanes < 1 || line_lanes > MOST_LINE_LANES ||
+        knob[WK_TILE_N] < 2 || knob[WK_SPLIT_K] > MOST_SPLITS)
         return false;
     made->term_lanes = SKINNY_THREADS / line_lanes;
     made->wide_tiles = wk_divide_up(made->wide.lines, made->tile_wide);
@@ -144,29 +152,38 @@ static bool finish_layout(const wk_problem *problem, const int32_t *knob, layout
 
 static layout layout_of(const wk_problem *problem, const int32_t *knob)
 {
-    layout made = start_layout(problem, knob[KNOB_WIDE] == WIDE_X, knob[knob[KNOB_WIDE] == WIDE_X ? WK_TILE_N : WK_TILE_M]);
+    layout made = start_layout(problem, knob[KNOB_WIDE] == WIDE_X,
+                               knob[knob[KNOB_WIDE] == WIDE_X ? WK_TILE_N : WK_TILE_M]);
     (void)finish_layout(problem, knob, &made); /* legal: the search made it */
     return made;
 }
 
-/* The longest of: reading everything once, the busiest multiprocessor's loads, its instructions, and its waits. */
+/* The longest of: reading everything once, the busiest multiprocessor's loads, its instructions, and its
+ * waits. */
 static double microseconds_of(const wk_problem *problem, const wk_device_info *device, const layout *made)
 {
     const double element_bytes = wk_dtype_bits(problem->operand[WK_X].dtype) / 8.0;
     const int64_t blocks = wk_divide_up(made->blocks, device->processors);
-    const int64_t turns = wk_divide_up(made->slice_terms, (int64_t)SKINNY_STEPS * made->term_lanes * made->thread_terms);
+    const int64_t turns =
+        wk_divide_up(made->slice_terms, (int64_t)SKINNY_STEPS * made->term_lanes * made->thread_terms);
     const double terms = (double)wk_min(made->slice_terms, wk_problem_terms(problem));
     const double sectors = made->terms_adjoin || made->wide.line_stride == 1 ? 1 : 32 / element_bytes;
     const double narrow_sectors = made->narrow.term_stride <= 1 ? 1 : 4;
-    const double bytes = (double)blocks * terms * element_bytes * (made->tile_wide * sectors + made->tile_narrow * narrow_sectors);
+    const double bytes = (double)blocks * terms * element_bytes *
+                         (made->tile_wide * sectors + made->tile_narrow * narrow_sectors);
     const double for_step = made->thread_terms * (made->thread_lines * (made->tile_narrow + 1.0) +
-                                                  made->tile_narrow * (1 + 4.0 / made->narrow_access)) + 4 * SKINNY_LOADS;
-    const double issuing = (double)(blocks * SKINNY_THREADS) * ((double)turns * SKINNY_STEPS * for_step + 300) / instructions;
-    const double waiting = (double)wk_divide_up(blocks, made->resident) * ((double)turns * turn_microseconds + end_microseconds);
-    const double once = (double)(made->wide.lines + (int64_t)made->narrow.lines) * (double)problem->conv.c * element_bytes +
-                        wk_tensor_element_bytes(&problem->operand[WK_Y]);
+                                                  made->tile_narrow * (1 + 4.0 / made->narrow_access)) +
+                            4 * SKINNY_LOADS;
+    const double issuing =
+        (double)(blocks * SKINNY_THREADS) * ((double)turns * SKINNY_STEPS * for_step + 300) / instructions;
+    const double waiting =
+        (double)wk_divide_up(blocks, made->resident) * ((double)turns * turn_microseconds + end_microseconds);
+    const double once =
+        (double)(made->wide.lines + (int64_t)made->narrow.lines) * (double)problem->conv.c * element_bytes +
+        wk_tensor_element_bytes(&problem->operand[WK_Y]);
     const double streaming = fmax(once / memory_bytes / device->processors, bytes / cache_bytes);
-    return launch_microseconds + fmax(streaming, issuing + waiting) + 0.1 * fmin(streaming, issuing + waiting);
+    return launch_microseconds + fmax(streaming, issuing + waiting) +
+           0.1 * fmin(streaming, issuing + waiting);
 }
 
 static int32_t pinned_or(const wk_config *pins, int knob, int32_t proposal)
@@ -185,7 +202,8 @@ static void add_tile(const wk_problem *problem, const wk_device *device, wk_conf
         if (!finish_layout(problem, config.knob, &made) || config.workspace_bytes < 0)
             break;
         config.knob[WK_TILE_K] = made.term_lanes * made.thread_terms;
-        config.microseconds = microseconds_of(problem, &device->info, &made) - config.knob[KNOB_OVERLAP] * overlap_saves_microseconds +
+        config.microseconds = microseconds_of(problem, &device->info, &made) -
+                              config.knob[KNOB_OVERLAP] * overlap_saves_microseconds +
                               (splits > 1 ? wk_partial_sums_microseconds(problem, device, splits) : 0);
         if (split == 1)
             wk_config_list_add(list, &config, pins);
@@ -201,16 +219,19 @@ static void add_tile(const wk_problem *problem, const wk_device *device, wk_conf
 static void candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
                        wk_config_list *list)
 {
-    const bool can_overlap = problem->compute_capability >= 90, tile_is_pinned = pins->knob[WK_TILE_M] != WK_UNPINNED;
+    const bool can_overlap = problem->compute_capability >= 90,
+               tile_is_pinned = pins->knob[WK_TILE_M] != WK_UNPINNED;
     for (int wide = WIDE_W; wide <= WIDE_X && pins->knob[KNOB_OVERLAP] <= can_overlap; wide++) {
-        const int narrow_knob = wide == WIDE_X ? WK_TILE_N : WK_TILE_M, wide_knob = WK_TILE_M + WK_TILE_N - narrow_knob;
+        const int narrow_knob = wide == WIDE_X ? WK_TILE_N : WK_TILE_M,
+                  wide_knob = WK_TILE_M + WK_TILE_N - narrow_knob;
         const int lines = operand_of(problem, wide != WIDE_X).lines;
         if (lines > FEW_LINES && !tile_is_pinned)
             continue;
         int narrow = wide == WIDE_X ? 2 : 1;
         while (narrow < wk_min(lines, MOST_NARROW))
             narrow *= 2;
-        wk_config config = {.knob = {[KNOB_WIDE] = wide, [KNOB_OVERLAP] = pinned_or(pins, KNOB_OVERLAP, can_overlap)}};
+        wk_config config = {
+            .knob = {[KNOB_WIDE] = wide, [KNOB_OVERLAP] = pinned_or(pins, KNOB_OVERLAP, can_overlap)}};
         config.knob[narrow_knob] = pinned_or(pins, narrow_knob, narrow);
         const layout made = start_layout(problem, wide == WIDE_X, config.knob[narrow_knob]);
         for (int lanes = made.terms_adjoin ? 1 : 4; lanes <= MOST_LINE_LANES; lanes *= 2) {
@@ -279,7 +300,8 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
     (void)snprintf(prepared->instruction, sizeof prepared->instruction, "%s",
                    wk_dtype_is_integer(problem->operand[WK_X].dtype) ? "IMAD" : "fma.f32");
     if (knob[WK_SPLIT_K] > 1)
-        WK_TRY(wk_partial_sums_prepare(problem, device, knob[WK_SPLIT_K], state->launch.overlap, &state->adder));
+        WK_TRY(
+            wk_partial_sums_prepare(problem, device, knob[WK_SPLIT_K], state->launch.overlap, &state->adder));
     wk_kernel_spec specs[WK_MAX_KERNELS];
     (void)specialise(problem, device, config, specs);
     return wk_cuda_kernel_get(device, &specs[0], &state->kernel);

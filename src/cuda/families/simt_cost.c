@@ -37,7 +37,8 @@ static double loader_instructions(const wk_simt_product *product, const int32_t 
     const int loads =
         layout->x_rows * layout->piece / layout->x_access + layout->w_rows * layout->piece / layout->w_access;
     const bool widens = product->x.bits != 32 && product->x.bits != 8;
-    const double new_taps = product->is_over_pixels ? 1 : fmin((double)knob[WK_TILE_K] / (double)layout->padded_channels, 1);
+    const double new_taps =
+        product->is_over_pixels ? 1 : fmin((double)knob[WK_TILE_K] / (double)layout->padded_channels, 1);
     return IN_STEP + FOR_LOAD * loads + words * (1 + widens) + new_taps * (FOR_TAP + FOR_TAP_AND_ROW * rows);
 }
 

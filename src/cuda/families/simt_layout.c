@@ -100,8 +100,8 @@ bool wk_simt_lay_out(const wk_simt_product *product, const int32_t *knob, wk_sim
         .padded_channels = wk_simt_padded_channels(product),
     };
     if (!is_power_of_two(knob[WK_TILE_K], 8 * word, 16 * word) || knob[WK_TILE_K] > MAX_STEP_PIECES * piece ||
-        knob[WK_SPLIT_K] > (product->is_over_pixels ? MAX_SPLITS_OF_PIXELS : MAX_SPLITS) || knob[WK_SIMT_OVERLAP] > (product->compute_capability >= 90) ||
-        !share_out_tile(knob, layout))
+        knob[WK_SPLIT_K] > (product->is_over_pixels ? MAX_SPLITS_OF_PIXELS : MAX_SPLITS) ||
+        knob[WK_SIMT_OVERLAP] > (product->compute_capability >= 90) || !share_out_tile(knob, layout))
         return false;
 
     const int slots_at_once = layout->threads / (knob[WK_TILE_K] / piece);

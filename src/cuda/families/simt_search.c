@@ -48,13 +48,15 @@ static double try_split(const search *with, wk_config config, int split, bool ov
     return config.microseconds;
 }
 
-static void try_filling(const search *with, const wk_config *config, const wk_simt_product *product, wk_config *best)
+static void try_filling(const search *with, const wk_config *config, const wk_simt_product *product,
+                        wk_config *best)
 {
     static const int blocks_on_processor[] = {1, 2, 3, 4, 6, 8, 12, 16};
     const int64_t tiles_in_all = wk_divide_up(product->rows, config->knob[WK_TILE_M]) *
                                  wk_divide_up(product->columns, config->knob[WK_TILE_N]) * product->products;
     for (int index = 0; index < WK_COUNT(blocks_on_processor); index++) {
-        const int64_t split = (int64_t)blocks_on_processor[index] * with->device->info.processors / tiles_in_all;
+        const int64_t split =
+            (int64_t)blocks_on_processor[index] * with->device->info.processors / tiles_in_all;
         if (split > 1)
             try_split(with, *config, (int)split, false, best);
     }
@@ -70,8 +72,8 @@ static void add_once(wk_config_list *list, const wk_config *config, const wk_con
         wk_config_list_add(list, config, pins);
 }
 
-void wk_simt_search(const wk_problem *problem, const wk_device *device, wk_simt_pricer *price, int filter, const wk_simt_product *filling,
-                    const wk_config *pins, wk_config_list *list)
+void wk_simt_search(const wk_problem *problem, const wk_device *device, wk_simt_pricer *price, int filter,
+                    const wk_simt_product *filling, const wk_config *pins, wk_config_list *list)
 {
     const search with = {problem, device, price, pins};
     const int word_terms = wk_dtype_is_integer(problem->operand[WK_X].dtype) ? 4 : 1;

@@ -31,7 +31,8 @@ static wk_problem result_of(const wk_problem *problem)
     for (int axis = 0; axis < WK_CONV_RANK; axis++) {
         const int64_t length = problem->operand[WK_Y].shape[from[axis]];
         wk_tensor_set_axis(&result.operand[WK_Y], axis, length, problem->operand[WK_Y].strides[from[axis]]);
-        wk_tensor_set_axis(&result.operand[WK_ADDEND], axis, length, problem->operand[WK_ADDEND].strides[from[axis]]);
+        wk_tensor_set_axis(&result.operand[WK_ADDEND], axis, length,
+                           problem->operand[WK_ADDEND].strides[from[axis]]);
         if (axis >= WK_AXIS_DEPTH)
             WK_CONV_AXIS(&result.conv, axis)->out = length;
     }
@@ -77,7 +78,8 @@ static wk_simt_product product_of(const wk_problem *problem)
         .is_over_pixels = true,
         .has_addend = wk_problem_has(problem, WK_ADDEND),
         .compute_capability = problem->compute_capability,
-        .bytes = wk_tensor_element_bytes(x) + wk_tensor_element_bytes(dy) + wk_tensor_element_bytes(&problem->operand[WK_Y]),
+        .bytes = wk_tensor_element_bytes(x) + wk_tensor_element_bytes(dy) +
+                 wk_tensor_element_bytes(&problem->operand[WK_Y]),
     };
 }
 
@@ -102,7 +104,8 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
     (void)device;
     if (problem->compute_capability < 75)
         return "needs compute capability 7.5 or later";
-    if (pixels_of(problem) > WK_SIMT_MAX_COUNT || taps_of(problem) * padded_channels(problem) > WK_SIMT_MAX_COUNT)
+    if (pixels_of(problem) > WK_SIMT_MAX_COUNT ||
+        taps_of(problem) * padded_channels(problem) > WK_SIMT_MAX_COUNT)
         return "needs at most 2^31 - 2^17 pixels in all of dy, and as few weights in a filter";
     return wk_conv_geometry_limit(problem);
 }
@@ -153,7 +156,8 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
     (void)snprintf(prepared->instruction, sizeof prepared->instruction, "%s",
                    wk_simt_instruction(problem->operand[WK_X].dtype));
     if (knob[WK_SPLIT_K] > 1)
-        WK_TRY(wk_partial_sums_prepare(&result, device, knob[WK_SPLIT_K], state->launch.overlap, &state->adder));
+        WK_TRY(
+            wk_partial_sums_prepare(&result, device, knob[WK_SPLIT_K], state->launch.overlap, &state->adder));
     wk_kernel_spec specs[WK_MAX_KERNELS];
     (void)specialise(problem, device, config, specs);
     return wk_cuda_kernel_get(device, &specs[0], &state->kernel);
