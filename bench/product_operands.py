@@ -13,6 +13,7 @@ from .peers import as_torch_tensors, tried
 from .product_work import GemmWork, Product
 from .timing import Side
 
+Multiply = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 TYPES = {**FLOATS, Dtype.S8: torch.int8, Dtype.S32: torch.int32}
 
 
@@ -45,7 +46,7 @@ class ResultOperands(Operands):
         return tried(Side(name, call, self, peer=True, collect=collect))
 
     def _share_of_typical(self, peer: bool) -> float:
-        """What a sum may be off by. The expected values are sums in f32 too, perhaps by Winograd's transform."""
+        """What a sum may be off by. The expected values are summed in f32 too."""
         if self.dtype == Dtype.F8E4M3:
             return 2**-4 if self.pool.mode == Math.FAST_ACCUMULATE else 2**-7
         return 2**-4 if peer else 2**-10
@@ -64,10 +65,11 @@ class ResultOperands(Operands):
             else:
                 right = expected == found
             if not right.all():
-                worst = float((expected - found).abs().max())
-                raise WrongOutputError(
-                    f"{who}: {int((~right).sum())} of {right.numel()} elements of copy {copy} are wrong, by up to {worst}"
+                count, worst = (
+                    f"{int((~right).sum())} of {right.numel()}",
+                    float((expected - found).abs().max()),
                 )
+                raise WrongOutputError(f"{who}: {count} elements of copy {copy} are wrong, by up to {worst}")
 
 
 class GradientOperands(ResultOperands):
@@ -104,9 +106,10 @@ class GradientOperands(ResultOperands):
 
 
 @functools.cache
-def triton_product() -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
+def triton_product() -> Multiply:
     options: dict[str, str | int | bool] = {"max_autotune": True, "max_autotune_gemm_backends": "TRITON"}
-    return torch.compile(lambda a, b: a @ b, dynamic=False, options=options)
+    compiled: Multiply = torch.compile(lambda a, b: a @ b, dynamic=False, options=options)
+    return compiled
 
 
 class GemmOperands(ResultOperands):

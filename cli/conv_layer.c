@@ -100,12 +100,12 @@ static exit_status check_files_against_flags(const conv_layer *layer, const conv
 static exit_status rank_from_files(conv_layer *layer, const sum_files *files)
 {
     const tensor_file *first = files->input.path ? &files->input : &files->grad_output;
-    const tensor_file *const others[] = {&files->filter, &files->grad_output};
+    const tensor_file *const others[] = {&files->filter, &files->grad_output, NULL};
     const int rank = layer->x.rank = layer->w.rank = first->array.rank;
     if (rank < 3 || rank > 2 + WK_MAX_SPATIAL)
         return fail_for_file(
             first, "has %d axes; it must have the batch, the channels and 1 to 3 spatial axes", rank);
-    for (int i = 0; i < COUNT_OF(others); i++)
+    for (int i = 0; others[i]; i++)
         if (others[i]->path && others[i]->array.rank != rank)
             return fail_for_file(others[i], "has %d axes; it must have %d, as the %s does",
                                  others[i]->array.rank, rank, first->flag);

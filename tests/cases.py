@@ -68,7 +68,8 @@ class Case:
     def __repr__(self):
         """Short, and enough to make the case again."""
         pairs = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
-        return f"{type(self).__name__}({', '.join(f'{f.name}={value!r}' for f, value in pairs if value != f.default)})"
+        changes = (f"{field.name}={value!r}" for field, value in pairs if value != field.default)
+        return f"{type(self).__name__}({', '.join(changes)})"
 
     def but(self, **changes):
         return dataclasses.replace(self, **changes)

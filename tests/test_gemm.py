@@ -16,7 +16,7 @@ pytestmark = pytest.mark.conformance
 
 @pytest.mark.parametrize("shard", range(4))
 def test_random_cases(target, shard):
-    check_random_cases(target, gemm_case, shard, {"cpu": 50, "sim": 0 if shard else 2, "gpu": 20})
+    check_random_cases(target, gemm_case, shard, {"cpu": 50, "sim": 5, "gpu": 20})
 
 
 @pytest.mark.parametrize("layouts", [*itertools.product(["last", "first"], repeat=3)], ids="-".join)

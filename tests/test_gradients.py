@@ -26,8 +26,6 @@ LAYERS = {
         transposed=True, groups=2, stride=(2, 1), dilation=(1, 3), pad=1, output_padding=(1, 2)
     ),
 }
-# The simulator compiles each kernel for a second, so it takes few.
-SIMULATED = ["strided"]
 
 
 def passes_by_numpy(layer, x, w, dy):
@@ -70,8 +68,6 @@ def passes_by_us(device, layer, x, w, dy):
 @pytest.mark.parametrize("name", LAYERS)
 def test_the_passes_are_adjoint_and_agree_with_f64(target, name):
     """Whole numbers make every sum exact. The second opinion is PyTorch's where that is installed."""
-    if target.name == "sim" and name not in SIMULATED:
-        pytest.skip("left to the CPU and the GPU")
     layer, random = LAYERS[name], np.random.default_rng(0)
     x, w, dy = (random.integers(-9, 10, layer.layouts()[role][1]).astype(float) for role in "xwy")
     y, dx, dw, _ = ours = passes_by_us(target.device, layer, x, w, dy)
@@ -84,7 +80,7 @@ def test_the_passes_are_adjoint_and_agree_with_f64(target, name):
 @pytest.mark.parametrize("shard", range(4))
 @pytest.mark.parametrize("make", [gradient_case, transposed_case])
 def test_random_cases(target, make, shard):
-    check_random_cases(target, make, shard, {"cpu": 40, "sim": 0 if shard else 2, "gpu": 12})
+    check_random_cases(target, make, shard, {"cpu": 40, "sim": 4, "gpu": 12})
 
 
 PINNED = {
@@ -152,6 +148,7 @@ def test_a_stride_costs_no_products_and_patches_are_one_product(cpu):
     assert filters_of(GradientCase(c=3, k=96, image=(28, 28), filter=14, stride=14), "parts=patches") == [
         "588x96x1x1x1"
     ]
+    assert filters_of(GradientCase(c=3, k=96, image=(7, 7), filter=7), "parts=patches") == ["147x96x1x1x1"]
     assert len(filters_of(GradientCase(c=1, k=1, image=(10**6,), stride=10**5), "parts=phases")) == 3
 
 
@@ -180,13 +177,11 @@ def test_an_infinite_weight_reaches_only_its_own_phase(cpu):
 
 @pytest.mark.parametrize("of", FACTORS)
 def test_a_hundred_runs_give_equal_bits(target, of):
-    if target.name == "sim":
-        pytest.skip("its blocks run in a fixed order")
     size = {"n": 16, "image": (28, 28)} if target.name == "gpu" else {"c": 8, "k": 8}
     case = GradientCase(of=of, stride=2, pad=1, out="f32", **size)
     with target.device.plan(case.descriptor()) as plan, Trial(target.device, case) as trial:
         first, workspace = check(target.device, case, plan, budget=2**25), trial.prepare(plan)
-        for _ in range(100):
+        for _ in range(2 if target.name == "sim" else 100):
             plan.run(trial.args, workspace)
             assert np.array_equal(trial.buffers["y"].read(), first)
 

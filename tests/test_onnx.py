@@ -20,7 +20,7 @@ COUNTS |= {"Gemm": 12, "MatMul": 7, "MatMulInteger": 1}
 
 
 def explicit_geometry(case):
-    """The attributes, with ONNX's SAME padding as leading and trailing pads, and its output_shape as padding."""
+    """The attributes, with SAME padding as leading and trailing pads, and output_shape as padding."""
     attributes = dict(case["attributes"])
     if not attributes.keys() & {"auto_pad", "output_shape"}:
         return attributes

@@ -42,9 +42,9 @@ typedef struct {
 } wk_signature;
 
 /* The names in a sum of products with an epilogue. The first three are string literals. */
-#define WK_SUM_OPERANDS(x, w, y)                                         \
-    {                                                                    \
-        x, w, "bias", "addend", "scale", "out_scale", w "_zero_point", y \
+#define WK_SUM_OPERANDS(x, w, y)                                           \
+    {                                                                      \
+        x, w, "bias", "addend", "scale", "out_scale", (w "_zero_point"), y \
     }
 
 /* A convolution's tensors always have these five axes; a 2D problem has a depth of 1. */

@@ -3,6 +3,8 @@
 #include "core/parts.h"
 #include "core/tensor.h"
 
+enum { MANY_PHASES = 64 }; /* beyond which they are not worth listing where patches will do */
+
 void wk_make_blanks(wk_problem *problem)
 {
     problem->op = WK_OP_BLANKS;
@@ -24,6 +26,24 @@ static int64_t common_divisor(int64_t a, int64_t b)
         b = rest;
     }
     return a;
+}
+
+static int64_t end_of_patches(const wk_conv_axis *axis)
+{
+    return (axis->in - 1) * axis->stride + axis->filter;
+}
+
+static bool has_patches(const wk_problem *problem)
+{
+    const wk_conv_geometry *conv = &problem->conv;
+    for (int axis = WK_AXIS_DEPTH; axis < WK_CONV_RANK; axis++) {
+        const wk_conv_axis *along = WK_CONV_AXIS(conv, axis);
+        if ((along->filter > along->stride && along->in > 1) || along->dilation != 1 ||
+            along->pad_before != 0 || along->out < end_of_patches(along))
+            return false;
+    }
+    return conv->depth.filter * conv->height.filter * conv->width.filter > 1 && !conv->mirrored &&
+           !problem->batch_invariant && problem->operand[WK_Y].dtype != WK_S4;
 }
 
 /* ---- Phases: the outputs whose positions leave the same remainder by the stride ---- */
@@ -108,6 +128,8 @@ void wk_divide_into_phases(const wk_problem *problem, wk_parts *parts)
     const wk_conv_geometry *conv = &problem->conv;
     const int64_t columns = phases_with_taps(&conv->width), rows = phases_with_taps(&conv->height);
     const int64_t phases = phases_with_taps(&conv->depth) * rows * columns;
+    if (phases > MANY_PHASES && has_patches(problem))
+        return;
     for (int64_t phase = 0; phase < phases && !parts->out_of_memory; phase++) {
         wk_part part = {.problem = *problem};
         wk_conv_geometry *forward = &part.problem.conv;
@@ -124,24 +146,6 @@ void wk_divide_into_phases(const wk_problem *problem, wk_parts *parts)
 }
 
 /* ---- Patches ---- */
-
-static int64_t end_of_patches(const wk_conv_axis *axis)
-{
-    return (axis->in - 1) * axis->stride + axis->filter;
-}
-
-static bool has_patches(const wk_problem *problem)
-{
-    const wk_conv_geometry *conv = &problem->conv;
-    for (int axis = WK_AXIS_DEPTH; axis < WK_CONV_RANK; axis++) {
-        const wk_conv_axis *along = WK_CONV_AXIS(conv, axis);
-        if (along->filter > along->stride || along->dilation != 1 || along->pad_before != 0 ||
-            along->out < end_of_patches(along))
-            return false;
-    }
-    return conv->depth.filter * conv->height.filter * conv->width.filter > 1 && !conv->mirrored &&
-           !problem->batch_invariant && problem->operand[WK_Y].dtype != WK_S4;
-}
 
 /* Steps through an axis of x, w and y by these multiples of their strides. */
 static wk_loop along_axis(const wk_problem *problem, int axis, int64_t length, int64_t x, int64_t w,

@@ -158,6 +158,27 @@ static void pack_inputs(const tile *t, span terms)
     }
 }
 
+/* `first` has the channels of the first column. They are read along whichever way they adjoin. */
+static void pack_tap(const tile *t, wk_row first, int64_t channels, span columns, float *weights)
+{
+    const int64_t column_stride = t->problem->operand[WK_W].strides[0];
+    const float *zero_points = t->w_zero_points + (columns.first - t->columns.first);
+    if (column_stride == 1 && columns.count > 1) {
+        for (int64_t c = 0; c < channels; c++, weights += WK_MICRO_COLUMNS) {
+            t->microkernels->widen(&(wk_row){first.dtype, first.data, first.first + c * first.stride, 1},
+                                   columns.count, weights);
+            for (int64_t j = 0; j < columns.count; j++)
+                weights[j] -= zero_points[j];
+        }
+        return;
+    }
+    for (int64_t j = 0; j < columns.count; j++, first.first += column_stride) {
+        widen_less(t, &first, channels, zero_points[j], t->line);
+        for (int64_t c = 0; c < channels; c++)
+            weights[c * WK_MICRO_COLUMNS + j] = t->line[c];
+    }
+}
+
 /* Packs the columns of one microkernel. */
 static void pack_weights(const tile *t, span columns, span terms)
 {
@@ -166,13 +187,9 @@ static void pack_weights(const tile *t, span columns, span terms)
     for (int64_t done = 0; done < terms.count;) {
         position tap;
         const span channels = first_tap(&t->problem->conv, without_first(terms, done), &tap);
-        for (int64_t j = 0; j < columns.count; j++) {
-            tap.image = columns.first + j;
-            const wk_row row = row_at(t, WK_W, tap, channels.first);
-            widen_less(t, &row, channels.count, t->w_zero_points[tap.image - t->columns.first], t->line);
-            for (int64_t c = 0; c < channels.count; c++)
-                t->weights[(done + c) * WK_MICRO_COLUMNS + j] = t->line[c];
-        }
+        tap.image = columns.first;
+        pack_tap(t, row_at(t, WK_W, tap, channels.first), channels.count, columns,
+                 t->weights + done * WK_MICRO_COLUMNS);
         done += channels.count;
     }
 }

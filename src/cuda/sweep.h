@@ -8,7 +8,8 @@
 /* Shares the runs of a pixel evenly among tiles of at most `most_lanes`. */
 static inline sweep wk_sweep(int64_t runs, int most_lanes)
 {
-    const int64_t tiles = wk_divide_up(runs, most_lanes), lanes = wk_divide_up(runs, tiles);
+    const int64_t tiles = wk_max(wk_divide_up(runs, most_lanes), 1),
+                  lanes = wk_max(wk_divide_up(runs, tiles), 1);
     return (sweep){wk_divisor(lanes), wk_divisor(tiles), (int)(SWEEP_THREADS / lanes), (int)runs};
 }
 

@@ -131,7 +131,7 @@ def conv_desc(
     w_zero_point: Tensor | None = None,
     transposed: bool = False,
     output_padding: Sequence[int] = (),
-    **epilogue: Any,
+    **epilogue: Any,  # noqa: ANN401
 ) -> ConvDesc:
     """A descriptor, with the epilogue that _epilogue's arguments give. It points to the tensors, and keeps
     them alive."""
@@ -155,7 +155,7 @@ def conv_desc(
     )
 
 
-def gradient_desc(conv: ConvDesc, gradient: Gradient, result: Tensor, **epilogue: Any) -> ConvGradientDesc:
+def gradient_desc(conv: ConvDesc, gradient: Gradient, result: Tensor, **epilogue: Any) -> ConvGradientDesc:  # noqa: ANN401
     return ConvGradientDesc(
         conv=_pointer(conv),
         gradient=gradient,
@@ -172,7 +172,7 @@ def gemm_desc(
     math: Math = Math.DEFAULT,
     a_zero_point: int = 0,
     b_zero_point: Tensor | None = None,
-    **epilogue: Any,
+    **epilogue: Any,  # noqa: ANN401
 ) -> GemmDesc:
     return GemmDesc(
         a=_pointer(a),
@@ -345,7 +345,7 @@ class Device(_Handle):
         return Timer(self.library, self.library._create("timer_create", self.handle))
 
     def plan(self, desc: Desc, *, pin: str | None = None, **options: int) -> Plan:
-        """Plans any operation. `options` are the other fields of wk_plan_options, such as effort=Effort.TUNE."""
+        """`options` are the other fields of wk_plan_options, such as effort=Effort.TUNE."""
         struct = PlanOptions(pin=None if pin is None else pin.encode(), **options)
         name = f"{_OPERATION_OF[type(desc)]}_plan"
         return Plan(self.library, self.library._create(name, self.handle, desc, struct))

@@ -285,7 +285,7 @@ bool ref_conv_gradient_check(const wk_conv_gradient_desc *desc, const wk_conv_gr
     const wk_tensor y = with_channels(desc->result),
                     addend = with_channels(epilogue.addend ? epilogue.addend : desc->result);
     epilogue.addend = &addend;
-    const wk_conv_desc ending = {.x = desc->conv->y, .y = &y, .epilogue = &epilogue};
+    const wk_conv_desc ending = {.x = desc->conv->y, .w = desc->conv->w, .y = &y, .epilogue = &epilogue};
     if (!check(&ending, &(wk_conv_args){.y = args->result, .addend = args->addend}, &pass, result, budget,
                report))
         return false;

@@ -108,17 +108,17 @@ static int64_t partial_sums_bytes(const wk_problem *problem, const int32_t *knob
     return bytes < 0 ? bytes : wk_round_up(bytes, WK_USEFUL_ALIGNMENT);
 }
 
-static bool price(const wk_problem *problem, const wk_device *device, wk_config *config)
+static bool price(const wk_problem *problem, const wk_device *device, const wk_simt_product *product,
+                  wk_config *config)
 {
     const int32_t *knob = config->knob;
-    const wk_simt_product product = product_of(problem, knob);
     wk_simt_layout layout;
-    if (!wk_simt_lay_out(&product, knob, &layout))
+    if (!wk_simt_lay_out(product, knob, &layout))
         return false;
     config->workspace_bytes = partial_sums_bytes(problem, knob);
     if (config->workspace_bytes < 0 || (knob[WK_SPLIT_K] > 1 && is_far(problem)))
         return false;
-    config->microseconds = wk_simt_microseconds(&product, &device->info, knob, &layout);
+    config->microseconds = wk_simt_microseconds(product, &device->info, knob, &layout);
     if (knob[WK_SPLIT_K] > 1)
         config->microseconds += wk_partial_sums_microseconds(problem, device, knob[WK_SPLIT_K]);
     if (knob[WK_SIMT_FILTER] == WK_FILTER_AS_GIVEN)
@@ -146,9 +146,17 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
 static void candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
                        wk_config_list *list)
 {
-    wk_simt_search(problem, device, price, WK_FILTER_AS_GIVEN, NULL, pins, list);
-    if (wk_filter_as_given(problem).strides[WK_AXIS_CHANNEL] > 1)
-        wk_simt_search(problem, device, price, WK_FILTER_COPIED, NULL, pins, list);
+    const int pinned = pins->knob[WK_SIMT_FILTER];
+    const int most =
+        wk_filter_as_given(problem).strides[WK_AXIS_CHANNEL] > 1 ? WK_FILTER_COPIED : WK_FILTER_AS_GIVEN;
+    for (int filter = WK_FILTER_AS_GIVEN; filter <= WK_FILTER_COPIED; filter++) {
+        const int32_t whole[WK_MAX_KNOBS] = {[WK_SPLIT_K] = 1, [WK_SIMT_FILTER] = filter};
+        const int32_t split[WK_MAX_KNOBS] = {[WK_SPLIT_K] = 2, [WK_SIMT_FILTER] = filter};
+        if (pinned == WK_UNPINNED ? filter <= most : filter == pinned)
+            wk_simt_search(&(wk_simt_request){problem, device, price, filter, product_of(problem, whole),
+                                              product_of(problem, split), pins},
+                           list);
+    }
 }
 
 /* ---- From a configuration to its launches ---- */

@@ -1,6 +1,5 @@
 /* Which configurations of the simt tier are worth trying. */
 #include "core/arithmetic.h"
-#include "core/dtype.h"
 #include "cuda/families/simt_tier.h"
 
 #include <math.h>
@@ -26,31 +25,27 @@ static const double split_slack = 1.05;
 /* Once a split is this much slower, so are all finer ones. */
 static const double hopeless_slack = 1.5;
 
-typedef struct {
-    const wk_problem *problem;
-    const wk_device *device;
-    wk_simt_pricer *price;
-    const wk_config *pins;
-} search;
-
 /* Returns the modelled time, and keeps the cheapest that the pins allow. */
-static double try_split(const search *with, wk_config config, int split, bool overlap, wk_config *best)
+static double try_split(const wk_simt_request *with, wk_config config, int split, bool overlap,
+                        wk_config *best)
 {
     config.knob[WK_SPLIT_K] = split;
     config.knob[WK_SIMT_OVERLAP] = overlap;
     for (int index = 0; index < WK_MAX_KNOBS; index++)
         if (with->pins->knob[index] != WK_UNPINNED)
             config.knob[index] = with->pins->knob[index];
-    if (!with->price(with->problem, with->device, &config))
+    if (!with->price(with->problem, with->device, config.knob[WK_SPLIT_K] > 1 ? &with->split : &with->whole,
+                     &config))
         return INFINITY;
     if (config.microseconds < best->microseconds)
         *best = config;
     return config.microseconds;
 }
 
-static void try_filling(const search *with, const wk_config *config, const wk_simt_product *product,
-                        wk_config *best)
+/* Splits that just fill the device. */
+static void try_filling(const wk_simt_request *with, const wk_config *config, wk_config *best)
 {
+    const wk_simt_product *product = &with->split;
     static const int blocks_on_processor[] = {1, 2, 3, 4, 6, 8, 12, 16};
     const int64_t tiles_in_all = wk_divide_up(product->rows, config->knob[WK_TILE_M]) *
                                  wk_divide_up(product->columns, config->knob[WK_TILE_N]) * product->products;
@@ -72,28 +67,28 @@ static void add_once(wk_config_list *list, const wk_config *config, const wk_con
         wk_config_list_add(list, config, pins);
 }
 
-void wk_simt_search(const wk_problem *problem, const wk_device *device, wk_simt_pricer *price, int filter,
-                    const wk_simt_product *filling, const wk_config *pins, wk_config_list *list)
+void wk_simt_search(const wk_simt_request *request, wk_config_list *list)
 {
-    const search with = {problem, device, price, pins};
-    const int word_terms = wk_dtype_is_integer(problem->operand[WK_X].dtype) ? 4 : 1;
+    const wk_config *pins = request->pins;
+    const int word_terms = wk_simt_word_terms(&request->whole);
     for (const tile *each = tiles; each < tiles + WK_COUNT(tiles); each++) {
         const wk_config config = {.knob = {[WK_TILE_M] = each->m,
                                            [WK_TILE_N] = each->n,
                                            [WK_TILE_K] = each->words * word_terms,
                                            [WK_SIMT_SUMS] = each->sums,
-                                           [WK_SIMT_FILTER] = filter}};
+                                           [WK_SIMT_FILTER] = request->filter}};
         wk_config whole = {.microseconds = INFINITY}, split = whole;
-        try_split(&with, config, 1, false, &whole);
-        try_split(&with, config, 1, true, &whole);
+        try_split(request, config, 1, false, &whole);
+        try_split(request, config, 1, true, &whole);
         add_once(list, &whole, pins);
         for (int index = 0; index < WK_COUNT(splits) && pins->knob[WK_SPLIT_K] == WK_UNPINNED; index++)
-            if (try_split(&with, config, splits[index], false, &split) > hopeless_slack * whole.microseconds)
+            if (try_split(request, config, splits[index], false, &split) >
+                hopeless_slack * whole.microseconds)
                 break;
-        if (filling && pins->knob[WK_SPLIT_K] == WK_UNPINNED)
-            try_filling(&with, &config, filling, &split);
+        if (request->split.is_over_pixels && pins->knob[WK_SPLIT_K] == WK_UNPINNED)
+            try_filling(request, &config, &split);
         if (isfinite(split.microseconds))
-            try_split(&with, config, split.knob[WK_SPLIT_K], true, &split);
+            try_split(request, config, split.knob[WK_SPLIT_K], true, &split);
         if (split.microseconds < split_slack * whole.microseconds)
             add_once(list, &split, pins);
     }

@@ -57,12 +57,20 @@ double wk_simt_microseconds(const wk_simt_product *product, const wk_device_info
                             const wk_simt_layout *layout);
 
 /* Sets a configuration's workspace and time, or gives false if it is not legal. */
-typedef bool wk_simt_pricer(const wk_problem *problem, const wk_device *device, wk_config *config);
+typedef bool wk_simt_pricer(const wk_problem *problem, const wk_device *device,
+                            const wk_simt_product *product, wk_config *config);
 
-/* Adds what is worth trying with one value of WK_SIMT_FILTER. If `filling` is given, splits that just fill
- * the device with that product's tiles are tried too. */
-void wk_simt_search(const wk_problem *problem, const wk_device *device, wk_simt_pricer *price, int filter,
-                    const wk_simt_product *filling, const wk_config *pins, wk_config_list *list);
+typedef struct {
+    const wk_problem *problem;
+    const wk_device *device;
+    wk_simt_pricer *price;
+    int filter;                   /* the value of WK_SIMT_FILTER */
+    wk_simt_product whole, split; /* without split_k and with it */
+    const wk_config *pins;
+} wk_simt_request;
+
+/* Adds what is worth trying. */
+void wk_simt_search(const wk_simt_request *request, wk_config_list *list);
 
 void wk_simt_add_defines(const wk_simt_product *product, const int32_t *knob, const wk_simt_layout *layout,
                          wk_kernel_spec *spec);

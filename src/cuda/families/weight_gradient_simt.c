@@ -83,14 +83,14 @@ static wk_simt_product product_of(const wk_problem *problem)
     };
 }
 
-static bool price(const wk_problem *problem, const wk_device *device, wk_config *config)
+static bool price(const wk_problem *problem, const wk_device *device, const wk_simt_product *product,
+                  wk_config *config)
 {
     const int32_t *knob = config->knob;
-    const wk_simt_product product = product_of(problem);
     wk_simt_layout layout;
-    if (knob[WK_SIMT_FILTER] != WK_FILTER_AS_GIVEN || !wk_simt_lay_out(&product, knob, &layout))
+    if (knob[WK_SIMT_FILTER] != WK_FILTER_AS_GIVEN || !wk_simt_lay_out(product, knob, &layout))
         return false;
-    config->microseconds = wk_simt_microseconds(&product, &device->info, knob, &layout);
+    config->microseconds = wk_simt_microseconds(product, &device->info, knob, &layout);
     if (knob[WK_SPLIT_K] == 1)
         return true;
     /* These two ask only for the sizes of y, which result_of() keeps. */
@@ -114,7 +114,8 @@ static void candidates(const wk_problem *problem, const wk_device *device, const
                        wk_config_list *list)
 {
     const wk_simt_product product = product_of(problem);
-    wk_simt_search(problem, device, price, WK_FILTER_AS_GIVEN, &product, pins, list);
+    wk_simt_search(&(wk_simt_request){problem, device, price, WK_FILTER_AS_GIVEN, product, product, pins},
+                   list);
 }
 
 static int specialise(const wk_problem *problem, const wk_device *device, const wk_config *config,
