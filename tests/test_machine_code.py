@@ -8,6 +8,7 @@ import pytest
 from cases import INPUT_TYPES, Case, benchmark_layers
 from covering import cover, family_table
 from disassembly import cuobjdump, instructions_in
+from product_cases import GemmCase, GradientCase
 from support.python.binding import TensorCores
 from targets import load_library, private_copy, real_nvrtc, simulator
 from trials import try_plan
@@ -32,6 +33,8 @@ KINDS = [
     Case(n=8, image=(8, 9, 10), c=15, k=21, groups=3, beta=1),
     Case(n=8, image=(28, 28), c=64, k=64, groups=64, pad=1),
     Case(n=8, image=(56, 56), c=1, k=1, filter=7, x_layout="first", y_layout="first"),
+    # Twice, since one of them may be paired with s4.
+    *[Case(n=1, image=(2, 3), c=1024, k=20, filter=1)] * 2,
 ]
 
 
@@ -187,6 +190,18 @@ def test_default_plans_do_not_spill(pose_as, cubins, chip, dtype):
                     spills.append(f"{name} has {stack} bytes of stack and {local} local: {plan.choice}")
     assert any(cubins.iterdir())
     assert spills == []
+
+
+@pytest.mark.parametrize("chip", [75, 90])
+def test_the_kernels_of_gradients_and_skinny_products_do_not_spill(pose_as, cubins, chip):
+    layer = benchmark_layers("f32")["conv_7"]
+    cases = [GradientCase.of_layer(layer, of) for of in ("weight", "bias")]
+    cases += [GradientCase(filter=1, stride=2), GemmCase(m=1, c=4096, k=4096, w_layout="first")]
+    with pose_as(chip) as device:
+        plans = [plan_and_dump(device, cubins, case, tensor_cores=TensorCores.FORBID)[0] for case in cases]
+    choices = " ".join(plan.choice for plan in plans)
+    assert all(name in choices for name in ["weight_gradient_simt", "channel_sums", "blanks", "conv_skinny"])
+    assert all("STACK:0 " in cuobjdump("-res-usage", cubin) for cubin in cubins.glob("*.cubin"))
 
 
 def test_the_classic_int4_kernel_uses_the_8x8x32_instruction(pose_as, cubins):
