@@ -95,8 +95,9 @@ class Int8Peer:
             yield
         except cudnn.CudnnError as error:
             self.dropped[f"{what}: {error}"] += 1
-        except WrongOutputError:
+        except WrongOutputError as error:
             self.dropped[f"{what}: wrong output"] += 1
+            print(f"  dropped {error}")
 
     def _proposals(self, layer: Layer) -> list[cudnn_graph.Proposal]:
         """Each one once: the first of every heuristic for both graphs, then the second, and so on."""
