@@ -2,6 +2,7 @@
  * cost. Tile M is the pixels of a tile, and tile N its planes. */
 #include "core/arithmetic.h"
 #include "cuda/families/direct_tier.h"
+#include "cuda/families/fitted.h"
 
 #include <math.h>
 
@@ -14,16 +15,29 @@ static const wk_knob knobs[] = {
 enum { MOST_THREADS = 256, MOST_RUN = 32, MOST_WINDOW = 64, MOST_VECTOR = 4, MOST_PATCH_COLUMNS = 1 << 16 };
 enum { OTHER_REGISTERS = 32, BOX_REGISTERS = 48 };
 
-/* Instructions, and the vectors of a box that a thread has in flight. */
-static const struct {
-    double start, filter_row, result, line_vector, box_vector, box_element, in_flight;
-} cost = {.start = 280,
-          .filter_row = 8,
-          .result = 3,
-          .line_vector = 6,
-          .box_vector = 18,
-          .box_element = 1,
-          .in_flight = 14};
+FITTED struct {
+    wk_direct_pace pace;
+    double start, filter_row, result, line_vector, box_vector, box_element; /* instructions */
+} wk_planar_model = {
+    .pace.launch = 1.43,
+    .pace.block = 0.121,
+    .pace.round_trip = 0.733,
+    .pace.stalled_warps = 0.794,
+    .pace.l1_factor = 0.44,
+    .pace.l2_rate = 4.7e+04,
+    .pace.memory_rate = 3.57e+06,
+    .pace.unhidden = 0.0468,
+    .pace.overlap = 0.0428,
+    .pace.drift = 0.139,
+    .pace.tail = 0.12,
+    .start = 51,
+    .filter_row = 4.44,
+    .result = 2.02,
+    .line_vector = 6.74,
+    .box_vector = 27,
+    .box_element = 1.02,
+};
+#define MODEL wk_planar_model
 
 /* The part of the kernel's box_shape that the host decides. */
 typedef struct {
@@ -48,24 +62,10 @@ static bool lies_planes_first(const wk_tensor *tensor, int planes)
     return planes > 1 && tensor->strides[WK_AXIS_CHANNEL] < tensor->strides[WK_AXIS_WIDTH];
 }
 
-/* The widest access along an axis that is aligned and lies wholly inside the tensor or outside it, in a box
- * that starts at a multiple of `granule`. */
-static int vector_along(const wk_tensor *tensor, int axis, int granule)
-{
-    if (tensor->strides[axis] != 1)
-        return 1;
-    int64_t multiples =
-        MOST_VECTOR | granule | tensor->shape[axis] | tensor->alignment * 8 / wk_dtype_bits(tensor->dtype);
-    for (int other = 0; other < tensor->rank; other++)
-        if (other != axis)
-            multiples |= tensor->strides[other];
-    return (int)(multiples & -multiples);
-}
-
 static int vector_of(const wk_tensor *tensor, const box *shape)
 {
-    return shape->planes_first ? vector_along(tensor, WK_AXIS_CHANNEL, shape->planes)
-                               : vector_along(tensor, WK_AXIS_WIDTH, MOST_VECTOR);
+    const int granule = MOST_VECTOR | (shape->planes_first ? shape->planes : 0); /* at which boxes start */
+    return wk_vector_along(tensor, shape->planes_first ? WK_AXIS_CHANNEL : WK_AXIS_WIDTH, granule & -granule);
 }
 
 static int64_t patch_reach(const wk_direct_view *view, const int32_t *knob)
@@ -116,9 +116,11 @@ static void count_box(const box *shape, const wk_tensor *tensor, double times, w
     const double inner = shape->planes_first ? shape->planes : shape->columns,
                  adjacent = inner_stride > 1 ? 1 : inner;
     layout->instructions +=
-        passes * ((shape->planes * shape->rows == 1 ? cost.line_vector : cost.box_vector) +
-                  shape->vector * (cost.box_element + shape->planes_first));
-    layout->l1_cycles += passes * shape->vector * (1 + 32 / fmin(adjacent, 128 / bytes));
+        passes * ((shape->planes * shape->rows == 1 ? MODEL.line_vector : MODEL.box_vector) +
+                  shape->vector * (MODEL.box_element + shape->planes_first));
+    /* Planes lie a multiple of four words apart, so the threads of a pixel share few banks. */
+    const double conflicts = shape->planes_first ? fmax(shape->planes / 8.0, 1) : 1;
+    layout->l1_cycles += passes * shape->vector * (conflicts + 32 / fmin(adjacent, 128 / bytes));
     layout->l2_bytes += elements / adjacent * wk_sector_bytes(adjacent * bytes);
 }
 
@@ -143,8 +145,8 @@ static void count_work(const wk_direct_view *view, const int32_t *knob, const bo
         ceil((shapes->skew + window + (taps - 1) * fmin((double)width->dilation, window + 3)) / 4);
     const box filters = {knob[WK_TILE_N], (int)view->height.conv.filter, (int)width->filter, 1, false, 0};
     layout->instructions =
-        cost.start + knob[RUN] * cost.result +
-        filter_rows * (cost.filter_row + x_quads + taps / 4 + taps * knob[RUN] * (view->is_integer ? 2 : 1));
+        MODEL.start + knob[RUN] * MODEL.result +
+        filter_rows * (MODEL.filter_row + x_quads + taps / 4 + taps * knob[RUN] * (view->is_integer ? 2 : 1));
     layout->l1_cycles = (filter_rows * x_quads * 4 + knob[RUN]) * bank_conflicts(view, knob) +
                         filter_rows * ceil(taps / 4) * 2;
     count_box(&filters, &view->w, slices, layout);
@@ -153,7 +155,7 @@ static void count_work(const wk_direct_view *view, const int32_t *knob, const bo
     const box *patch = &shapes->patch;
     layout->round_trips = 0.5 + view->has_addend +
                           slices * ceil((double)patch->planes * patch->rows * patch->columns / patch->vector /
-                                        layout->threads / cost.in_flight);
+                                        layout->threads / WK_BOX_PASSES);
 }
 
 static int64_t shared_bytes(const wk_direct_view *view, const boxes *shapes)
@@ -162,6 +164,19 @@ static int64_t shared_bytes(const wk_direct_view *view, const boxes *shapes)
     const int64_t patch = wk_round_up(shapes->patch.rows, view->height.stride) * shapes->patch.pitch;
     return INT64_C(4) * shapes->patch.planes *
            (filter + wk_max(patch, (int64_t)shapes->results.rows * shapes->results.pitch));
+}
+
+static int registers(const wk_direct_view *view, const int32_t *knob, int64_t threads)
+{
+    const int64_t width = view->width.conv.filter;
+    const int64_t held_taps =
+        wk_min(knob[WK_TILE_N] * view->height.conv.filter * width / threads, WK_BOX_PASSES);
+    /* Only with several depth taps do the sums live while a patch is loaded. */
+    const int held_sums = view->depth.conv.filter > 1 ? knob[RUN] + BOX_REGISTERS / 2 : 0;
+    const int window = knob[RUN] * view->width.stride;
+    const int64_t early_loads = wk_min(width, MOST_RUN) / 2; /* which the compiler moves up */
+    return OTHER_REGISTERS +
+           (int)wk_max(BOX_REGISTERS + 2 * held_taps + held_sums, knob[RUN] + window + early_loads);
 }
 
 static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_layout *layout)
@@ -177,11 +192,9 @@ static bool lay_out(const wk_direct_view *view, const int32_t *knob, wk_direct_l
         !box_is_near(&shapes.results, &view->y, view->height.spacing) ||
         !box_is_near(&shapes.results, &view->addend, view->height.spacing))
         return false;
-    /* Only with several depth taps do the sums live while a patch is loaded. */
-    const int loading = BOX_REGISTERS + (view->depth.conv.filter > 1) * (knob[RUN] + BOX_REGISTERS / 2);
     *layout = (wk_direct_layout){
         .threads = (int)wk_round_up(runs, 32),
-        .registers = OTHER_REGISTERS + (int)wk_max(knob[RUN] + window, loading),
+        .registers = registers(view, knob, wk_round_up(runs, 32)),
         .shared_bytes = shared_bytes(view, &shapes),
         .tile_m = knob[ROWS] * shapes.results.columns,
         .tile_height = knob[ROWS],
@@ -229,6 +242,7 @@ const wk_direct_family wk_conv_planar = {
                .knobs = knobs,
                .supports = wk_direct_supports_depthwise,
                WK_DIRECT_FUNCTIONS},
+    .pace = &MODEL.pace,
     .long_axis = WK_AXIS_WIDTH,
     .phases_width = false,
     .propose = propose,
