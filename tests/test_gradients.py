@@ -164,6 +164,26 @@ def test_each_part_is_tuned_and_recorded(cpu, afresh, of):
     assert again.choice == tuned.choice
 
 
+def test_the_tuner_times_the_ways_to_divide_and_a_record_is_only_a_hint(cpu, afresh, tmp_path):
+    case = GradientCase(c=32, k=32, groups=2, stride=2)
+    tuned = planned(afresh(cpu).device, case, effort=Effort.TUNE, tune_candidates=1)
+    times = re.findall(r"^timed whole: ([\d.]+) us: (.*)", tuned.explanation, re.MULTILINE)
+    assert len(times) == 2
+    assert {choice: float(time) for time, choice in times}[tuned.choice] == min(
+        float(time) for time, _ in times
+    )
+    records = tmp_path / "tuning.txt"
+    for name, note in [
+        ("phases_by_group", "by the tuning record"),
+        ("phases", "by the tuning record"),
+        ("gone", "ignored the"),
+    ]:
+        records.write_text(re.sub(r"parts=\w+", f"parts={name}", records.read_text()))
+        plan = planned(afresh(cpu).device, case)
+        assert note in plan.explanation
+        assert name == "gone" or plan.choice.startswith(f"parts={name} ")
+
+
 @pytest.mark.parametrize("of", FACTORS)
 def test_an_empty_batch_gives_empty_or_zero_gradients(cpu, of):
     assert not outputs(cpu.device, GradientCase(of=of, n=0, c=3, k=5)).any()

@@ -1,7 +1,9 @@
 #include "plan/divisions.h"
 
 #include "core/arithmetic.h"
+#include "core/problem_text.h"
 #include "core/status.h"
+#include "plan/records.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -35,9 +37,13 @@ static const division without_terms = {0, "blank", wk_divide_without_terms, fals
 
 enum { DIVISIONS = WK_COUNT(divisions) };
 
+/* A way that is modelled to be this much slower than the best is not timed. */
+static const double rival_slack = 2.5;
+
 typedef struct {
     const division *way;
     wk_parts parts;
+    double microseconds; /* modelled, or at least so many; infinite if it cannot run */
 } offer;
 
 /* Two groups may share a byte of s4, which two runs cannot both write. */
@@ -75,7 +81,7 @@ static wk_status list_offers(const wk_request *request, offer *offers, int *coun
             continue;
         const wk_parts parts = divide(way, problem);
         if (parts.count > 0 && !parts.out_of_memory)
-            offers[(*count)++] = (offer){way, parts};
+            offers[(*count)++] = (offer){way, parts, 0};
         else
             free(parts.items);
         if (parts.out_of_memory)
@@ -117,44 +123,90 @@ static wk_status model(wk_request request, const wk_pin *pin, const offer *one, 
     return WK_OK;
 }
 
-static wk_status find_fastest(const wk_request *request, const wk_pin *pin, const offer *offers, int count,
-                              int *fastest, FILE *notes)
+static wk_status find_fastest(const wk_request *request, const wk_pin *pin, offer *offers, int count,
+                              double slack, int *fastest, FILE *notes)
 {
     char reasons[WK_MESSAGE_BYTES] = "";
     double least = INFINITY;
     for (int index = 0; index < count; index++) {
         const char *name = offers[index].way->name;
         const size_t length = strlen(reasons);
-        double microseconds = 0;
-        const wk_status status = model(*request, pin, &offers[index], least, &microseconds);
+        double *microseconds = &offers[index].microseconds;
+        const wk_status status = model(*request, pin, &offers[index], slack * least, microseconds);
         if (status == WK_ERR_UNSUPPORTED) {
+            *microseconds = INFINITY;
             (void)fprintf(notes, "not divided: parts=%s: %s\n", name, wk_last_error());
             (void)snprintf(reasons + length, sizeof reasons - length, "%sas parts=%s, %s", length ? "; " : "",
                            name, wk_last_error());
             continue;
         }
         WK_TRY(status);
-        (void)fprintf(notes, "divided: %s%.2f us as parts=%s\n", microseconds < least ? "" : "at least ",
-                      microseconds, name);
-        *fastest = microseconds < least ? index : *fastest;
-        least = fmin(least, microseconds);
+        (void)fprintf(notes, "divided: %s%.2f us as parts=%s\n",
+                      *microseconds < slack * least ? "" : "at least ", *microseconds, name);
+        *fastest = *microseconds < least ? index : *fastest;
+        least = fmin(least, *microseconds);
     }
     return isinf(least) ? wk_fail(WK_ERR_UNSUPPORTED, "%s", reasons) : WK_OK;
 }
 
-wk_status wk_choose_division(const wk_request *request, const wk_pin *pin, wk_parts *parts, const char **name,
-                             FILE *notes)
+/* The whole problem may be a part too, with a record of its own. */
+static void write_record_key(const wk_device *device, const wk_problem *problem,
+                             char key[WK_PROBLEM_TEXT_BYTES])
 {
+    wk_problem_text(problem, &device->info, key);
+    (void)snprintf(key + strlen(key), WK_PROBLEM_TEXT_BYTES - strlen(key), " divided");
+}
+
+wk_status wk_record_division(const wk_device *device, const wk_problem *problem, const char *name,
+                             double microseconds)
+{
+    char key[WK_PROBLEM_TEXT_BYTES], choice[WK_CONFIG_TEXT_BYTES];
+    write_record_key(device, problem, key);
+    (void)snprintf(choice, sizeof choice, "parts=%s", name);
+    return wk_records_keep(device, key, choice, microseconds);
+}
+
+/* A record counts only if that way can still run. */
+static bool find_recorded(const wk_request *request, const wk_pin *pin, const offer *offers, int count,
+                          int *recorded, FILE *notes)
+{
+    char key[WK_PROBLEM_TEXT_BYTES], choice[WK_CONFIG_TEXT_BYTES];
+    write_record_key(request->device, request->problem, key);
+    if (request->pin[0] || !wk_records_find(request->device, key, choice))
+        return false;
+    for (int index = 0; index < count; index++) {
+        double microseconds = 0;
+        const char *name = strchr(choice, '=');
+        if (name && strcmp(name + 1, offers[index].way->name) == 0 &&
+            model(*request, pin, &offers[index], INFINITY, &microseconds) == WK_OK) {
+            (void)fprintf(notes, "divided: by the tuning record as %s\n", choice);
+            *recorded = index;
+            return true;
+        }
+    }
+    (void)fprintf(notes, "ignored the tuning record: %s\n", choice);
+    return false;
+}
+
+wk_status wk_choose_division(const wk_request *request, const wk_pin *pin, bool wants_rivals, wk_parts *parts,
+                             wk_division *chosen, FILE *notes)
+{
+    const double slack = wants_rivals ? rival_slack : 1;
     offer offers[DIVISIONS] = {0};
-    int count = 0, chosen = 0;
+    int count = 0, best = 0, rivals = 0;
     wk_status status = list_offers(request, offers, &count);
-    if (status == WK_OK)
-        status = count == 1 ? check_pin(pin, &offers[0])
-                            : find_fastest(request, pin, offers, count, &chosen, notes);
-    *parts = offers[chosen].parts;
-    *name = count > 1 ? offers[chosen].way->name : NULL;
-    for (int index = 0; index < count; index++)
-        if (index != chosen)
-            free(offers[index].parts.items);
+    if (status == WK_OK && count == 1)
+        status = check_pin(pin, &offers[0]);
+    else if (status == WK_OK && !find_recorded(request, pin, offers, count, &best, notes))
+        status = find_fastest(request, pin, offers, count, slack, &best, notes);
+    *parts = offers[best].parts;
+    *chosen = (wk_division){.name = count > 1 ? offers[best].way->name : NULL};
+    for (int index = 0; index < count; index++) {
+        if (index == best)
+            continue;
+        if (offers[index].microseconds < slack * offers[best].microseconds && rivals < WK_MAX_RIVALS)
+            chosen->rivals[rivals++] = offers[index].way->name;
+        free(offers[index].parts.items);
+    }
     return status;
 }

@@ -128,8 +128,8 @@ wk_status wk_plan_get_info(const wk_plan *plan, wk_plan_info *info)
 void wk_plan_write_choice(const wk_plan *plan, const wk_config *main_config, wk_text *text)
 {
     text->length = 0;
-    if (plan->division)
-        wk_text_print(text, "parts=%s ", plan->division);
+    if (plan->division.name)
+        wk_text_print(text, "parts=%s ", plan->division.name);
     for (int index = 0; index < plan->parts.count; index++) {
         char choice[WK_CONFIG_TEXT_BYTES];
         wk_config_text(index == plan->main_part ? main_config : &plan->choices[index].config, choice);

@@ -4,12 +4,13 @@
 #include "core/parts.h"
 #include "core/text.h"
 #include "plan/choice.h"
+#include "plan/divisions.h"
 
 /* Most problems are their own only part. */
 struct wk_plan {
     wk_device *device;
     wk_problem problem;
-    const char *division; /* its name, if the problem can be divided in several ways */
+    wk_division division;
     wk_parts parts;
     wk_choice *choices;      /* for each part */
     int main_part;           /* the one that is modelled to take longest */
@@ -27,6 +28,10 @@ struct wk_plan {
 /* The options have been checked, and their pin is not NULL. */
 wk_status wk_plan_create(wk_device *device, const wk_problem *problem, const wk_plan_options *options,
                          wk_plan **plan);
+
+/* Likewise, but with no tuning between the ways to divide the problem. */
+wk_status wk_plan_build(wk_device *device, const wk_problem *problem, const wk_plan_options *options,
+                        wk_plan **plan);
 
 /* Fails unless there is a plan, and this entry point made it. */
 wk_status wk_plan_check(const wk_plan *plan, const char *entry_point);

@@ -3,8 +3,8 @@
 #include "core/problem_text.h"
 #include "core/status.h"
 #include "core/tensor.h"
-#include "plan/divisions.h"
 #include "plan/plan.h"
+#include "plan/rivals.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -72,20 +72,21 @@ static wk_status build(wk_plan *plan, const wk_plan_options *options, FILE *note
         wk_problem_text(&plan->problem, &plan->device->info, text);
         (void)fprintf(notes, "whole: %s\n", text);
     }
-    const wk_request request = {plan->device, &plan->problem, "",
+    const wk_request request = {plan->device, &plan->problem, options->pin,
                                 wk_min(options->workspace_limit, plan->workspace_limit), NULL};
     wk_pin pin;
     wk_status status = wk_pin_read(options->pin, &pin);
     if (status == WK_OK)
-        status = wk_choose_division(&request, &pin, &plan->parts, &plan->division, notes);
+        status = wk_choose_division(&request, &pin, options->effort == WK_EFFORT_TUNE, &plan->parts,
+                                    &plan->division, notes);
     if (status == WK_OK)
         status = choose_for_parts(plan, &pin, options, notes);
     free(pin.choices);
     return status;
 }
 
-wk_status wk_plan_create(wk_device *device, const wk_problem *problem, const wk_plan_options *options,
-                         wk_plan **plan)
+wk_status wk_plan_build(wk_device *device, const wk_problem *problem, const wk_plan_options *options,
+                        wk_plan **plan)
 {
     size_t length = 0;
     wk_plan *made = calloc(1, sizeof *made);
@@ -99,6 +100,20 @@ wk_status wk_plan_create(wk_device *device, const wk_problem *problem, const wk_
     wk_status status = build(made, options, notes);
     if ((fclose(notes) != 0 || !made->explanation) && status == WK_OK)
         status = wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan's explanation");
+    if (status == WK_OK)
+        *plan = made;
+    else
+        wk_plan_destroy(made);
+    return status;
+}
+
+wk_status wk_plan_create(wk_device *device, const wk_problem *problem, const wk_plan_options *options,
+                         wk_plan **plan)
+{
+    wk_plan *made = NULL;
+    WK_TRY(wk_plan_build(device, problem, options, &made));
+    const wk_status status =
+        made->division.rivals[0] && !problem->is_empty ? wk_time_rivals(&made, options) : WK_OK;
     if (status == WK_OK)
         *plan = made;
     else

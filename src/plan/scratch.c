@@ -148,3 +148,19 @@ wk_buffers wk_scratch_set(const wk_scratch *scratch, int index)
         buffers.operand[WK_W] = scratch->packed_filters + scratch->packed_set_bytes * (index % scratch->sets);
     return buffers;
 }
+
+static int compare_doubles(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+wk_status wk_scratch_time(const wk_scratch *scratch, wk_timed_call *call, void *context, int calls,
+                          int rounds, double *microseconds)
+{
+    double times[WK_MOST_ROUNDS];
+    WK_TRY(scratch->device->backend->time_calls(scratch->device, scratch->stream, call, context, calls,
+                                                rounds, times));
+    qsort(times, (size_t)rounds, sizeof *times, compare_doubles);
+    *microseconds = times[rounds / 2];
+    return WK_OK;
+}

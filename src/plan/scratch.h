@@ -34,5 +34,10 @@ wk_status wk_scratch_poison_outputs(const wk_scratch *scratch);
 
 wk_buffers wk_scratch_set(const wk_scratch *scratch, int index);
 
+/* The median time of a call, over at most WK_MOST_ROUNDS rounds of `calls`. */
+enum { WK_MOST_ROUNDS = 9 };
+wk_status wk_scratch_time(const wk_scratch *scratch, wk_timed_call *call, void *context, int calls,
+                          int rounds, double *microseconds);
+
 /* What an input of set 0 holds at an offset in elements. */
 int wk_scratch_value(const wk_problem *problem, wk_operand operand, int64_t offset);

@@ -11,7 +11,7 @@
 #include <string.h>
 
 /* A quick heat for all, then a longer final, since the best few often differ by less than a heat's noise. */
-enum { HEAT_ROUNDS = 3, FINAL_ROUNDS = 9, FINALISTS = 4, MAX_CALLS = 24 };
+enum { HEAT_ROUNDS = 3, FINAL_ROUNDS = WK_MOST_ROUNDS, FINALISTS = 4, MAX_CALLS = 24 };
 static const double round_microseconds = 250; /* long enough to hide the start of a round */
 
 typedef struct {
@@ -70,15 +70,11 @@ static wk_status run_trial(void *context, int index, wk_stream stream)
     return one->config->family->run(one->prepared.state, &buffers, stream);
 }
 
-static int compare_doubles(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 static int compare_trials(const void *a, const void *b)
 {
     const trial *first = a, *second = b;
-    const int order = compare_doubles(&first->microseconds, &second->microseconds);
+    const int order =
+        (first->microseconds > second->microseconds) - (first->microseconds < second->microseconds);
     return order ? order : (first->config > second->config) - (first->config < second->config);
 }
 
@@ -87,12 +83,7 @@ static wk_status time_trial(contest *all, trial *one, int rounds)
     const int64_t wanted =
         (int64_t)fmin(ceil(round_microseconds / all->trials[0].config->microseconds), MAX_CALLS);
     const int calls = (int)wk_round_up(wk_max(wanted, 1), all->scratch.sets);
-    double times[FINAL_ROUNDS];
-    WK_TRY(all->device->backend->time_calls(all->device, all->scratch.stream, run_trial, one, calls, rounds,
-                                            times));
-    qsort(times, (size_t)rounds, sizeof *times, compare_doubles);
-    one->microseconds = times[rounds / 2];
-    return WK_OK;
+    return wk_scratch_time(&all->scratch, run_trial, one, calls, rounds, &one->microseconds);
 }
 
 static wk_status fill_scratch(contest *all, bool whole_numbers)
