@@ -28,6 +28,9 @@ Vector = NDArray[np.float64]
 
 EXTRA_WORK = {
     "exact-fp8": Work(Dtype.F8E4M3),
+    "stem": Work(Dtype.F16, table="mixed", row="stem7x7"),
+    "first": Work(Dtype.F16, table="mobilenet", row="conv1"),
+    "odd": Work(Dtype.F16, table="mixed", row="odd_channels"),
     "nchw": Work(Dtype.F16, channels_first=True),
     "deepbench-s8": Work(Dtype.S8, table="deepbench"),
     "deepbench-nchw": Work(Dtype.F16, table="deepbench", channels_first=True),
@@ -47,7 +50,7 @@ MODELS = {
     "conv_wgmma": Model(
         ["families/wgmma_cost.c", "repacking.c"],
         {"f16": 1, "f16-n1": 2, "f16-n256": 3, "s8": 1, "s4": 1, "fused": 1, "exact-fp8": 4, "nchw": 2}
-        | {"deepbench": 3, "mixed-nchw": 2, "patches": 1, "patches-nchw": 1},
+        | {"deepbench": 3, "mixed-nchw": 2, "patches": 1, "patches-nchw": 1, "stem": 1, "first": 1, "odd": 1},
     ),
     "conv_stem": Model(
         ["families/stem_search.c"],

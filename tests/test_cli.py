@@ -164,7 +164,7 @@ def test_packed_filter_and_addend(target, dtype):
 
 
 def test_the_gpu_refuses_a_row_and_runs_the_others(cuda, tmp_path):
-    (tmp_path / "t.csv").write_text("name,c,k,h,w,r,s,groups\nodd,6,6,4,4,1,1,3\neven,32,32,4,4,1,1,1\n")
+    (tmp_path / "t.csv").write_text("name,c,k,h,w,r,s,groups\nodd,6,6,4,4,3,3,3\neven,32,32,4,4,1,1,1\n")
     arguments = ["--device=cuda:0", "--dtype=f16", "--family=conv_wgmma", f"--shapes={tmp_path}/t.csv"]
     outcome = conv(*arguments, "--json", settings=cuda.settings)
     assert outcome.status == 3
