@@ -68,7 +68,8 @@ class Case:
     def __repr__(self):
         """Short, and enough to make the case again."""
         pairs = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
-        return f"{type(self).__name__}({', '.join(f'{f.name}={value!r}' for f, value in pairs if value != f.default)})"
+        changes = (f"{field.name}={value!r}" for field, value in pairs if value != field.default)
+        return f"{type(self).__name__}({', '.join(changes)})"
 
     def but(self, **changes):
         return dataclasses.replace(self, **changes)
@@ -92,7 +93,10 @@ class Case:
     def y_shape(self):
         axes = zip(self.image, self._margins(), strict=True)
         if self.transposed:
-            lengths = np.add([least + (length - 1) * stride for length, (least, stride) in axes], self.axes("output_padding"))
+            lengths = np.add(
+                [least + (length - 1) * stride for length, (least, stride) in axes],
+                self.axes("output_padding"),
+            )
             return (self.n, self.k, *map(int, lengths))
         return (self.n, self.k, *((length - least) // stride + 1 for length, (least, stride) in axes))
 
@@ -177,7 +181,9 @@ class Case:
         return {name: tensor.descriptor for name, tensor in self.tensors().items()}
 
     def descriptor(self):
-        return conv_desc(**self.descriptors(), **self.geometry(), **self.arithmetic(), x_zero_point=self.x_zero_point)
+        return conv_desc(
+            **self.descriptors(), **self.geometry(), **self.arithmetic(), x_zero_point=self.x_zero_point
+        )
 
     def args(self, **addresses):
         return ConvArgs(**addresses)
@@ -248,7 +254,9 @@ class Report(ctypes.Structure):
 @functools.cache
 def reference_checker(name="ref_conv_check"):
     function = getattr(ctypes.CDLL(str(BUILD / "libwarpknit_reference.so")), name)
-    desc, args, report = map(ctypes.POINTER, [*OPERATIONS[name.removeprefix("ref_").removesuffix("_check")], Report])
+    desc, args, report = map(
+        ctypes.POINTER, [*OPERATIONS[name.removeprefix("ref_").removesuffix("_check")], Report]
+    )
     function.restype, function.argtypes = ctypes.c_bool, [desc, args, ctypes.c_void_p, ctypes.c_int64, report]
     return function
 

@@ -3,8 +3,8 @@
 #include "core/problem_text.h"
 #include "core/status.h"
 #include "core/tensor.h"
-#include "plan/divisions.h"
 #include "plan/plan.h"
+#include "plan/rivals.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -28,7 +28,8 @@ static void measure_operands(wk_plan *plan)
         plan->extent[operand].gapless = packed || wk_tensor_is_gapless(&tensor);
         total += operand == WK_ADDEND && problem->addend_defaults_to_y ? 0 : plan->extent[operand].bytes;
     }
-    plan->workspace_limit = problem->op == WK_OP_CONV_FORWARD ? INT64_MAX : wk_max(2 * total, least_workspace_limit);
+    plan->workspace_limit =
+        problem->op == WK_OP_CONV_FORWARD ? INT64_MAX : wk_max(2 * total, least_workspace_limit);
 }
 
 static void introduce_part(const wk_plan *plan, int index, FILE *notes)
@@ -38,7 +39,8 @@ static void introduce_part(const wk_plan *plan, int index, FILE *notes)
         (void)fprintf(notes, "part: %d of %d, with %" PRId64 " run(s)\n", index + 1, plan->parts.count, runs);
 }
 
-static wk_status choose_for_parts(wk_plan *plan, const wk_pin *pin, const wk_plan_options *options, FILE *notes)
+static wk_status choose_for_parts(wk_plan *plan, const wk_pin *pin, const wk_plan_options *options,
+                                  FILE *notes)
 {
     double longest = 0;
     plan->choices = calloc((size_t)plan->parts.count, sizeof *plan->choices);
@@ -70,20 +72,21 @@ static wk_status build(wk_plan *plan, const wk_plan_options *options, FILE *note
         wk_problem_text(&plan->problem, &plan->device->info, text);
         (void)fprintf(notes, "whole: %s\n", text);
     }
-    const wk_request request = {plan->device, &plan->problem, "",
+    const wk_request request = {plan->device, &plan->problem, options->pin,
                                 wk_min(options->workspace_limit, plan->workspace_limit), NULL};
     wk_pin pin;
     wk_status status = wk_pin_read(options->pin, &pin);
     if (status == WK_OK)
-        status = wk_choose_division(&request, &pin, &plan->parts, &plan->division, notes);
+        status = wk_choose_division(&request, &pin, options->effort == WK_EFFORT_TUNE, &plan->parts,
+                                    &plan->division, notes);
     if (status == WK_OK)
         status = choose_for_parts(plan, &pin, options, notes);
     free(pin.choices);
     return status;
 }
 
-wk_status wk_plan_create(wk_device *device, const wk_problem *problem, const wk_plan_options *options,
-                         wk_plan **plan)
+wk_status wk_plan_build(wk_device *device, const wk_problem *problem, const wk_plan_options *options,
+                        wk_plan **plan)
 {
     size_t length = 0;
     wk_plan *made = calloc(1, sizeof *made);
@@ -97,6 +100,20 @@ wk_status wk_plan_create(wk_device *device, const wk_problem *problem, const wk_
     wk_status status = build(made, options, notes);
     if ((fclose(notes) != 0 || !made->explanation) && status == WK_OK)
         status = wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan's explanation");
+    if (status == WK_OK)
+        *plan = made;
+    else
+        wk_plan_destroy(made);
+    return status;
+}
+
+wk_status wk_plan_create(wk_device *device, const wk_problem *problem, const wk_plan_options *options,
+                         wk_plan **plan)
+{
+    wk_plan *made = NULL;
+    WK_TRY(wk_plan_build(device, problem, options, &made));
+    const wk_status status =
+        made->division.rivals[0] && !problem->is_empty ? wk_time_rivals(&made, options) : WK_OK;
     if (status == WK_OK)
         *plan = made;
     else

@@ -70,8 +70,9 @@ static wk_simt_product product_of(const wk_problem *problem, const int32_t *knob
     const wk_conv_geometry *conv = &problem->conv;
     const wk_tensor *x = &problem->operand[WK_X], *y = &problem->operand[WK_Y], w = filter_of(problem, knob);
     const int64_t filters = conv->k / conv->groups, terms = wk_problem_terms(problem);
-    const int64_t pixel_stride =
-        x->strides[conv->width.in > 1 ? WK_AXIS_WIDTH : conv->height.in > 1 ? WK_AXIS_HEIGHT : WK_AXIS_BATCH];
+    const int64_t pixel_stride = x->strides[conv->width.in > 1    ? WK_AXIS_WIDTH
+                                            : conv->height.in > 1 ? WK_AXIS_HEIGHT
+                                                                  : WK_AXIS_BATCH];
     const int together = groups_together(problem, knob);
     const bool is_integer = wk_dtype_is_integer(x->dtype);
     return (wk_simt_product){
@@ -89,7 +90,8 @@ static wk_simt_product product_of(const wk_problem *problem, const int32_t *knob
         .stores_quads = wk_pairs_are_aligned_in_groups(problem) && wk_channels_per_access(y, filters) >= 4,
         .has_addend = wk_problem_has(problem, WK_ADDEND),
         .compute_capability = problem->compute_capability,
-        .bytes = wk_tensor_element_bytes(x) + wk_tensor_element_bytes(&w) + wk_tensor_element_bytes(y) + wk_tensor_element_bytes(&problem->operand[WK_ADDEND]),
+        .bytes = wk_tensor_element_bytes(x) + wk_tensor_element_bytes(&w) + wk_tensor_element_bytes(y) +
+                 wk_tensor_element_bytes(&problem->operand[WK_ADDEND]),
     };
 }
 
@@ -106,24 +108,25 @@ static int64_t partial_sums_bytes(const wk_problem *problem, const int32_t *knob
     return bytes < 0 ? bytes : wk_round_up(bytes, WK_USEFUL_ALIGNMENT);
 }
 
-static bool price(const wk_problem *problem, const wk_device *device, wk_config *config)
+static bool price(const wk_problem *problem, const wk_device *device, const wk_simt_product *product,
+                  wk_config *config)
 {
     const int32_t *knob = config->knob;
-    const wk_simt_product product = product_of(problem, knob);
     wk_simt_layout layout;
-    if (!wk_simt_lay_out(&product, knob, &layout))
+    if (!wk_simt_lay_out(product, knob, &layout))
         return false;
     config->workspace_bytes = partial_sums_bytes(problem, knob);
     if (config->workspace_bytes < 0 || (knob[WK_SPLIT_K] > 1 && is_far(problem)))
         return false;
-    config->microseconds = wk_simt_microseconds(&product, &device->info, knob, &layout);
+    config->microseconds = wk_simt_microseconds(product, &device->info, knob, &layout);
     if (knob[WK_SPLIT_K] > 1)
         config->microseconds += wk_partial_sums_microseconds(problem, device, knob[WK_SPLIT_K]);
     if (knob[WK_SIMT_FILTER] == WK_FILTER_AS_GIVEN)
         return true;
     const wk_repack_job job = copy_job(problem);
     config->workspace_bytes += wk_tensor_bytes(&job.to);
-    config->microseconds += copy_microseconds + 2 * wk_tensor_element_bytes(&job.to) / copied_bytes_per_microsecond;
+    config->microseconds +=
+        copy_microseconds + 2 * wk_tensor_element_bytes(&job.to) / copied_bytes_per_microsecond;
     return wk_repack_fits(&job) && problem->group_skew[WK_W] == 0;
 }
 
@@ -143,9 +146,17 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
 static void candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
                        wk_config_list *list)
 {
-    wk_simt_search(problem, device, price, WK_FILTER_AS_GIVEN, NULL, pins, list);
-    if (wk_filter_as_given(problem).strides[WK_AXIS_CHANNEL] > 1)
-        wk_simt_search(problem, device, price, WK_FILTER_COPIED, NULL, pins, list);
+    const int pinned = pins->knob[WK_SIMT_FILTER];
+    const int most =
+        wk_filter_as_given(problem).strides[WK_AXIS_CHANNEL] > 1 ? WK_FILTER_COPIED : WK_FILTER_AS_GIVEN;
+    for (int filter = WK_FILTER_AS_GIVEN; filter <= WK_FILTER_COPIED; filter++) {
+        const int32_t whole[WK_MAX_KNOBS] = {[WK_SPLIT_K] = 1, [WK_SIMT_FILTER] = filter};
+        const int32_t split[WK_MAX_KNOBS] = {[WK_SPLIT_K] = 2, [WK_SIMT_FILTER] = filter};
+        if (pinned == WK_UNPINNED ? filter <= most : filter == pinned)
+            wk_simt_search(&(wk_simt_request){problem, device, price, filter, product_of(problem, whole),
+                                              product_of(problem, split), pins},
+                           list);
+    }
 }
 
 /* ---- From a configuration to its launches ---- */
@@ -161,8 +172,10 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
     int count = 1;
     specs[0] = wk_spec_with_epilogue("conv_simt", problem, wk_pairs_are_aligned_in_groups(problem));
     wk_simt_add_defines(&product, knob, &layout, &specs[0]);
-    wk_add_defines(&specs[0],
-                   (wk_define[]){{"GROUPS_TOGETHER", product.passes}, {"FAR", is_far(problem)}, {"GROUP_SKEWS", wk_problem_has_group_skews(problem)}, {0}});
+    wk_add_defines(&specs[0], (wk_define[]){{"GROUPS_TOGETHER", product.passes},
+                                            {"FAR", is_far(problem)},
+                                            {"GROUP_SKEWS", wk_problem_has_group_skews(problem)},
+                                            {0}});
     if (knob[WK_SPLIT_K] > 1)
         specs[count++] = wk_partial_sums_spec(problem);
     if (knob[WK_SIMT_FILTER] == WK_FILTER_COPIED)
