@@ -104,3 +104,10 @@ def test_a_nan_reaches_only_its_windows_and_padding_is_multiplied(cuda, family, 
     x[0, 4, 6, 3] = w[5, 0, 0, 0] = np.inf
     with cuda.device.plan_conv(case.descriptor(), pin=f"family={family}") as plan:
         check(cuda.device, case, plan, x=x, w=w)
+
+
+def test_a_block_of_several_tiles_crosses_images_and_ends_early(cuda):
+    case = depthwise(c=16, n=3, image=(20, 14), filter=5, pad=2, beta=0.5)
+    pin = "family=conv_banded rows=16 columns=16 tiles=4 ahead=1 warps=2"
+    with cuda.device.plan_conv(case.descriptor(), pin=pin) as plan:
+        check(cuda.device, case, plan)

@@ -35,28 +35,28 @@ enum { OTHER_REGISTERS = 32, MOST_REGISTERS = 200 };
 FITTED struct {
     wk_direct_pace pace;
     double start, staged_tap, plane, strip, band, result, next_tile; /* instructions */
-    double multiply_cycles, overlap;
+    double multiply_cycles, own_overlap;
 } wk_banded_model = {
-    .pace.launch = 0.974,
-    .pace.block = 0.072,
-    .pace.round_trip = 0.634,
-    .pace.stalled_warps = 1.86,
-    .pace.l1_factor = 0.334,
-    .pace.l2_rate = 6.74e+04,
-    .pace.memory_rate = 4.38e+06,
-    .pace.unhidden = 0.904,
-    .pace.overlap = 0.0205,
-    .pace.drift = 0.129,
-    .pace.tail = 0.104,
-    .start = 134,
-    .staged_tap = 25.1,
-    .plane = 8.53,
-    .strip = 13.3,
-    .band = 4.11,
-    .result = 2.21,
-    .next_tile = 185,
-    .multiply_cycles = 7.36,
-    .overlap = 0.369,
+    .pace.launch = 1.06,
+    .pace.block = 0.0622,
+    .pace.round_trip = 0.494,
+    .pace.stalled_warps = 1.89,
+    .pace.l1_factor = 0.421,
+    .pace.l2_rate = 8.79e+04,
+    .pace.memory_rate = 4.8e+06,
+    .pace.unhidden = 1.21,
+    .pace.overlap = 0.0164,
+    .pace.drift = 0.115,
+    .pace.tail = 0.081,
+    .start = 142,
+    .staged_tap = 19.7,
+    .plane = 6.68,
+    .strip = 9.68,
+    .band = 4.22,
+    .result = 1.45,
+    .next_tile = 177,
+    .multiply_cycles = 7.47,
+    .own_overlap = 0.229,
 };
 #define MODEL wk_banded_model
 
@@ -127,7 +127,7 @@ static void count_work(const wk_direct_view *view, const int32_t *knob, wk_direc
     layout->l1_cycles = tiles * layout->l1_cycles + planes * view->taps / OCTET;
     layout->l2_bytes = tiles * layout->l2_bytes + 2.0 * knob[WK_TILE_N] * view->taps;
     layout->round_trips = tiles * (layout->round_trips - 1) + 1;
-    layout->own_overlap = MODEL.overlap * (tiles - 1) / tiles;
+    layout->own_overlap = MODEL.own_overlap * (tiles - 1) / tiles;
 }
 
 static bool is_power_of_two(int value, int least, int most)

@@ -20,12 +20,12 @@ FITTED struct {
     double octet_line;  /* the cost of a line that is read or written by octets, against one by pairs */
     double piece_bytes; /* what each piece of adjacent bytes costs L2 besides its own */
 } wk_bricks_model = {
-    .box = 31.5,
-    .find = 4.91,
-    .access = 3.05,
-    .turn = 19.8,
-    .octet_line = 1.42,
-    .piece_bytes = 28.3,
+    .box = 36.2,
+    .find = 3.84,
+    .access = 2.64,
+    .turn = 23.3,
+    .octet_line = 1.4,
+    .piece_bytes = 23.2,
 };
 #define MODEL wk_bricks_model
 

@@ -57,6 +57,7 @@ typedef struct {
 } wk_direct_layout;
 
 /* How fast a family's kernel gets through that. Times are in microseconds, and rates in bytes a microsecond.
+ * These and the family's other constants were fitted together on an H200, so none is a measurement by itself.
  */
 typedef struct {
     double launch, block, round_trip; /* a multiprocessor starts one block after another */
