@@ -15,9 +15,9 @@
 FITTED struct {
     double start, byte_rate, read_rate;
 } wk_repack_model = {
-    .start = 1.07,
-    .byte_rate = 2.71e+04,
-    .read_rate = 3.14e+03,
+    .start = 1.34,
+    .byte_rate = 2.74e+04,
+    .read_rate = 4.3e+03,
 };
 
 /* How the work falls to the threads. */

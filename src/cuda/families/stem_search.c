@@ -143,14 +143,14 @@ FITTED struct {
     double multiply, shared_access, instruction, lone_instruction, line;
     double memory_rate; /* bytes in a microsecond, for each multiprocessor */
 } wk_stem_model = {
-    .start = 1.5,
-    .trip = 0.8,
-    .multiply = 0.00095,
-    .shared_access = 0.0006,
-    .instruction = 0.00017,
-    .lone_instruction = 0.0015,
-    .line = 0.001,
-    .memory_rate = 2.6e4,
+    .start = 0.694,
+    .trip = 0.818,
+    .multiply = 0.0015,
+    .shared_access = 0.000546,
+    .instruction = 0.000131,
+    .lone_instruction = 0.00144,
+    .line = 0.0011,
+    .memory_rate = 4.08e+04,
 };
 #define MODEL wk_stem_model
 
