@@ -25,7 +25,7 @@ enum {
     LOW_STRIP = 16,
     HIGH_STRIP = 32,
     MOST_COLUMNS = 64,
-    MOST_PLANES = 64,
+    MOST_PLANES = 32,
     MOST_WARPS = 16,
     MOST_TILES = 64
 };
@@ -164,7 +164,7 @@ static void propose(const wk_direct_view *view, wk_proposals *proposals)
 {
     const int64_t width = view->width.outputs,
                   even_share = wk_divide_up(width, wk_divide_up(width, MOST_COLUMNS));
-    wk_propose(proposals, WK_TILE_N, (int64_t[]){8, 16, 32, 64, 0}, MOST_PLANES);
+    wk_propose(proposals, WK_TILE_N, (int64_t[]){8, 16, 32, 0}, MOST_PLANES);
     wk_propose(proposals, ROWS, (int64_t[]){16, 32, 48, 64, 0}, wk_round_up(view->height.outputs, LOW_STRIP));
     wk_propose(
         proposals, COLUMNS,
