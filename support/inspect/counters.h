@@ -58,4 +58,4 @@ typedef struct {
 metric_list counters_request(void);
 
 /* The counter that a metric of ncu gives, or -1. */
-int counter_of(const char *metric);
+int counter_of(const char *name);

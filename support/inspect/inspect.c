@@ -84,10 +84,9 @@ static bool explain_failure(int status, trouble *t)
     }
     if (strstr(t->log, "is not defined for option") || strcasestr(t->log, "unsupported") ||
         strstr(t->log, "deprecated"))
-        return give_up(
-            t, TROUBLE_UNAVAILABLE,
-            "this cuobjdump does not know the architecture; take cuobjdump and nvdisasm from a CUDA "
-            "release that does, and name them in WARPKNIT_CUOBJDUMP and WARPKNIT_NVDISASM");
+        return give_up(t, TROUBLE_UNAVAILABLE,
+                       "this cuobjdump does not know an architecture; choose others with --arch, or name a "
+                       "cuobjdump and an nvdisasm that do in WARPKNIT_CUOBJDUMP and WARPKNIT_NVDISASM");
     return give_up(t, status == 1 || status == 255 ? TROUBLE_INPUT : TROUBLE_FAILURE,
                    "cuobjdump could not read it, and ended with status %d", status);
 }

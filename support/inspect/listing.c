@@ -39,6 +39,8 @@ static bool read_instruction(device_function *f, const char *text)
 
     f->has_code = true;
     f->lookalikes += is_matrix_lookalike(name);
+    if (f->spill_bytes == 0 && (after_prefix(name, "STL") || after_prefix(name, "LDL")))
+        f->spill_bytes = -1; /* separately compiled code has no figure until it is linked */
     f->calls_blindly |= after_prefix(name, "CALL.ABS") || strcmp(name, "JCAL") == 0;
     /* An empty group of wgmma is committed with an HGMMA that has no operands. */
     const bool is_empty = after_prefix(after_blanks(text + length), "RZ, gdesc[URZ]");
