@@ -19,6 +19,7 @@ static const metric metrics[] = {
     {TENSOR_PIPE_HFMA2, "sm__inst_executed_pipe_tensor_op_hmma_type_hfma2.sum", true}, /* 8.0, 8.7, 9.0 */
     {WARPGROUP_INSTRUCTIONS, "sm__inst_executed_pipe_tensor_op_gmma.sum", true},       /* 9.0 */
     {BLACKWELL_INSTRUCTIONS, "sm__inst_executed_pipe_tc.sum", true},                   /* 10.x, 11.0 */
+    {MEMORY_BYTES, "dram__bytes.sum", true},
     {GLOBAL_SECTORS, "memory_l2_theoretical_sectors_global", false},
     {GLOBAL_SECTORS_NEEDED, "memory_l2_theoretical_sectors_global_ideal", false},
     {LOCAL_SECTORS, "memory_l2_theoretical_sectors_local", false},

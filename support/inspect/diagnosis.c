@@ -77,8 +77,14 @@ __attribute__((format(printf, 3, 4))) static bool conclude(diagnosis *d, const c
     return true;
 }
 
-/* ncu's figure for the multiprocessor is that of its busiest part, and so is L1's. A part that is named here
- * comes earlier, and keeps its place unless the whole is clearly busier. */
+/* ncu's figure for L1 includes shared memory, which is the same unit. */
+static double l1_busy(const double *v)
+{
+    return v[SHARED_BUSY] > 0.75 * v[L1_BUSY] ? 0 : v[L1_BUSY];
+}
+
+/* The figure for the multiprocessors is that of their busiest part, which may be one that is named here. So a
+ * unit keeps its place unless a later one is clearly busier. */
 static unit busiest_unit(const kernel_profile *kernel)
 {
     const double *v = kernel->sum.values;
@@ -90,7 +96,7 @@ static unit busiest_unit(const kernel_profile *kernel)
         {"l2-bandwidth", "the L2 cache is", "reuse more in shared memory or registers", v[L2_BUSY]},
         {"shared-bandwidth", "shared memory is", "reuse more in registers, and load wider words",
          v[SHARED_BUSY]},
-        {"l1-bandwidth", "the L1 cache is", "reuse more in registers, and load wider words", v[L1_BUSY]},
+        {"l1-bandwidth", "the L1 cache is", "reuse more in registers, and load wider words", l1_busy(v)},
         {"instructions", "the multiprocessors are", "execute fewer or cheaper instructions",
          v[PROCESSOR_BUSY]},
     };
@@ -124,19 +130,22 @@ static double waste(double busy, double busiest, double done, double needed)
     return done >= 1.5 * needed && done > 0 && busy >= 0.75 * busiest ? busy * (1 - needed / done) : 0;
 }
 
-static bool is_wasteful(const kernel_profile *kernel, double busiest, diagnosis *d)
+static bool is_wasteful(const kernel_profile *kernel, double busiest, double tolerated, diagnosis *d)
 {
     const double *v = kernel->sum.values;
-    /* L1 and shared memory are one unit, so what keeps shared memory busy is not held against L1. */
-    const double caches = fmax(fmax(v[MEMORY_BUSY], v[L2_BUSY]), v[L1_BUSY] - v[SHARED_BUSY]);
+    const double caches = fmax(v[L2_BUSY], l1_busy(v));
     const double sectors = v[GLOBAL_SECTORS] + v[LOCAL_SECTORS];
-    const double scattered = waste(caches, busiest, sectors, v[GLOBAL_SECTORS_NEEDED] + v[LOCAL_SECTORS]);
-    const double local = waste(caches, busiest, sectors, v[GLOBAL_SECTORS]);
+    const double needed = v[GLOBAL_SECTORS_NEEDED] + v[LOCAL_SECTORS];
+    /* Where the caches absorb the excess, memory does no needless work, however busy it is. */
+    const double fetched = v[MEMORY_BYTES] / 32 > sectors ? sectors : v[MEMORY_BYTES] / 32;
+    const double scattered =
+        fmax(waste(caches, busiest, sectors, needed), waste(v[MEMORY_BUSY], busiest, fetched, needed));
+    const double local = waste(fmax(caches, v[MEMORY_BUSY]), busiest, sectors, v[GLOBAL_SECTORS]);
     const double conflicts = waste(v[SHARED_BUSY], busiest, v[SHARED_PASSES], v[SHARED_PASSES_NEEDED]);
     const double idle_threads = waste(v[ISSUE_BUSY], busiest, 32, v[THREADS_AN_INSTRUCTION]);
 
     const double worst = fmax(fmax(scattered, local), fmax(conflicts, idle_threads));
-    if (worst < NOTABLE_WASTE)
+    if (worst <= tolerated)
         return false;
     if (worst == scattered)
         return conclude(
@@ -188,7 +197,7 @@ diagnosis diagnose(const kernel_profile *kernel)
     diagnosis d;
     if (isnan(v[PROCESSOR_BUSY] + v[L2_BUSY]))
         conclude(&d, "unknown", "ncu could not read the counters");
-    else if (is_too_small(kernel, busiest.busy, &d) || is_wasteful(kernel, busiest.busy, &d))
+    else if (is_too_small(kernel, busiest.busy, &d) || is_wasteful(kernel, busiest.busy, NOTABLE_WASTE, &d))
         return d;
     else if (busiest.busy >= SATURATED)
         conclude(&d, busiest.limit, "%s at %.0f%% of the peak; %s", busiest.name, busiest.busy, busiest.cure);
@@ -197,7 +206,7 @@ diagnosis diagnose(const kernel_profile *kernel)
                  "%.0f%% of the warps that a multiprocessor can hold are too few to hide "
                  "latency: %s",
                  v[OCCUPANCY], occupancy_cure(v));
-    else
+    else if (!is_wasteful(kernel, busiest.busy, busiest.busy / 2, &d)) /* which lengthens the waits */
         conclude(&d, "latency",
                  "no unit is saturated (%s at %.0f%%), so warps mostly wait; keep more independent loads and "
                  "arithmetic in flight",
