@@ -16,6 +16,7 @@ static const wk_family *const families[] = {
     &wk_conv_stem,
     &wk_conv_depthwise.family,
     &wk_conv_planar.family,
+    &wk_conv_banded.family,
     &wk_conv_grouped.family,
     &wk_conv_cpu,
     &wk_conv_skinny,
