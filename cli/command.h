@@ -13,3 +13,5 @@ typedef struct {
 extern const command conv_command;
 extern const command gemm_command;
 extern const command info_command;
+extern const command inspect_command;
+extern const command profile_command;

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const command *const commands[] = {&conv_command, &gemm_command, &info_command, NULL};
+static const command *const commands[] = {&conv_command,    &gemm_command, &inspect_command,
+                                          &profile_command, &info_command, NULL};
 
 static exit_status print_usage(void)
 {
