@@ -126,6 +126,7 @@ def test_matrix_instructions_are_told_from_others():
 @each_chip
 def test_tensor_core_families_hold_the_instruction_that_they_name(cpu, pose_as, cubins, chip):
     cases = [Case(n=1, image=(8, 8), filter=1, **types) for types in ARITHMETIC]
+    cases.append(Case(n=1, c=3, dtype=["f16", "s8"][CHIPS.index(chip) % 2]))
     with pose_as(chip) as device:
         plans = list(
             checked_plans(device, cubins, chip, cases, family_table(cpu.device), TensorCores.REQUIRE)
@@ -169,6 +170,7 @@ def default_problems(chip, dtype):
     direct = {
         "depthwise": Case(dtype, n=32, image=(56, 56), c=144, k=144, groups=144, pad=1),
         "planar": Case(dtype, n=32, image=(56, 56), c=128, k=128, groups=128, filter=31, pad=15),
+        "stem": Case(dtype, n=32, image=(224, 224), c=3, k=32, stride=2, pad=1),
         "grouped": Case(dtype, n=32, image=(28, 28), c=256, k=256, groups=32, pad=1),
     }
     return direct | (layers if chip == 90 else {name: layers[name] for name in ["conv_1", "conv_7"]})

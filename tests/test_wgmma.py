@@ -40,7 +40,7 @@ CASES = {
     "rows of s4": ("store=rows", FUSED.but(dtype="s4", k=24, y_layout="window")),
     "squares of a window": ("loader=patch store=boxes", FUSED.but(n=1, k=64, y_layout="window")),
     "a filter with gaps": ("share=none", FUSED.but(w_layout="window", mirrored=True)),
-    "a transposed filter": ("share=w", GradientCase(n=3, c=192, k=136, image=(9, 11), pad=1)),
+    "a transposed filter": ("share=w", GradientCase(n=2, c=192, k=40, image=(9, 11), filter=(2, 1))),
     "phases of groups": ("tile=64x32x32", GradientCase(c=64, k=64, groups=2, stride=2, pad=1)),
     "phases of groups in tf32": ("split_k=1", GradientCase("f32", math="tf32", groups=2, stride=2)),
     "a batch of products": ("parts=batched share=w", BATCH.but(c=264, k=128, bias="f32", beta=0.5)),
@@ -53,7 +53,7 @@ CASES = {
 }
 WEIGHTS = GradientCase(of="weight", n=3, c=64, k=136, image=(11, 13), pad=1)
 WEIGHT_GRADIENTS = {
-    "straight to dw": ("meet=cluster split_k=1 share=w", WEIGHTS.but(beta=1, out="f32")),
+    "straight to dw": ("meet=cluster split_k=1 share=w", WEIGHTS.but(beta=1, out="f32", filter=(1, 3))),
     "in a cluster": ("meet=cluster split_k=2", WEIGHTS.but(c=96, stride=2, mirrored=True)),
     "in slices": ("meet=memory split_k=3 share=x", WEIGHTS.but(dtype="bf16", dilation=2, filter=(2, 3))),
     "odd channels": ("split_k=2", WEIGHTS.but(c=58, k=35, beta=1)),
@@ -82,3 +82,9 @@ def test_named_problems(cuda, name):
 @pytest.mark.parametrize("name", WEIGHT_GRADIENTS)
 def test_weight_gradients(cuda, name):
     check_choices(cuda, "weight_gradient_wgmma", *WEIGHT_GRADIENTS[name])
+
+
+def test_a_large_repacking_goes_in_turns(gpu):
+    check_choices(
+        gpu, "conv_wgmma", "fold=window", FIRST.but(n=1, c=4104, k=8, image=(45, 91), filter=1, stride=2)
+    )

@@ -20,10 +20,12 @@ FITTED struct {
     .read_rate = 4.3e+03,
 };
 
+enum { MOST_TURNS = 4, PLENTY_OF_BLOCKS = 2048 };
+
 /* How the work falls to the threads. */
 typedef struct {
     wk_tensor from, to; /* the job's, with whole images as lines where that allows wider reads */
-    int run, read, pixels, lane_runs;
+    int run, read, pixels, lane_runs, turns;
     int64_t runs, run_blocks, pixel_count, blocks;
 } partition;
 
@@ -69,8 +71,15 @@ static partition partition_of(const wk_repack_job *job)
         parts.lane_runs *= 2;
     parts.run_blocks = wk_divide_up(parts.runs, parts.lane_runs);
     parts.pixel_count = wk_tensor_elements(&job->to) / job->to.shape[WK_AXIS_CHANNEL];
-    parts.blocks =
-        wk_divide_up(parts.pixel_count / parts.pixels, REPACK_THREADS / parts.lane_runs) * parts.run_blocks;
+    /* Narrow reads need several turns to keep enough bytes in flight, once there are blocks to spare. */
+    const int64_t pixel_blocks =
+        wk_divide_up(parts.pixel_count / parts.pixels, REPACK_THREADS / parts.lane_runs);
+    const bool is_narrow = parts.pixels == 1 && parts.run / parts.read <= 8;
+    parts.turns =
+        is_narrow && pixel_blocks >= MOST_TURNS && pixel_blocks * parts.run_blocks >= PLENTY_OF_BLOCKS
+            ? MOST_TURNS
+            : 1;
+    parts.blocks = wk_divide_up(pixel_blocks, parts.turns) * parts.run_blocks;
     return parts;
 }
 
@@ -105,6 +114,7 @@ wk_kernel_spec wk_repack_spec(const wk_repack_job *job)
                                 {"READ", parts.read},
                                 {"PIXELS", parts.pixels},
                                 {"LANE_RUNS", parts.lane_runs},
+                                {"TURNS", parts.turns},
                                 {"HAS_WINDOW", has_window(job)},
                                 {"WIDEN", job->from.dtype != job->to.dtype},
                             }};
