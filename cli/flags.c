@@ -119,12 +119,31 @@ static flag_value *value_of(const flag_group *group, const flag *f, void *values
     return (flag_value *)((char *)values + group->offset + f->offset);
 }
 
+static bool is_named(const flag *f)
+{
+    return f->kind != FLAG_OPERAND && f->kind != FLAG_REST;
+}
+
+/* The first value of this kind that is still free, now marked as given, or NULL. */
+static flag_value *take_unnamed(const flag_syntax *syntax, flag_kind kind, void *values)
+{
+    for (const flag_group *group = syntax->groups; group->title; group++)
+        for (const flag *f = group->flags; f->name; f++) {
+            flag_value *value = value_of(group, f, values);
+            if (f->kind == kind && !value->given) {
+                value->given = true;
+                return value;
+            }
+        }
+    return NULL;
+}
+
 static const flag *find_flag(const flag_syntax *syntax, const char *name, size_t length, void *values,
                              flag_value **value)
 {
     for (const flag_group *group = syntax->groups; group->title; group++)
         for (const flag *f = group->flags; f->name; f++)
-            if (strlen(f->name) == length && strncmp(f->name, name, length) == 0) {
+            if (is_named(f) && strlen(f->name) == length && strncmp(f->name, name, length) == 0) {
                 *value = value_of(group, f, values);
                 return f;
             }
@@ -141,13 +160,24 @@ static bool parse_flag(const flag_syntax *syntax, char *const **next, char *cons
                        flag_error *error)
 {
     const char *argument = *(*next)++;
+    flag_value *value = is_flag(argument) ? NULL : take_unnamed(syntax, FLAG_OPERAND, values);
+    if (value) {
+        value->text = argument;
+        return true;
+    }
+    value = strcmp(argument, "--") == 0 ? take_unnamed(syntax, FLAG_REST, values) : NULL;
+    if (value) {
+        value->words = *next;
+        value->count = (int)(end - *next);
+        *next = end;
+        return true;
+    }
     if (!is_flag(argument))
         return refuse(error,
                       "'%.100s' is not a flag; flags start with --, and `warpknit %s --help` lists them",
                       argument, syntax->command);
 
     const size_t length = strcspn(argument, "=");
-    flag_value *value = NULL;
     const flag *f = find_flag(syntax, argument + 2, length - 2, values, &value);
     if (!f)
         return refuse(error, "unknown flag %.*s; `warpknit %s --help` lists the flags",
@@ -188,8 +218,8 @@ flags_result flags_parse(const flag_syntax *syntax, int argc, char *const *argv,
 static void print_flag(const flag *f, FILE *stream)
 {
     enum { HELP_COLUMN = 28 };
-    int width = fprintf(stream, "  --%s", f->name);
-    if (f->kind != FLAG_SWITCH)
+    int width = fprintf(stream, "  %s%s", is_named(f) ? "--" : "", is_named(f) ? f->name : f->placeholder);
+    if (is_named(f) && f->kind != FLAG_SWITCH)
         width += fprintf(stream, "=%s", f->placeholder);
     if (width >= HELP_COLUMN) {
         fputc('\n', stream);
@@ -203,7 +233,12 @@ static void print_flag(const flag *f, FILE *stream)
 
 void flags_print_help(const flag_syntax *syntax, FILE *stream)
 {
-    fprintf(stream, "Usage: warpknit %s [FLAGS]\n\n%s\n", syntax->command, syntax->summary);
+    fprintf(stream, "Usage: warpknit %s [FLAGS]", syntax->command);
+    for (const flag_group *group = syntax->groups; group->title; group++)
+        for (const flag *f = group->flags; f->name; f++)
+            if (!is_named(f))
+                fprintf(stream, " %s", f->placeholder);
+    fprintf(stream, "\n\n%s\n", syntax->summary);
     for (const flag_group *group = syntax->groups; group->title; group++) {
         fprintf(stream, "\n%s:\n", group->title);
         for (const flag *f = group->flags; f->name; f++)

@@ -16,7 +16,9 @@ typedef enum {
     FLAG_LIST,    /* integers with commas between them: sets `list` and `count` */
     FLAG_NUMBER,  /* sets `number` */
     FLAG_CHOICE,  /* one of the words of the placeholder, "a|b|c": sets `integer` to its position */
-    FLAG_TEXT
+    FLAG_TEXT,
+    FLAG_OPERAND, /* a word that is no flag, such as a file: sets `text` */
+    FLAG_REST     /* all that follows a bare --: sets `words` and `count` */
 } flag_kind;
 
 /* A command keeps its flags in a struct of these. */
@@ -28,6 +30,7 @@ typedef struct {
     float number;
     int count;
     int64_t list[FLAG_MAX_LIST];
+    char *const *words;
 } flag_value;
 
 typedef struct {
