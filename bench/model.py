@@ -52,6 +52,12 @@ MODELS = {
         {"f16": 1, "f16-n1": 2, "f16-n256": 3, "s8": 1, "s4": 1, "fused": 1, "exact-fp8": 4, "nchw": 2}
         | {"deepbench": 3, "mixed-nchw": 2, "patches": 1, "patches-nchw": 1, "stem": 1, "first": 1, "odd": 1},
     ),
+    "conv_depthwise": Model(["families/conv_depthwise.c"], {"mixed": 1, "mobilenet": 1}),
+    "conv_planar": Model(["families/conv_planar.c"], {"mixed-nchw": 1, "one-channel": 1, "short-filter": 1}),
+    "conv_banded": Model(
+        ["families/conv_banded.c", "families/direct_bricks.c"], {"mixed": 1, "mixed-nchw": 1, "mobilenet": 1}
+    ),
+    "conv_grouped": Model(["families/conv_grouped.c"], {"mixed": 1, "mixed-nchw": 1}),
     "conv_stem": Model(
         ["families/stem_search.c"],
         {"mixed": 1, "mixed-nchw": 1, "mobilenet": 1, "unet3d": 1, "deepbench": 1}

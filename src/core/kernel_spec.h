@@ -1,7 +1,7 @@
 /* What identifies a compiled kernel: a source file and its compile-time constants. */
 #pragma once
 
-enum { WK_MAX_DEFINES = 40 };
+enum { WK_MAX_DEFINES = 56 };
 
 typedef struct {
     const char *name; /* a string literal */
