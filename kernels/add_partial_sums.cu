@@ -7,8 +7,7 @@
 #include "parts/group_skews.cuh"
 #include "parts/partial_sums.cuh"
 
-/* Loads that are in flight together. */
-enum { BATCH = 4 };
+enum { BATCH = PARTIAL_SUMS_BATCH };
 
 /* Sharers take batches in turn. */
 INLINE void add_splits(sum_type sums[2], const add_partial_sums_args *args, int row, const int channel[2],

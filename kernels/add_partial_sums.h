@@ -4,7 +4,10 @@
 #include "parts/conv_geometry.h"
 #include "parts/group_skews.h"
 
-enum { PARTIAL_SUMS_THREADS = 128 };
+enum {
+    PARTIAL_SUMS_THREADS = 128,
+    PARTIAL_SUMS_BATCH = 4, /* parts whose loads are in flight together */
+};
 
 typedef struct {
     const char *partial_sums;

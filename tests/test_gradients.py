@@ -108,6 +108,7 @@ PINNED = {
     ),
     "as a product": (GradientCase(of="weight", c=6, k=4, groups=2, filter=1, beta=0.5), "parts=forward"),
     "bias, channels last": (GradientCase(of="bias", n=9, k=200, c=1), "split_k=3"),
+    "bias in very many slices": (GradientCase(of="bias", n=900, k=6, c=1), "split_k=150"),
     "bias, channels first": (
         GradientCase(of="bias", n=150, k=3, c=1, image=(6, 10), beta=0.5, **CHANNELS_FIRST),
         "split_k=1",

@@ -10,8 +10,7 @@ static const double launch_microseconds = 2;
 /* Sums that are worth splitting are few, so they stay in the L2 cache. */
 static const double bytes_per_processor_microsecond = 30e3;
 
-/* Many parts would keep one thread waiting for load after load. */
-enum { MANY_SPLITS = 16, SHARERS = 8 };
+enum { MANY_SPLITS = 16, VERY_MANY_SPLITS = 64, FEW_PAIRS = 4096 };
 
 static int64_t rows_of(const wk_problem *problem)
 {
@@ -27,6 +26,19 @@ static int64_t pairs_in_row(const wk_problem *problem)
 static int64_t pairs_of(const wk_problem *problem)
 {
     return rows_of(problem) * pairs_in_row(problem);
+}
+
+/* Many parts would keep one thread waiting for load after load, and few pairs leave threads to spare. */
+static int sharers_of(const wk_problem *problem, int splits)
+{
+    if (splits >= VERY_MANY_SPLITS && pairs_of(problem) <= FEW_PAIRS)
+        return 32;
+    return splits >= MANY_SPLITS ? 8 : 1;
+}
+
+int wk_partial_sums_rounds(const wk_problem *problem, int splits)
+{
+    return (int)wk_divide_up(splits, (int64_t)PARTIAL_SUMS_BATCH * sharers_of(problem, splits));
 }
 
 bool wk_needs_partial_sums(const wk_problem *problem, int splits)
@@ -65,7 +77,7 @@ wk_status wk_partial_sums_prepare(const wk_problem *problem, wk_device *device, 
                                   wk_partial_sums *prepared)
 {
     const wk_conv_geometry *conv = &problem->conv;
-    const int sharers = splits >= MANY_SPLITS ? SHARERS : 1;
+    const int sharers = sharers_of(problem, splits);
     prepared->args = (add_partial_sums_args){
         .splits = splits,
         .output_channels = (int)conv->k,

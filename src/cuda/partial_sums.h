@@ -15,6 +15,9 @@ int64_t wk_partial_sums_bytes(const wk_problem *problem, int splits);
 /* For writing the partial sums and for the second kernel. */
 double wk_partial_sums_microseconds(const wk_problem *problem, const wk_device *device, int splits);
 
+/* How often the second kernel waits for its loads, which that time leaves out. */
+int wk_partial_sums_rounds(const wk_problem *problem, int splits);
+
 wk_kernel_spec wk_partial_sums_spec(const wk_problem *problem);
 
 typedef struct {

@@ -15,7 +15,9 @@
 #include <stdlib.h>
 
 enum { MOST_ACCESS = 8, MOST_LANES = 16, MOST_SPLITS = 4096 };
-static const double launch_microseconds = 2, batch_microseconds = 0.7, bytes_per_processor_microsecond = 23e3;
+/* From times on an H200. */
+static const double launch_microseconds = 1, batch_microseconds = 0.8, round_microseconds = 0.55;
+static const double bytes_per_processor_microsecond = 32e3;
 
 typedef struct {
     channel_sums_args args; /* without addresses */
@@ -99,7 +101,8 @@ static wk_config configure(const wk_problem *problem, const wk_device *device, c
         .microseconds = launch_microseconds + hypot(streaming, (double)turns * batch_microseconds)};
     if (splits > 1) {
         config.workspace_bytes = wk_partial_sums_bytes(problem, splits);
-        config.microseconds += wk_partial_sums_microseconds(problem, device, splits);
+        config.microseconds += wk_partial_sums_microseconds(problem, device, splits) +
+                               wk_partial_sums_rounds(problem, splits) * round_microseconds;
     }
     return config;
 }

@@ -36,10 +36,11 @@ enum {
     EXACT_TERMS = 32768,
 };
 
-static const double launch_microseconds = 2, overlap_saves_microseconds = 0.5;
-static const double turn_microseconds = 0.8, end_microseconds = 0.6;
+/* Fitted on an H200. */
+static const double launch_microseconds = 1.3, overlap_saves_microseconds = 0.5;
+static const double turn_microseconds = 0.55, end_microseconds = 0.2;
 /* For each multiprocessor, in a microsecond. */
-static const double memory_bytes = 23e3, cache_bytes = 40e3, instructions = 150e3;
+static const double memory_bytes = 34e3, cache_bytes = 45e3, instructions = 185e3;
 
 typedef struct {
     conv_skinny_args args; /* without addresses */
@@ -158,12 +159,12 @@ static layout layout_of(const wk_problem *problem, const int32_t *knob)
     return made;
 }
 
-/* The longest of: reading everything once, the busiest multiprocessor's loads, its instructions, and its
- * waits. */
+/* A soft maximum of the time to stream the operands, and that of the busiest multiprocessor's own work. */
 static double microseconds_of(const wk_problem *problem, const wk_device_info *device, const layout *made)
 {
     const double element_bytes = wk_dtype_bits(problem->operand[WK_X].dtype) / 8.0;
-    const int64_t blocks = wk_divide_up(made->blocks, device->processors);
+    int64_t blocks = wk_divide_up(made->blocks, device->processors);
+    blocks += blocks > 1 && blocks < made->resident; /* where there is room to spare, they spread unevenly */
     const int64_t turns =
         wk_divide_up(made->slice_terms, (int64_t)SKINNY_STEPS * made->term_lanes * made->thread_terms);
     const double terms = (double)wk_min(made->slice_terms, wk_problem_terms(problem));
@@ -182,8 +183,7 @@ static double microseconds_of(const wk_problem *problem, const wk_device_info *d
         (double)(made->wide.lines + (int64_t)made->narrow.lines) * (double)problem->conv.c * element_bytes +
         wk_tensor_element_bytes(&problem->operand[WK_Y]);
     const double streaming = fmax(once / memory_bytes / device->processors, bytes / cache_bytes);
-    return launch_microseconds + fmax(streaming, issuing + waiting) +
-           0.1 * fmin(streaming, issuing + waiting);
+    return launch_microseconds + cbrt(pow(streaming, 3) + pow(issuing + waiting, 3));
 }
 
 static int32_t pinned_or(const wk_config *pins, int knob, int32_t proposal)

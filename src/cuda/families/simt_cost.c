@@ -29,17 +29,23 @@ static int cycles_per_product(const wk_simt_product *product)
     return product->is_integer || product->compute_capability <= 80 ? 2 : 1;
 }
 
+/* Of one piece. Single elements of rows that adjoin are measured to cost half as much as other loads. */
+static double load_instructions(const wk_simt_operand *operand, int piece, int access)
+{
+    return (double)FOR_LOAD * piece / access / (operand->rows_adjoin && access == 1 ? 2 : 1);
+}
+
 static double loader_instructions(const wk_simt_product *product, const int32_t *knob,
                                   const wk_simt_layout *layout)
 {
     const int rows = layout->x_rows + layout->w_rows,
               words = rows * layout->piece / wk_simt_word_terms(product);
-    const int loads =
-        layout->x_rows * layout->piece / layout->x_access + layout->w_rows * layout->piece / layout->w_access;
+    const double loads = load_instructions(&product->x, layout->piece, layout->x_access) * layout->x_rows +
+                         load_instructions(&product->w, layout->piece, layout->w_access) * layout->w_rows;
     const bool widens = product->x.bits != 32 && product->x.bits != 8;
     const double new_taps =
         product->is_over_pixels ? 1 : fmin((double)knob[WK_TILE_K] / (double)layout->padded_channels, 1);
-    return IN_STEP + FOR_LOAD * loads + words * (1 + widens) + new_taps * (FOR_TAP + FOR_TAP_AND_ROW * rows);
+    return IN_STEP + loads + words * (1 + widens) + new_taps * (FOR_TAP + FOR_TAP_AND_ROW * rows);
 }
 
 static warp_cycles cycles_of_warp(const wk_simt_product *product, const int32_t *knob,
