@@ -136,14 +136,14 @@ static layout start_layout(const wk_problem *problem, bool wide_is_x, int tile_n
 static bool finish_layout(const wk_problem *problem, const int32_t *knob, layout *made)
 {
     made->tile_wide = knob[knob[KNOB_WIDE] == WIDE_X ? WK_TILE_M : WK_TILE_N];
+    made->wide_tiles = wk_divide_up(made->wide.lines, made->tile_wide);
+    made->narrow_tiles = wk_divide_up(made->narrow.lines, made->tile_narrow);
     const int line_lanes = made->tile_wide / made->thread_lines;
     if (!is_power_of_two(made->tile_wide) || !is_power_of_two(made->tile_narrow) ||
         made->tile_narrow > MOST_NARROW || line_lanes < 1 || line_lanes > MOST_LINE_LANES ||
         knob[WK_TILE_N] < 2 || knob[WK_SPLIT_K] > MOST_SPLITS)
         return false;
     made->term_lanes = SKINNY_THREADS / line_lanes;
-    made->wide_tiles = wk_divide_up(made->wide.lines, made->tile_wide);
-    made->narrow_tiles = wk_divide_up(made->narrow.lines, made->tile_narrow);
     made->slice_terms = wk_round_up(wk_divide_up(wk_problem_terms(problem), knob[WK_SPLIT_K]),
                                     (int64_t)made->term_lanes * made->thread_terms);
     const int64_t tiles = made->wide_tiles * made->narrow_tiles * problem->conv.groups;
