@@ -5,7 +5,7 @@ import pytest
 from cases import CHANNELS_FIRST, Case
 from covering import settings_of, variety
 from product_cases import GemmCase, GradientCase
-from trials import check
+from trials import check, try_plan
 
 pytestmark = pytest.mark.conformance
 
@@ -88,3 +88,9 @@ def test_a_large_repacking_goes_in_turns(gpu):
     check_choices(
         gpu, "conv_wgmma", "fold=window", FIRST.but(n=1, c=4104, k=8, image=(45, 91), filter=1, stride=2)
     )
+
+
+def test_rows_are_not_stored_where_channels_do_not_adjoin(cuda):
+    """One element of f32 is as wide as the least run, but the next channel lies elsewhere."""
+    case = Case(c=16, k=8, filter=1, out="f32", y_layout="first")
+    assert try_plan(cuda.device, case, pin="family=conv_wgmma store=rows") is None

@@ -72,7 +72,7 @@ wk_wgmma_product wk_wgmma_product_of(const wk_wgmma_operands *operands)
         .w_block_columns = block_columns(operands),
         .must_meet_in_memory = operands->must_meet_in_memory,
         .y_reach = wk_reach_of(y),
-        .channel_run = wk_output_run(problem, WK_AXIS_CHANNEL, conv->k),
+        .channel_run = y->strides[WK_AXIS_CHANNEL] > 1 ? 0 : wk_output_run(problem, WK_AXIS_CHANNEL, conv->k),
         .has_addend = wk_problem_has(problem, WK_ADDEND),
         .addend_reach =
             wk_problem_has(problem, WK_ADDEND) ? wk_reach_of(&problem->operand[WK_ADDEND]) : WK_REACH_NONE,

@@ -52,7 +52,7 @@ typedef struct {
     bool must_meet_in_memory;      /* y is beyond the reach of the kernel */
     bool has_addend;
     int y_reach, addend_reach;
-    int channel_run;         /* channels in one access to y */
+    int channel_run;         /* channels in one access to y; 0 if they do not adjoin */
     int line_run, image_run; /* pixels, within a line or an image; 0 if they are not adjacent */
     int channel_vectors;     /* the bias and the scales */
     double input_bytes;      /* of x and w, that must come from memory */
