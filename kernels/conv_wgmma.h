@@ -17,8 +17,9 @@
 #define FILTER_PLAIN 0      /* channels-last without gaps */
 #define FILTER_VIEW 1       /* the input channels are adjacent */
 #define FILTER_TRANSPOSED 2 /* the output channels are */
-#define FILTER_WINDOWS 3 /* likewise; a term is a pixel, and a column is a tap and a channel of its window \
-                          */
+#define FILTER_WINDOWS                                                                  \
+    3 /* likewise; a term is a pixel, and a column is a tap and a channel of its window \
+       */
 
 enum { PATCH_SIDE = 8 };
 
