@@ -6,10 +6,12 @@
 typedef struct {
     const char *x, *w;
     char *partial_sums;
-    /* A block's index counts through these, the first fastest, and then through the tiles of rows. */
+    /* A job's number counts through these, the first fastest, and then through the tiles of rows. */
     divisor tiles_across, groups, splits;
-    int split_steps, longer_splits; /* the first few splits have a step more */
-    long long w_pass_bytes;         /* from one of a thread's rows of w to the next */
+    int split_steps, longer_splits;  /* the first few splits have a step more */
+    int whole_tiles_down, last_rows; /* the rows that are left after those tiles */
+    unsigned jobs;
+    long long x_spacing, w_spacing, y_spacing, addend_spacing; /* bytes from row to row, where that is even */
     int x_zero_point;
     channel_vector w_zero_points;
     conv_geometry conv;

@@ -64,6 +64,20 @@ ACCESSES = {
     "nibbles, in groups that share bytes": {"dtype": "s4", "c": 9, "k": 15, "groups": 3},
     "channels first": FIRST | {"image": (7, 10), "beta": 0.5, "bias": "f32"},
     "channels first, odd images": FIRST | {"image": (6, 9), "c": 6, "beta": 0.5, "addend_layout": "last"},
+    "a slice of x as a matrix": {
+        "filter": 1,
+        "pad": 0,
+        "x_layout": "slice",
+        "y_layout": "slice",
+        "groups": 3,
+    },
+    "windows of x and y, which are no matrices": {
+        "filter": 1,
+        "pad": 0,
+        "x_layout": "window",
+        "y_layout": "window",
+    },
+    "offsets past an int": {"image": (3, 5), "filter": 3, "dilation": (1, 10**9), "pad": (0, 10**9)},
     "windows of w": {"w_layout": "window", "c": 160, "groups": 2},
     "three axes": {"image": (4, 5, 6), "filter": (3, 2, 2), "stride": (1, 2, 1), "dilation": 2, "c": 24},
     "the largest filter with masks": {"image": (40,), "filter": 29, "c": 8, "pad": 9},
@@ -74,6 +88,37 @@ ACCESSES = {
 @pytest.mark.parametrize("name", ACCESSES)
 def test_each_kind_of_access(cuda, name):
     run(cuda.device, LAYER.but(**ACCESSES[name]), "split_k=1 repack_w=0")
+
+
+JOBS = {
+    "shorter than the pipeline": ({"c": 24, "filter": 1, "pad": 0}, "stages=4", 0),
+    "of several steps, in groups": ({"c": 32, "k": 80, "groups": 2, "beta": 0.5}, "stages=3", 0),
+    "of uneven splits, some empty": ({"c": 48, "filter": 1, "pad": 0}, "split_k=3", 0),
+    "through registers": ({"dtype": "u8", "c": 16, "x_zero_point": 7, "w_zero_points": "each"}, "", 75),
+}
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_persistent_blocks_load_on_from_one_job_into_the_next(cuda, name):
+    """The registers of a multiprocessor hold two of these blocks, so each has two jobs or more."""
+    changes, pin, target = JOBS[name]
+    case = LAYER.but(n=1, k=40).but(**changes).with_output(5 * cuda.device.info().processors, 95)
+    tile_k = 64 if case.dtype == "u8" else 32
+    run(cuda.device, case, f"persistent=1 tile=96x128x{tile_k} warp_m=48 warp_n=64 {pin}", target)
+
+
+@pytest.mark.parametrize("out", ["f32", "s8", "s4"])
+def test_direct_stores_give_each_channel_its_own_values(cuda, out):
+    """The filter's rows are shuffled to suit the width of y's elements."""
+    case = LAYER.but(
+        dtype="s8", c=32, k=96, out=out, bias="s32", scales="each", w_zero_points="each", beta=0.5
+    )
+    run(cuda.device, case, "tile=64x128x64 warp_m=32 warp_n=64 split_k=1 store=direct")
+
+
+def test_a_tile_that_its_threads_cannot_share_evenly_is_declined(sim):
+    with refused(Status.ERR_UNSUPPORTED, "no configuration"):
+        run(sim.device, LAYER.but(dtype="f32", math="tf32"), "tile=48x256x16 warp_m=48 warp_n=16")
 
 
 def test_a_repacked_filter_and_split_sums_share_the_workspace(cuda):

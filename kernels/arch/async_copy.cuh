@@ -21,6 +21,14 @@ INLINE void async_copy(u32 to, const void *from, int bytes, bool reads)
         ASYNC_COPY("cg.shared.global.L2::128B", 16);
 }
 
+/* `base + index * stride` in one instruction, for async_copy. strided.cuh says why this is not plain C. */
+INLINE const char *strided_address(const char *base, int index, int stride)
+{
+    const char *address;
+    asm("mad.wide.s32 %0, %2, %3, %1;" : "=l"(address) : "l"(base), "r"(index), "r"(stride));
+    return address;
+}
+
 /* Makes a group, which may be empty, of this thread's copies since its last commit. */
 INLINE void async_copy_commit(void)
 {

@@ -1,37 +1,42 @@
 /* The mma tier's loaders for forward convolution: threads gather x's matrix and w's from any layout.
  *
- * An address is a row's part plus a term's part. The first is worked out once. The second belongs to a run,
- * the terms of a piece that are sure to share a tap, and only has to be worked out again when the tap
- * changes.
+ * An address is a row's part plus a term's part. The first is worked out once for a job. The second is worked
+ * out in each step, once for each run: the terms of a piece that are sure to share a tap.
  *
  * Constants: those of mma_share.cuh, and
  *   X_PIECE, X_RUN, X_ACCESS   in elements, each a multiple of the next; likewise for W
  *   X_BY_PIXELS                x is read with neighbouring lanes on neighbouring pixels
- *   W_IS_MATRIX                the terms of a filter are adjacent in memory, as if it had one tap
+ *   X_IS_MATRIX, W_IS_MATRIX   rows are evenly spaced, and a row's terms are adjacent in memory
+ *   SMALL_OFFSETS              also promises that offsets in x and the numbers of its rows fit an int
  *   TAP_MASKS                  the filter's three sizes add up to at most 31
  *   SUMS_ROWS_OF_B             x has a zero point, which then stands for the padding */
 #pragma once
 
-#include "conv_mma.h"
 #include "parts/conv_geometry.cuh"
+#include "parts/mma_conv_jobs.cuh"
 #include "parts/mma_share.cuh"
 
 enum {
     X_PASSES = PASSES(TILE_M, X_PIECE),
     W_PASSES = PASSES(TILE_N, W_PIECE),
     X_RUNS = X_PIECE / X_RUN,
-    W_RUNS = W_PIECE / W_RUN,
+    /* The rows of x that a warp has in one pass, and the passes that give each of its lanes a row. */
+    WARP_ROWS = !X_BY_PIXELS              ? 32 * X_PIECE / TILE_K
+                : PASS_ROWS(X_PIECE) < 32 ? PASS_ROWS(X_PIECE)
+                                          : 32,
+    ROUND_PASSES = 32 / WARP_ROWS,
+    ROUNDS = (X_PASSES + ROUND_PASSES - 1) / ROUND_PASSES,
 };
 
 INLINE share_shape x_share(void)
 {
-    const share_shape shape = {IN_TYPE, TILE_M, X_PIECE, X_ACCESS, X_BY_PIXELS, !SUMS_ROWS_OF_B};
+    const share_shape shape = {IN_TYPE, TILE_M, X_PIECE, X_ACCESS, X_BY_PIXELS, !SUMS_ROWS_OF_B, false};
     return shape;
 }
 
 INLINE share_shape w_share(void)
 {
-    const share_shape shape = {W_TYPE, TILE_N, W_PIECE, W_ACCESS, false, true};
+    const share_shape shape = {W_TYPE, TILE_N, W_PIECE, W_ACCESS, false, true, true};
     return shape;
 }
 
@@ -40,7 +45,7 @@ INLINE share_shape w_share(void)
 #define NO_TAP 0x80000000U
 
 typedef struct {
-    const char *start;
+    s64 in_bytes;
     u32 taps;
     conv_window window; /* in place of the mask */
 } x_row;
@@ -48,165 +53,183 @@ typedef struct {
 typedef struct {
     conv_term term;
     u32 taps;
-} term_run;
+} x_run;
 
 typedef struct {
     const conv_mma_args *args;
-    int group, term, end; /* the first term of the next step, and the first that is not this block's */
+    int term, end;  /* the first term of the next step, and the first that is not this job's */
+    s64 group_in_x; /* belongs to the term's part, so that a row of s4 starts on a byte */
     x_row x_rows[X_PASSES];
-    const char *w_row; /* of the first pass */
-    int w_rows_left;
-    term_run x_runs[X_RUNS], w_runs[W_RUNS];
+    x_run x_runs[X_RUNS];
+    spaced_rows x_matrix, w_rows;
     u32 x_held[X_PASSES * PIECE_WORDS(IN_TYPE, X_PIECE, X_ACCESS)];
     u32 w_held[W_PASSES * PIECE_WORDS(W_TYPE, W_PIECE, W_ACCESS)];
 } operand_loaders;
 
+/* Lets the compiler drop the upper half of all that leads to an offset. */
+INLINE s64 narrowed(s64 offset)
+{
+    return SMALL_OFFSETS ? (s32)offset : offset;
+}
+
 /* ---- Rows ---- */
 
-/* Moves a mask up, to make room for the bits of another axis. */
-INLINE u32 with_taps_within(u32 mask, const conv_axis *axis, int start)
+/* Moves the masks up, to make room for the bits of another axis. */
+INLINE void add_taps_within(x_row rows[ROUNDS], const conv_axis *axis, const int starts[ROUNDS])
 {
     NO_UNROLL
-    for (int tap = axis->filter.value - 1; tap >= 0; tap--)
-        mask = 2 * mask + is_within(axis, start, tap * axis->tap_step);
-    return mask;
+    for (int tap = axis->filter.value - 1; tap >= 0; tap--) {
+        UNROLL
+        for (int round = 0; round < ROUNDS; round++)
+            rows[round].taps = 2 * rows[round].taps + is_within(axis, starts[round], tap * axis->tap_step);
+    }
 }
 
-/* Many threads load from each row, so one describes it for all, in 32 bytes of shared memory. */
-INLINE void describe_row(const conv_geometry *conv, row_origin origin, int row)
+INLINE void describe_rows(x_row rows[ROUNDS], const conv_geometry *conv, row_origin origin, int first)
 {
-    const conv_window window = window_of_pixel(conv, pixel_of_row(conv, origin, row), 0);
-    u32 words[8] = {(u32)window.in_x,   (u32)(window.in_x >> 32), 0, 0, (u32)window.depth,
-                    (u32)window.height, (u32)window.width,        0};
+    int depths[ROUNDS], heights[ROUNDS], widths[ROUNDS];
+    UNROLL
+    for (int round = 0; round < ROUNDS; round++) {
+        const conv_pixel pixel =
+            pixel_of_row(conv, origin, first + round * ROUND_PASSES * PASS_ROWS(X_PIECE));
+        rows[round].window = window_of_pixel(conv, pixel, 0);
+        rows[round].in_bytes = byte_offset(IN_TYPE, rows[round].window.in_x);
+        rows[round].taps = 0;
+        depths[round] = rows[round].window.depth;
+        heights[round] = rows[round].window.height;
+        widths[round] = rows[round].window.width;
+    }
     if (TAP_MASKS) {
-        words[2] = with_taps_within(0, &conv->depth, window.depth);
-        words[2] = with_taps_within(words[2], &conv->height, window.height);
-        words[2] = with_taps_within(words[2], &conv->width, window.width);
-    } else
-        store_shared(shared_base() + 16 * (u32)(TILE_M + row), words + 4, 16);
-    store_shared(shared_base() + 16 * (u32)row, words, 16);
+        add_taps_within(rows, &conv->depth, depths);
+        add_taps_within(rows, &conv->height, heights);
+        add_taps_within(rows, &conv->width, widths);
+    }
 }
 
-INLINE x_row read_row(const char *x, int row)
+INLINE x_row row_from_lane(x_row row, int lane)
 {
-    u32 words[8] = {0};
-    load_shared_x4(words, shared_base() + 16 * (u32)row);
-    if (!TAP_MASKS)
-        load_shared_x4(words + 4, shared_base() + 16 * (u32)(TILE_M + row));
-    const s64 in_x = (s64)((u64)words[1] << 32 | words[0]);
-    const x_row found = {
-        x + byte_offset(IN_TYPE, in_x), words[2], {in_x, (int)words[4], (int)words[5], (int)words[6]}};
-    return found;
+    const u32 low = (u32)warp_broadcast((int)row.in_bytes, lane);
+    const u32 high = SMALL_OFFSETS ? 0 : (u32)warp_broadcast((int)(row.in_bytes >> 32), lane);
+    row.in_bytes = narrowed((s64)((u64)high << 32 | low));
+    if (TAP_MASKS)
+        row.taps = (u32)warp_broadcast((int)row.taps, lane);
+    else {
+        row.window.depth = warp_broadcast(row.window.depth, lane);
+        row.window.height = warp_broadcast(row.window.height, lane);
+        row.window.width = warp_broadcast(row.window.width, lane);
+    }
+    return row;
+}
+
+/* Several lanes of a warp load from each row, so one describes it for them all. That needs no barrier. */
+INLINE void find_x_rows(operand_loaders *loaders, conv_job job)
+{
+    const conv_geometry *conv = &loaders->args->conv;
+    const int first = share_first_row(x_share()), own = first & (WARP_ROWS - 1), lane = lane_index();
+    const int image = SMALL_OFFSETS ? quotient((int)job.row, conv->pixels) : 0;
+    const row_origin small = {image, (int)(job.row - image * conv->pixels.value), job.rows};
+    x_row described[ROUNDS];
+    describe_rows(described, conv, SMALL_OFFSETS ? small : origin_of_row(conv, job.row),
+                  first - own + lane % WARP_ROWS + lane / WARP_ROWS * PASS_ROWS(X_PIECE));
+    UNROLL
+    for (int pass = 0; pass < X_PASSES; pass++)
+        loaders->x_rows[pass] =
+            row_from_lane(described[pass / ROUND_PASSES], pass % ROUND_PASSES * WARP_ROWS + own);
 }
 
 /* ---- Terms ---- */
 
-/* Moves a run on by a step, which is right only if it returns true. */
-INLINE bool stays_in_tap(term_run *run, const conv_geometry *conv)
-{
-    run->term.channel += TILE_K;
-    run->term.in_x += TILE_K * conv->x_strides.channel;
-    run->term.in_w += TILE_K * conv->w_strides.channel;
-    return run->term.channel < conv->channels.value;
-}
-
-INLINE void aim_at_x(operand_loaders *loaders, int which, bool is_first)
+/* A step ahead, so that no load waits for the divisions. */
+INLINE void find_x_runs(operand_loaders *loaders)
 {
     const conv_geometry *conv = &loaders->args->conv;
-    const int index = loaders->term + share_first_term(x_share()) + which * X_RUN;
-    term_run *run = &loaders->x_runs[which];
-    /* Where a piece has several runs, they would take more registers to keep than time to find. */
-    if (is_first || X_RUNS > 1 || !stays_in_tap(run, conv)) {
+    const int first_of_height = conv->width.filter.value;
+    const int first_of_depth = first_of_height + conv->height.filter.value;
+    UNROLL
+    for (int which = 0; which < X_RUNS; which++) {
+        const int index = loaders->term + share_first_term(x_share()) + which * X_RUN;
+        x_run *run = &loaders->x_runs[which];
         run->term = find_term(conv, index);
-        /* The group belongs to the term's part, so that a row of s4 starts on a byte. */
-        run->term.in_x += loaders->group * conv->channels.value * conv->x_strides.channel;
-        const int first_of_height = conv->width.filter.value;
-        const int first_of_depth = first_of_height + conv->height.filter.value;
-        if (TAP_MASKS)
-            run->taps = 1U << run->term.column | 1U << (first_of_height + run->term.row) |
-                        1U << ((first_of_depth + run->term.plane) & 31);
+        run->term.in_x = narrowed(loaders->group_in_x + run->term.in_x);
+        run->term.exists = index < loaders->end;
+        run->taps = TAP_MASKS && run->term.exists
+                        ? 1U << run->term.column | 1U << (first_of_height + run->term.row) |
+                              1U << (first_of_depth + run->term.plane)
+                        : NO_TAP;
     }
-    run->term.exists = index < loaders->end;
-    if (!run->term.exists)
-        run->taps = NO_TAP;
 }
 
-INLINE void aim_at_w(operand_loaders *loaders, int which, bool is_first)
+INLINE access_source x_source(const operand_loaders *loaders, int pass, int element)
 {
     const conv_geometry *conv = &loaders->args->conv;
-    const int index = loaders->term + share_first_term(w_share()) + which * W_RUN;
-    term_run *run = &loaders->w_runs[which];
-    if (W_IS_MATRIX)
-        run->term.in_w = index;
-    else if (is_first || W_RUNS > 1 || !stays_in_tap(run, conv))
-        run->term = find_term(conv, index);
-    run->term.exists = index < loaders->end;
+    const int within = element % X_RUN;
+    const int index = loaders->term + share_first_term(x_share()) + element - within;
+    if (X_IS_MATRIX)
+        return source_in_rows(x_share(), loaders->x_matrix, loaders->args->x_spacing, pass,
+                              loaders->group_in_x + index + within, index < loaders->end);
+
+    const x_row *row = &loaders->x_rows[pass];
+    const x_run *run = &loaders->x_runs[element / X_RUN];
+    const bool reads =
+        TAP_MASKS ? (run->taps & ~row->taps) == 0 : reads_input(conv, &row->window, &run->term);
+    return source_at(IN_TYPE, loaders->args->x, row->in_bytes, 1,
+                     run->term.in_x + within * conv->x_strides.channel, reads);
 }
 
-INLINE void aim_runs(operand_loaders *loaders, bool is_first)
+INLINE access_source w_source(const operand_loaders *loaders, int pass, int element)
 {
-    UNROLL
-    for (int which = 0; which < X_RUNS; which++)
-        aim_at_x(loaders, which, is_first);
-    UNROLL
-    for (int which = 0; which < W_RUNS; which++)
-        aim_at_w(loaders, which, is_first);
+    const conv_geometry *conv = &loaders->args->conv;
+    const int within = element % W_RUN;
+    const int index = loaders->term + share_first_term(w_share()) + element - within;
+    const s64 offset =
+        W_IS_MATRIX ? (s64)index + within : find_term(conv, index).in_w + within * conv->w_strides.channel;
+    return source_in_rows(w_share(), loaders->w_rows, loaders->args->w_spacing, pass, offset,
+                          index < loaders->end);
 }
 
 /* ---- What the main loop calls ---- */
 
-/* For terms `first` to `end` of a tile. It borrows shared memory, and touches no global memory. */
-INLINE void start_loaders(operand_loaders *loaders, const conv_mma_args *args, row_origin origin, int group,
-                          int first_filter, int first, int end)
+INLINE int start_job(operand_loaders *loaders, int number)
 {
+    const conv_mma_args *args = loaders->args;
     const conv_geometry *conv = &args->conv;
-    NO_UNROLL
-    for (int row = thread_index(); row < TILE_M; row += THREADS)
-        describe_row(conv, origin, row);
+    const conv_job job = find_job(args, number);
+    loaders->term = job.first_step * TILE_K;
+    loaders->end = PARTIAL_SUMS ? smaller(loaders->term + job.steps * TILE_K, conv->terms) : conv->terms;
+    loaders->group_in_x = job.group * conv->channels.value * (X_IS_MATRIX ? 1 : conv->x_strides.channel);
+    if (X_IS_MATRIX)
+        loaders->x_matrix =
+            find_spaced_rows(x_share(), args->x + job.row * args->x_spacing, args->x_spacing, job.rows);
+    else
+        find_x_rows(loaders, job);
+    const char *w = args->w + (job.group * conv->filters + job.filter) * args->w_spacing;
+    loaders->w_rows = find_spaced_rows(w_share(), w, args->w_spacing, conv->filters - job.filter);
+    find_x_runs(loaders);
+    return job.steps;
+}
 
-    const int filter = first_filter + share_first_row(w_share());
-    loaders->args = args;
-    loaders->group = group;
-    loaders->term = first;
-    loaders->end = end;
-    loaders->w_row = args->w + byte_offset(W_TYPE, (group * conv->filters + filter) * conv->w_strides.image);
-    loaders->w_rows_left = conv->filters - filter;
-    aim_runs(loaders, true);
-
-    sync_block();
-    UNROLL
-    for (int pass = 0; pass < X_PASSES; pass++)
-        loaders->x_rows[pass] = read_row(args->x, share_first_row(x_share()) + pass * PASS_ROWS(X_PIECE));
-    sync_block();
+INLINE void stop_loading(operand_loaders *loaders)
+{
+    loaders->term = loaders->end;
+    find_x_runs(loaders);
 }
 
 INLINE void load_x_piece(operand_loaders *loaders, u32 stage, int pass)
 {
-    const conv_geometry *conv = &loaders->args->conv;
-    const x_row *row = &loaders->x_rows[pass];
     UNROLL
     for (int element = 0; element < X_PIECE; element += X_ACCESS) {
-        const term_run *run = &loaders->x_runs[element / X_RUN];
-        const access_source source = {row->start, run->term.in_x + element % X_RUN * conv->x_strides.channel,
-                                      TAP_MASKS ? (run->taps & ~row->taps) == 0
-                                                : reads_input(conv, &row->window, &run->term),
-                                      loaders->args->x_zero_point & 0xFFU};
+        access_source source = x_source(loaders, pass, element);
+        source.filling = loaders->args->x_zero_point & 0xFFU;
         start_access(x_share(), stage, loaders->x_held, pass, element / X_ACCESS, source);
     }
 }
 
 INLINE void load_w_piece(operand_loaders *loaders, u32 stage, int pass)
 {
-    const tensor_strides *strides = &loaders->args->conv.w_strides;
-    const int row = pass * PASS_ROWS(W_PIECE);
     UNROLL
-    for (int element = 0; element < W_PIECE; element += W_ACCESS) {
-        const conv_term *term = &loaders->w_runs[element / W_RUN].term;
-        const access_source source = {loaders->w_row + pass * loaders->args->w_pass_bytes,
-                                      term->in_w + element % W_RUN * (W_IS_MATRIX ? 1 : strides->channel),
-                                      (bool)(term->exists & (row < loaders->w_rows_left)), 0};
-        start_access(w_share(), stage + B_OFFSET, loaders->w_held, pass, element / W_ACCESS, source);
-    }
+    for (int element = 0; element < W_PIECE; element += W_ACCESS)
+        start_access(w_share(), stage + B_OFFSET, loaders->w_held, pass, element / W_ACCESS,
+                     w_source(loaders, pass, element));
 }
 
 INLINE void load_part(operand_loaders *loaders, u32 stage, int part)
@@ -224,7 +247,7 @@ INLINE void load_part(operand_loaders *loaders, u32 stage, int part)
 INLINE void finish_step(operand_loaders *loaders, u32 stage)
 {
     loaders->term += TILE_K;
-    aim_runs(loaders, false);
+    find_x_runs(loaders);
     store_held_pieces(x_share(), stage, loaders->x_held);
     store_held_pieces(w_share(), stage + B_OFFSET, loaders->w_held);
 }

@@ -45,11 +45,11 @@ INLINE u32 lane_offset_in_b(void)
 INLINE void load_fragment(u32 *words, int count, u32 stage, u32 lane_offset, int slice)
 {
     const u32 from = stage + (lane_offset ^ (u32)(slice * SLICE_BYTES));
-    if (count == 2)
-        load_matrices_x2(words, from);
     UNROLL
     for (int word = 0; word + 4 <= count; word += 4)
         load_matrices_x4(words + word, from + (u32)(word / SLICE_WORDS * 8 * ROW_BYTES));
+    if (count % 4 != 0)
+        load_matrices_x2(words + count - 2, from + (u32)((count - 2) * 8 * ROW_BYTES));
 }
 
 INLINE void load_fragments(fragments *to, u32 stage, int slice)

@@ -4,15 +4,17 @@
  * from global memory in one access or more. A piece of one access is copied directly if the target can; any
  * other waits in registers for a step.
  *
- * Constants: those of mma_shape.cuh, and HAS_ASYNC_COPY. */
+ * Constants: those of mma_shape.cuh, and SMALL_OFFSETS, if the distances between rows fit an int. */
 #pragma once
 
 #include "arch/async_copy.cuh"
+#include "arch/strided.cuh"
 #include "parts/elements.cuh"
 #include "parts/mma_shape.cuh"
 
-/* With two stages, a copy that started late in a step would be waited for at once. */
-enum { LOAD_PARTS = STAGES > 2 ? SLICES : 1 };
+/* Copies start in each slice before the block meets. With two stages, a late one would be waited for at once.
+ */
+enum { LOAD_PARTS = STAGES > 2 ? SLICES - 1 : 1 };
 
 /* Always a constant. */
 typedef struct {
@@ -20,6 +22,7 @@ typedef struct {
     int piece, access;  /* in elements */
     bool lanes_go_down; /* neighbouring lanes have neighbouring rows, and not neighbouring pieces */
     bool fills_with_zero;
+    bool is_b; /* whose rows are shuffled */
 } share_shape;
 
 #define PASS_ROWS(piece) (THREADS / (TILE_K / (piece)))
@@ -61,25 +64,67 @@ INLINE int part_of_pass(share_shape shape, int pass)
     return is_copied_directly(shape) ? pass * LOAD_PARTS / PASSES(shape.rows, shape.piece) : 0;
 }
 
-/* Where an access comes from. */
+/* ---- Rows that are evenly spaced in memory ---- */
+
 typedef struct {
-    const char *row;
-    s64 offset; /* in elements */
+    const char *first; /* this thread's, in the first pass */
+    int left;          /* from there on */
+} spaced_rows;
+
+INLINE int row_at(share_shape shape, int place)
+{
+    return shape.is_b ? column_at(place) : place;
+}
+
+/* For the tile that starts at `tile` and has at most `count` rows. */
+INLINE spaced_rows find_spaced_rows(share_shape shape, const char *tile, s64 spacing_bytes, int count)
+{
+    const int row = row_at(shape, share_first_row(shape));
+    const spaced_rows rows = {tile + row * spacing_bytes, count - row};
+    return rows;
+}
+
+/* ---- Accesses ---- */
+
+/* One comes from `base + index * stride`, which takes a single instruction. */
+typedef struct {
+    const char *base;
+    int index, stride;
+    int nibble; /* of that byte, for a single s4 */
     bool reads;
     u32 filling; /* each byte of it, if it does not read */
 } access_source;
+
+/* Element `term` of the row at `base + index * stride`. */
+INLINE access_source source_at(int type, const char *base, s64 index, s64 stride, s64 term, bool reads)
+{
+    const access_source source = {base + byte_offset(type, term) + (SMALL_OFFSETS ? 0 : index * stride),
+                                  SMALL_OFFSETS ? (int)index : 0,
+                                  SMALL_OFFSETS ? (int)stride : 0,
+                                  (int)(term & 1),
+                                  reads,
+                                  0};
+    return source;
+}
+
+INLINE access_source source_in_rows(share_shape shape, spaced_rows rows, s64 spacing_bytes, int pass,
+                                    s64 term, bool term_exists)
+{
+    const int row = row_at(shape, pass * PASS_ROWS(shape.piece));
+    return source_at(shape.type, rows.first, row, spacing_bytes, term, term_exists & (row < rows.left));
+}
 
 /* Starts access `index` of a piece. `held` has PIECE_WORDS for each pass. */
 INLINE void start_access(share_shape shape, u32 tile, u32 *held, int pass, int index, access_source source)
 {
     const int bits = shape.access * TYPE_BITS(shape.type);
-    const char *from = source.row + byte_offset(shape.type, source.offset);
     const u32 filling =
         shape.fills_with_zero ? 0 : source.filling * (0x01010101U >> (bits < 32 ? 32 - bits : 0));
     if (is_copied_directly(shape)) {
         const u32 fillings[4] = {filling, filling, filling, filling};
         if (shape.fills_with_zero || source.reads)
-            async_copy(place_of_piece(shape, tile, pass), from, bits / 8, source.reads);
+            async_copy(place_of_piece(shape, tile, pass),
+                       strided_address(source.base, source.index, source.stride), bits / 8, source.reads);
         else
             store_shared(place_of_piece(shape, tile, pass), fillings, bits / 8);
         return;
@@ -89,10 +134,9 @@ INLINE void start_access(share_shape shape, u32 tile, u32 *held, int pass, int i
     UNROLL
     for (int word = 0; word < count; word++)
         words[word] = filling;
-    if (source.reads && bits < 8)
-        words[0] = load_element(shape.type, source.row, source.offset);
-    else if (source.reads)
-        load_global(words, from, bits / 8);
+    load_strided_if(source.reads, words, source.base, source.index, source.stride, (bits + 7) / 8);
+    if (bits < 8)
+        words[0] = words[0] >> 4 * source.nibble & 15;
 }
 
 INLINE void store_held_pieces(share_shape shape, u32 tile, const u32 *held)

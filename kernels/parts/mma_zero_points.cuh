@@ -30,7 +30,8 @@ INLINE void remove_zero_points(warp_sums *sums, int terms, int a_point, channel_
         const s32 own_b_row = SUMS_ROWS_OF_B ? sum_over_quad(sums->b_rows[column]) : 0;
         UNROLL
         for (int side = 0; side < 2; side++) {
-            const int within = quad_column() + side, entry = smaller(first + 8 * column + within, end - 1);
+            const int within = quad_column() + side;
+            const int entry = smaller(first + column_at(within) + column_at(8 * column), end - 1);
             const u32 b_row = SUMS_ROWS_OF_B ? (u32)warp_broadcast(own_b_row, 4 * within) : 0;
             const u32 word =
                 SUMS_ROWS_OF_A ? load_element(W_TYPE, b_points.data, entry * b_points.stride) : 0;

@@ -1,4 +1,4 @@
-/* Forward convolution on the mma tier: how kernels/conv_mma.cu is to read and write a problem's tensors. */
+/* Forward convolution on the mma tier: from a problem to launches of kernels/conv_mma.cu. */
 #include "conv_mma.h"
 
 #include "core/arithmetic.h"
@@ -9,7 +9,7 @@
 #include "cuda/conv_geometry.h"
 #include "cuda/divisor.h"
 #include "cuda/epilogue.h"
-#include "cuda/families/mma_tier.h"
+#include "cuda/families/conv_mma_operands.h"
 #include "cuda/gpu.h"
 #include "cuda/partial_sums.h"
 #include "cuda/repacking.h"
@@ -19,9 +19,6 @@
 
 enum { REPACK_W = WK_MMA_FIRST_FREE_KNOB };
 static const wk_knob knobs[] = {WK_MMA_KNOBS, {.name = "repack_w"}, {0}};
-
-enum { MASK_BITS = 31, WIDEST_STORE = 8 };
-static const double repack_microseconds = 2, repack_bytes_per_processor_microsecond = 1e4;
 
 typedef struct {
     conv_mma_args args; /* without addresses */
@@ -35,20 +32,10 @@ typedef struct {
 
 /* ---- The instruction ---- */
 
-/* Hopper and its successors have no 4-bit instruction. mma.sync takes fp8 natively on Ada and from 12.0, but
- * Ada's sums keep only about 14 bits, so that needs the caller's leave. */
-static wk_dtype instruction_type(const wk_problem *problem, wk_operand operand)
-{
-    const wk_dtype dtype = problem->operand[operand].dtype;
-    const int target = problem->compute_capability;
-    if (wk_dtype_is_fp8(dtype))
-        return problem->math == WK_MATH_FAST_ACCUMULATE && (target == 89 || target >= 120) ? dtype : WK_F16;
-    return dtype == WK_S4 && target >= 90 ? WK_S8 : dtype;
-}
-
 static void name_instruction(const wk_problem *problem, const wk_mma_layout *layout, wk_prepared *prepared)
 {
-    const wk_dtype a = instruction_type(problem, WK_X), b = instruction_type(problem, WK_W);
+    const wk_dtype a = wk_conv_mma_instruction_type(problem, WK_X),
+                   b = wk_conv_mma_instruction_type(problem, WK_W);
     const bool widened = a != problem->operand[WK_X].dtype;
     (void)snprintf(prepared->instruction, sizeof prepared->instruction, "mma.m%dn8k%d.%s%s%s%s",
                    layout->slice_bytes == 16 && wk_dtype_is_integer(a) ? 8 : 16,
@@ -72,94 +59,7 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
     return wk_conv_geometry_limit(problem);
 }
 
-/* ---- How the tensors are read and written ---- */
-
-static int64_t group_channels(const wk_problem *problem)
-{
-    return problem->conv.c / problem->conv.groups;
-}
-
-/* Whether the elements along the axes from the width up to the depth follow one another every `spacing`. */
-static bool is_dense_in_space(const wk_tensor *tensor, int64_t spacing)
-{
-    for (int axis = WK_AXIS_WIDTH; axis >= WK_AXIS_DEPTH; spacing *= tensor->shape[axis--])
-        if (tensor->shape[axis] > 1 && tensor->strides[axis] != spacing)
-            return false;
-    return true;
-}
-
-static bool is_matrix(const wk_tensor *w)
-{
-    const int64_t channels = w->shape[WK_AXIS_CHANNEL];
-    return (channels == 1 || w->strides[WK_AXIS_CHANNEL] == 1) && is_dense_in_space(w, channels);
-}
-
-/* Elements in one access, if a tensor is made of rows of `length` adjacent ones that start at multiples of
- * two strides. */
-static int access_along_rows(const wk_tensor *tensor, int64_t length, int64_t stride, int64_t other_stride)
-{
-    const wk_tensor rows = {tensor->dtype, 3, {0}, {stride, 1, other_stride}, tensor->alignment};
-    return wk_channels_per_access(&rows, length);
-}
-
-/* Whether a pixel's neighbour is nearer in memory than a channel's. */
-static bool pixels_come_first(const wk_tensor *tensor)
-{
-    for (int axis = WK_AXIS_WIDTH; axis >= WK_AXIS_DEPTH; axis--)
-        if (tensor->shape[axis] > 1)
-            return tensor->strides[axis] < tensor->strides[WK_AXIS_CHANNEL];
-    return false;
-}
-
-/* A piece is `wanted` elements, but at least a word and at most 16 bytes. Taps change every `channels`. */
-static wk_mma_share share_of(int bits, int access, int64_t wanted, int64_t channels)
-{
-    const int piece = (int)wk_max(32 / bits, wk_min(wanted, 128 / bits));
-    return (wk_mma_share){.piece = piece, .run = (int)wk_min(piece, channels & -channels), .access = access};
-}
-
-static bool has_tap_masks(const wk_conv_geometry *conv)
-{
-    return conv->depth.filter + conv->height.filter + conv->width.filter <= MASK_BITS;
-}
-
-static wk_mma_share x_share(const wk_problem *problem)
-{
-    const wk_tensor *x = &problem->operand[WK_X];
-    const int64_t channels = group_channels(problem);
-    const int access = wk_channels_per_access(x, channels);
-    wk_mma_share share = share_of(wk_dtype_bits(x->dtype), access,
-                                  pixels_come_first(x) ? channels & -channels : access, channels);
-    share.row_registers = has_tap_masks(&problem->conv) ? 3 : 5;
-    return share;
-}
-
-static wk_mma_share w_share(const wk_problem *problem, const wk_tensor *w)
-{
-    const int64_t adjacent = is_matrix(w) ? wk_problem_terms(problem) : group_channels(problem);
-    const int access =
-        is_matrix(w) ? access_along_rows(w, adjacent, w->strides[0], 0) : wk_channels_per_access(w, adjacent);
-    wk_mma_share share = share_of(wk_dtype_bits(w->dtype), access, access, adjacent);
-    share.row_registers =
-        access * wk_dtype_bits(w->dtype) < 128; /* many rows, whose tests the compiler keeps */
-    share.is_scattered = !is_matrix(w) && w->strides[WK_AXIS_CHANNEL] > 1;
-    return share;
-}
-
-static int output_access(const wk_problem *problem, wk_operand operand)
-{
-    const wk_tensor *tensor = &problem->operand[operand];
-    const wk_conv_geometry *conv = &problem->conv;
-    if (!wk_problem_has(problem, operand))
-        return WIDEST_STORE;
-    if (!pixels_come_first(&problem->operand[WK_Y]))
-        return (int)wk_max(wk_channels_per_access(tensor, conv->k / conv->groups),
-                           tensor->dtype == WK_S4 ? 2 : 1);
-    if (!is_dense_in_space(tensor, 1))
-        return 1;
-    return access_along_rows(tensor, conv->depth.out * conv->height.out * conv->width.out,
-                             tensor->strides[WK_AXIS_BATCH], tensor->strides[WK_AXIS_CHANNEL]);
-}
+/* ---- Configurations ---- */
 
 static wk_repack_job repack_job(const wk_problem *problem)
 {
@@ -173,43 +73,11 @@ static wk_tensor filter_of(const wk_problem *problem, const int32_t *knob)
     return knob[REPACK_W] ? repack_job(problem).to : wk_filter_as_given(problem);
 }
 
-static double element_bytes(const wk_problem *problem, wk_operand operand)
-{
-    const wk_tensor *tensor = &problem->operand[operand];
-    return wk_problem_has(problem, operand)
-               ? (double)wk_tensor_elements(tensor) * wk_dtype_bits(tensor->dtype) / 8
-               : 0;
-}
-
-static double share_read(const wk_conv_axis *axis)
-{
-    return (double)wk_min(axis->in, axis->out * axis->filter) / (double)axis->in;
-}
-
 static wk_mma_product product_of(const wk_problem *problem, const int32_t *knob)
 {
-    const wk_conv_geometry *conv = &problem->conv;
-    const wk_tensor *x = &problem->operand[WK_X], *y = &problem->operand[WK_Y], w = filter_of(problem, knob);
-    const double x_read = share_read(&conv->depth) * share_read(&conv->height) * share_read(&conv->width);
-    return (wk_mma_product){
-        .target = problem->compute_capability,
-        .rows = wk_tensor_elements(y) / conv->k,
-        .columns = (int)(conv->k / conv->groups),
-        .terms = (int)wk_problem_terms(problem),
-        .count = (int)conv->groups,
-        .bits = wk_dtype_bits(x->dtype),
-        .y_bits = wk_dtype_bits(y->dtype),
-        .widening = instruction_type(problem, WK_X) == x->dtype ? 1 : 2,
-        .a = x_share(problem),
-        .b = w_share(problem, &w),
-        .y_by_columns = pixels_come_first(y),
-        .has_zero_points = wk_problem_has_zero_points(problem),
-        .memory_bytes = x_read * element_bytes(problem, WK_X) + element_bytes(problem, WK_W) +
-                        element_bytes(problem, WK_Y) + element_bytes(problem, WK_ADDEND),
-    };
+    const wk_tensor w = filter_of(problem, knob);
+    return wk_conv_mma_product(problem, &w);
 }
-
-/* ---- Configurations ---- */
 
 typedef struct {
     const wk_problem *problem;
@@ -230,8 +98,6 @@ static void collect(void *context, wk_config *config)
 {
     const collector *c = context;
     const int64_t bytes = partial_sums_bytes(c->problem, config->knob[WK_SPLIT_K]);
-    if (bytes > 0)
-        config->microseconds += wk_partial_sums_microseconds(c->problem, c->device, config->knob[WK_SPLIT_K]);
     config->workspace_bytes += bytes;
     if (bytes >= 0)
         wk_config_list_add(c->list, config, c->pins);
@@ -249,13 +115,11 @@ static void candidates(const wk_problem *problem, const wk_device *device, const
     base.knob[REPACK_W] = 1;
     const wk_repack_job job = repack_job(problem);
     const wk_mma_product repacked = product_of(problem, base.knob);
-    const bool helps = repacked.b.access > as_given.b.access || as_given.b.is_scattered;
+    const bool helps = repacked.b.access > as_given.b.access || as_given.b.skipped > 0;
     if (!wk_repack_fits(&job) || !(helps || pins->knob[REPACK_W] == 1))
         return;
     base.workspace_bytes = wk_tensor_bytes(&job.to);
-    base.microseconds =
-        repack_microseconds +
-        2 * (double)base.workspace_bytes / (repack_bytes_per_processor_microsecond * device->info.processors);
+    base.microseconds = wk_repack_microseconds(&device->info, &job);
     wk_mma_search(&repacked, &device->info, &base, pins, collect, &c);
 }
 
@@ -273,10 +137,8 @@ static wk_kernel_spec main_spec(const wk_problem *problem, const wk_device *devi
 {
     const wk_mma_product product = product_of(problem, knob);
     const wk_mma_layout layout = layout_of(problem, device, knob);
-    const wk_tensor w = filter_of(problem, knob);
-    const int y_access =
-        (int)wk_min(WIDEST_STORE, wk_min(output_access(problem, WK_Y), output_access(problem, WK_ADDEND)));
-    wk_kernel_spec spec = wk_spec_with_epilogue("conv_mma", problem, !product.y_by_columns && y_access > 1);
+    wk_kernel_spec spec =
+        wk_spec_with_epilogue("conv_mma", problem, !product.y_by_columns && layout.y_access > 1);
     wk_add_defines(&spec, (wk_define[]){
                               {"TILE_M", knob[WK_TILE_M]},
                               {"TILE_N", knob[WK_TILE_N]},
@@ -285,22 +147,24 @@ static wk_kernel_spec main_spec(const wk_problem *problem, const wk_device *devi
                               {"WARP_N", knob[WK_WARP_N]},
                               {"STAGES", knob[WK_MMA_STAGES]},
                               {"BLOCKS", layout.blocks_per_processor},
-                              {"SLICE_BYTES", layout.slice_bytes},
-                              {"HAS_ASYNC_COPY", wk_mma_has_async_copy(&product)},
-                              {"MMA_A_TYPE", (int)instruction_type(problem, WK_X)},
-                              {"MMA_B_TYPE", (int)instruction_type(problem, WK_W)},
+                              {"PERSISTENT", knob[WK_MMA_PERSISTENT]},
+                              {"STAGED_STORE", knob[WK_MMA_STORE] == WK_MMA_STAGED},
+                              {"MMA_A_TYPE", (int)wk_conv_mma_instruction_type(problem, WK_X)},
+                              {"MMA_B_TYPE", (int)wk_conv_mma_instruction_type(problem, WK_W)},
                               {"SUMS_ROWS_OF_A", wk_problem_has(problem, WK_W_ZERO_POINT)},
                               {"SUMS_ROWS_OF_B", problem->x_zero_point != 0},
                               {"X_PIECE", layout.a.piece},
                               {"X_RUN", layout.a.run},
                               {"X_ACCESS", layout.a.access},
-                              {"X_BY_PIXELS", pixels_come_first(&problem->operand[WK_X])},
-                              {"TAP_MASKS", has_tap_masks(&problem->conv)},
+                              {"X_BY_PIXELS", layout.a.by_rows},
+                              {"X_IS_MATRIX", !layout.a.has_taps},
+                              {"SMALL_OFFSETS", wk_conv_mma_has_small_offsets(problem)},
+                              {"TAP_MASKS", wk_conv_mma_has_tap_masks(&problem->conv)},
                               {"W_PIECE", layout.b.piece},
                               {"W_RUN", layout.b.run},
                               {"W_ACCESS", layout.b.access},
-                              {"W_IS_MATRIX", is_matrix(&w)},
-                              {"Y_ACCESS", y_access},
+                              {"W_IS_MATRIX", !layout.b.has_taps},
+                              {"Y_ACCESS", layout.y_access},
                               {"Y_BY_PIXELS", product.y_by_columns},
                               {"PARTIAL_SUMS", wk_needs_partial_sums(problem, knob[WK_SPLIT_K])},
                               {0},
@@ -325,14 +189,19 @@ static conv_mma_args arguments_of(const wk_problem *problem, const int32_t *knob
 {
     const wk_tensor w = filter_of(problem, knob);
     const conv_geometry conv = wk_conv_geometry_args(problem, &w);
-    const int pass_rows = layout->threads * layout->b.piece / knob[WK_TILE_K];
     return (conv_mma_args){
         .tiles_across = wk_divisor(wk_divide_up(conv.filters, knob[WK_TILE_N])),
         .groups = wk_divisor(conv.groups),
         .splits = wk_divisor(knob[WK_SPLIT_K]),
         .split_steps = layout->steps / knob[WK_SPLIT_K],
         .longer_splits = layout->steps % knob[WK_SPLIT_K],
-        .w_pass_bytes = w.strides[0] * pass_rows * wk_dtype_bits(w.dtype) / 8,
+        .whole_tiles_down = (int)(conv.rows / knob[WK_TILE_M]),
+        .last_rows = (int)(conv.rows % knob[WK_TILE_M]),
+        .jobs = (unsigned)layout->jobs,
+        .x_spacing = wk_conv_mma_pixel_bytes(problem, WK_X),
+        .w_spacing = w.strides[0] * wk_dtype_bits(w.dtype) / 8,
+        .y_spacing = wk_conv_mma_pixel_bytes(problem, WK_Y),
+        .addend_spacing = wk_conv_mma_pixel_bytes(problem, WK_ADDEND),
         .x_zero_point = problem->x_zero_point,
         .w_zero_points.stride = problem->operand[WK_W_ZERO_POINT].strides[0],
         .conv = conv,

@@ -2,6 +2,7 @@
 #include "core/arithmetic.h"
 #include "cuda/families/mma_tier.h"
 
+#include <math.h>
 #include <string.h>
 
 typedef struct {
@@ -9,16 +10,20 @@ typedef struct {
 } block_shape;
 
 static const block_shape shapes[] = {
-    {256, 128, 64, 64}, {128, 128, 64, 64}, {128, 128, 64, 32}, {256, 64, 64, 64},
-    {128, 64, 64, 32},  {128, 64, 32, 32},  {64, 128, 32, 64},  {64, 64, 32, 32},
+    {256, 128, 64, 64}, {128, 256, 64, 64}, {192, 128, 48, 64}, {128, 128, 64, 64}, {128, 128, 64, 32},
+    {96, 128, 48, 64},  {96, 128, 48, 32},  {256, 64, 64, 64},  {192, 64, 48, 64},  {128, 64, 64, 32},
+    {96, 64, 48, 32},   {64, 128, 32, 64},  {48, 128, 48, 32},  {64, 64, 32, 32},   {256, 32, 64, 32},
     {128, 32, 32, 32},  {64, 32, 32, 16},   {32, 32, 16, 16},   {64, 16, 16, 16},
 };
 
 /* A split shorter than this spends more on its start and its end than on its steps. */
 enum { LEAST_SPLIT_STEPS = 4, MOST_PROPOSED_SPLITS = 64 };
 
-/* Loads take so long to come that about this much of each row has to be on its way. */
-enum { BYTES_IN_FLIGHT = 192 };
+/* More stages gain little even for a block that is alone, and each number is another kernel to compile. */
+enum { MOST_STEPS_AHEAD = 3 };
+
+/* Four lanes then fill a sector of 32 bytes. */
+enum { LEAST_DIRECT_BYTES = 8 };
 
 typedef struct {
     const wk_mma_product *product;
@@ -38,26 +43,60 @@ static int pinned_or(const search *s, int knob, int64_t otherwise)
     return is_pinned(s, knob) ? s->pins->knob[knob] : (int)otherwise;
 }
 
-static int stages_wanted(const wk_mma_product *product, const int32_t *knob)
+static int most_stages(const wk_mma_product *product, const int32_t *knob)
 {
     if (!wk_mma_copies_directly(product, product->a) || !wk_mma_copies_directly(product, product->b))
         return 2;
-    const int64_t ahead = wk_divide_up(BYTES_IN_FLIGHT, knob[WK_TILE_K] * product->bits / 8);
-    return (int)wk_max(
-        2, wk_min(1 + ahead, wk_divide_up(product->terms, (int64_t)knob[WK_TILE_K] * knob[WK_SPLIT_K])));
+    const int64_t steps = wk_divide_up(product->terms, (int64_t)knob[WK_TILE_K] * knob[WK_SPLIT_K]);
+    return 1 + (int)(knob[WK_MMA_PERSISTENT] ? MOST_STEPS_AHEAD : wk_max(1, wk_min(MOST_STEPS_AHEAD, steps)));
 }
 
-/* With as many of the stages that it wants as fit. False if none do. */
-static bool offer(const search *s, wk_config config, int splits, wk_mma_layout *layout)
+static int store_wanted(const wk_mma_product *product, const int32_t *knob)
+{
+    const bool is_wide = product->y_is_matrix && !product->y_by_columns && product->y_access > 1 &&
+                         product->y_access * product->y_bits >= 8 * LEAST_DIRECT_BYTES;
+    return is_wide || knob[WK_SPLIT_K] > 1 || knob[WK_MMA_PERSISTENT] ? WK_MMA_DIRECT : WK_MMA_STAGED;
+}
+
+/* With the number of stages that is modelled best. False if none fits. */
+static bool offer_stages(const search *s, wk_config config, wk_mma_layout *layout)
 {
     int32_t *knob = config.knob;
-    knob[WK_SPLIT_K] = splits;
-    knob[WK_MMA_STAGES] = pinned_or(s, WK_MMA_STAGES, stages_wanted(s->product, knob));
-    while (!wk_mma_lay_out(s->product, s->device, knob, layout))
-        if (is_pinned(s, WK_MMA_STAGES) || --knob[WK_MMA_STAGES] < 2)
-            return false;
-    config.microseconds += wk_mma_microseconds(s->product, s->device, knob, layout);
+    knob[WK_MMA_STORE] = pinned_or(s, WK_MMA_STORE, store_wanted(s->product, knob));
+    const int most = pinned_or(s, WK_MMA_STAGES, most_stages(s->product, knob));
+    int best = 0;
+    double least = INFINITY;
+    wk_mma_layout tried;
+    for (knob[WK_MMA_STAGES] = pinned_or(s, WK_MMA_STAGES, 2);
+         knob[WK_MMA_STAGES] <= most && wk_mma_lay_out(s->product, s->device, knob, &tried);
+         knob[WK_MMA_STAGES]++) {
+        const double microseconds = wk_mma_microseconds(s->product, s->device, knob, &tried);
+        if (microseconds < least) {
+            least = microseconds;
+            best = knob[WK_MMA_STAGES];
+            *layout = tried;
+        }
+    }
+    if (!best)
+        return false;
+    knob[WK_MMA_STAGES] = best;
+    config.microseconds += least;
     s->visit(s->context, &config);
+    return true;
+}
+
+/* With a block for each job, and with persistent blocks if the jobs do not all fit the GPU at once. */
+static bool offer(const search *s, wk_config config, int splits, wk_mma_layout *layout)
+{
+    config.knob[WK_SPLIT_K] = splits;
+    config.knob[WK_MMA_PERSISTENT] = pinned_or(s, WK_MMA_PERSISTENT, 0);
+    if (!offer_stages(s, config, layout))
+        return false;
+    wk_mma_layout persistent;
+    config.knob[WK_MMA_PERSISTENT] = 1;
+    if (!is_pinned(s, WK_MMA_PERSISTENT) &&
+        layout->jobs > (int64_t)layout->blocks_per_processor * s->device->processors)
+        (void)offer_stages(s, config, &persistent);
     return true;
 }
 
@@ -68,7 +107,7 @@ static void offer_splits(const search *s, const wk_config *config)
     wk_mma_layout layout;
     if (!offer(s, *config, pinned_or(s, WK_SPLIT_K, least), &layout) || is_pinned(s, WK_SPLIT_K))
         return;
-    const int64_t room = s->device->processors * wk_min(layout.blocks_per_processor, 2) / layout.blocks;
+    const int64_t room = s->device->processors * wk_min(layout.blocks_per_processor, 2) / layout.jobs;
     const int64_t splits = wk_min(wk_min(room, layout.steps / LEAST_SPLIT_STEPS), MOST_PROPOSED_SPLITS);
     if (splits > least)
         (void)offer(s, *config, (int)splits, &layout);

@@ -3,20 +3,36 @@
 
 #include "core/family.h"
 
-enum { WK_WARP_M = WK_FIRST_OWN_KNOB, WK_WARP_N, WK_MMA_STAGES, WK_MMA_OVERLAP, WK_MMA_FIRST_FREE_KNOB };
+enum {
+    WK_WARP_M = WK_FIRST_OWN_KNOB,
+    WK_WARP_N,
+    WK_MMA_STAGES,
+    WK_MMA_STORE,
+    WK_MMA_PERSISTENT,
+    WK_MMA_OVERLAP,
+    WK_MMA_FIRST_FREE_KNOB
+};
+
+enum { WK_MMA_DIRECT, WK_MMA_STAGED };
+extern const char *const wk_mma_store_words[];
 
 /* Their entries in a family's table. */
-#define WK_MMA_KNOBS                                            \
-    {.name = "warp_m"}, {.name = "warp_n"}, {.name = "stages"}, \
-    {                                                           \
-        .name = "overlap", .at_run_time = true                  \
+#define WK_MMA_KNOBS                                                            \
+    {.name = "warp_m"}, {.name = "warp_n"}, {.name = "stages"},                 \
+        {.name = "store", .words = wk_mma_store_words}, {.name = "persistent"}, \
+    {                                                                           \
+        .name = "overlap", .at_run_time = true                                  \
     }
 
 /* How a thread loads an operand, in elements; kernels/parts/gather_loaders.cuh explains the three sizes. */
 typedef struct {
     int piece, run, access;
-    int row_registers; /* for each of its rows */
-    bool is_scattered; /* neighbouring lanes do not read neighbouring elements */
+    int passes;        /* the thread's rows, once the tile is known */
+    int row_registers; /* for each of its rows; none if they are evenly spaced */
+    bool has_taps;     /* a term's place takes divisions to find */
+    bool by_rows;      /* neighbouring lanes have neighbouring rows */
+    bool splits_lines; /* a step's part of a row may lie across two lines of 128 bytes */
+    int skipped;       /* elements that are fetched in vain with each one, where lanes read far apart */
 } wk_mma_share;
 
 typedef struct {
@@ -26,17 +42,22 @@ typedef struct {
     int bits, y_bits;  /* of an element in memory */
     int widening;      /* 2 if the instruction's elements have twice the bits, or else 1 */
     wk_mma_share a, b; /* the widest that the layouts allow */
-    bool y_by_columns, has_zero_points;
+    int y_access;      /* the most elements in one store */
+    bool y_by_columns; /* which are adjacent down a column, and not along a row */
+    bool y_is_matrix;  /* its rows are evenly spaced, and so are the addend's */
+    bool has_zero_points, has_addend;
+    int channel_values;  /* that the epilogue holds for each column */
     double memory_bytes; /* the least that must be read and written */
 } wk_mma_product;
 
 /* What follows from a product and the knobs. */
 typedef struct {
     wk_mma_share a, b;
+    int y_access;
     int threads, row_bytes, slice_bytes, steps;
     int blocks_per_processor;
     unsigned shared_bytes;
-    int64_t blocks;
+    int64_t jobs, blocks; /* a job is a tile, or one split of it */
 } wk_mma_layout;
 
 static inline bool wk_mma_has_async_copy(const wk_mma_product *product)

@@ -7,11 +7,12 @@ KERNEL(copy_widths, test_args, 32, 1)
 {
     const int lane = thread_index();
     const bool reads = args.values[0] >> lane & 1;
+    const char *from = strided_address((const char *)(args.in + 384 + 64), lane - 16, 16);
     fill_shared(args.in, 1536, 32);
     sync_block();
     UNROLL
     for (int i = 0; i < 3; i++) {
-        async_copy(shared_base() + 512 * i + 16 * lane, reads ? args.in + 384 + 4 * lane : 0, 4 << i, reads);
+        async_copy(shared_base() + 512 * i + 16 * lane, reads ? from : 0, 4 << i, reads);
         async_copy_commit();
     }
     async_copy_commit();

@@ -1,4 +1,4 @@
-/* The shared memory that a warp needs in mma_store.cuh. The host includes this file too. */
+/* The shared memory that a warp needs in mma_store_staged.cuh. The host includes this file too. */
 #pragma once
 
 enum { CHUNK_LINES = 16 };

@@ -10,7 +10,8 @@
 
 #include "parts/epilogue.cuh"
 #include "parts/mma_fragments.cuh"
-#include "parts/mma_store.h"
+#include "parts/mma_runs.cuh"
+#include "parts/mma_store_staged.h"
 #include "parts/quads.cuh"
 
 enum {
@@ -146,10 +147,7 @@ INLINE void store_run(const output_run *run, const epilogue_args *args, const su
     for (int first = 0; first < RUN; first += 2) {
         const float addend[2] = {unpack(OUT_TYPE, run->addend[0], first),
                                  unpack(OUT_TYPE, run->addend[RUN_ACCESSES - 1], (first + 1) % Y_ACCESS)};
-        const element_pair pair = finish_sums(args, &run->channels[first / 2], &sums[first], addend);
-        words[first * OUT_BITS / 32] += pair.words[0] << first * OUT_BITS % 32;
-        if (OUT_BITS == 32)
-            words[(first + 1) % 4] = pair.words[1];
+        put_pair(words, first, finish_sums(args, &run->channels[first / 2], &sums[first], addend));
     }
     UNROLL
     for (int access = 0; access < RUN_ACCESSES; access++) {
