@@ -25,7 +25,7 @@ enum {
     LOW_STRIP = 16,
     HIGH_STRIP = 32,
     MOST_COLUMNS = 64,
-    MOST_PLANES = 64,
+    MOST_PLANES = 32,
     MOST_WARPS = 16,
     MOST_TILES = 64
 };
@@ -35,28 +35,28 @@ enum { OTHER_REGISTERS = 32, MOST_REGISTERS = 200 };
 FITTED struct {
     wk_direct_pace pace;
     double start, staged_tap, plane, strip, band, result, next_tile; /* instructions */
-    double multiply_cycles, overlap;
+    double multiply_cycles, own_overlap;
 } wk_banded_model = {
-    .pace.launch = 1.24,
-    .pace.block = 0.0751,
-    .pace.round_trip = 0.271,
-    .pace.stalled_warps = 0.89,
-    .pace.l1_factor = 0.54,
-    .pace.l2_rate = 1.03e+05,
-    .pace.memory_rate = 5.04e+06,
-    .pace.unhidden = 1.57,
-    .pace.overlap = 0.202,
-    .pace.drift = 0.0634,
-    .pace.tail = 0.158,
-    .start = 80.5,
-    .staged_tap = 45.3,
-    .plane = 12.4,
-    .strip = 21.9,
-    .band = 4.91,
-    .result = 3.42,
-    .next_tile = 120,
-    .multiply_cycles = 7.13,
-    .overlap = 1,
+    .pace.launch = 1.06,
+    .pace.block = 0.0622,
+    .pace.round_trip = 0.494,
+    .pace.stalled_warps = 1.89,
+    .pace.l1_factor = 0.421,
+    .pace.l2_rate = 8.79e+04,
+    .pace.memory_rate = 4.8e+06,
+    .pace.unhidden = 1.21,
+    .pace.overlap = 0.0164,
+    .pace.drift = 0.115,
+    .pace.tail = 0.081,
+    .start = 142,
+    .staged_tap = 19.7,
+    .plane = 6.68,
+    .strip = 9.68,
+    .band = 4.22,
+    .result = 1.45,
+    .next_tile = 177,
+    .multiply_cycles = 7.47,
+    .own_overlap = 0.229,
 };
 #define MODEL wk_banded_model
 
@@ -127,7 +127,7 @@ static void count_work(const wk_direct_view *view, const int32_t *knob, wk_direc
     layout->l1_cycles = tiles * layout->l1_cycles + planes * view->taps / OCTET;
     layout->l2_bytes = tiles * layout->l2_bytes + 2.0 * knob[WK_TILE_N] * view->taps;
     layout->round_trips = tiles * (layout->round_trips - 1) + 1;
-    layout->own_overlap = MODEL.overlap * (tiles - 1) / tiles;
+    layout->own_overlap = MODEL.own_overlap * (tiles - 1) / tiles;
 }
 
 static bool is_power_of_two(int value, int least, int most)
@@ -164,7 +164,7 @@ static void propose(const wk_direct_view *view, wk_proposals *proposals)
 {
     const int64_t width = view->width.outputs,
                   even_share = wk_divide_up(width, wk_divide_up(width, MOST_COLUMNS));
-    wk_propose(proposals, WK_TILE_N, (int64_t[]){8, 16, 32, 64, 0}, MOST_PLANES);
+    wk_propose(proposals, WK_TILE_N, (int64_t[]){8, 16, 32, 0}, MOST_PLANES);
     wk_propose(proposals, ROWS, (int64_t[]){16, 32, 48, 64, 0}, wk_round_up(view->height.outputs, LOW_STRIP));
     wk_propose(
         proposals, COLUMNS,
@@ -172,7 +172,7 @@ static void propose(const wk_direct_view *view, wk_proposals *proposals)
         wk_round_up(width, PAIR_OF_OCTETS));
     wk_propose(proposals, STRIP, (int64_t[]){LOW_STRIP, HIGH_STRIP, 0}, HIGH_STRIP);
     wk_propose(proposals, WARPS, (int64_t[]){4, 8, 16, 0}, MOST_WARPS);
-    wk_propose(proposals, TILES, (int64_t[]){1, 2, 3, 4, 6, 8, 12, 0}, MOST_TILES);
+    wk_propose(proposals, TILES, (int64_t[]){1, 2, 3, 4, 0}, MOST_TILES);
     wk_bricks_propose_ahead(view, true, AHEAD, proposals);
 }
 
