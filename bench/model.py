@@ -58,6 +58,11 @@ MODELS = {
         ["families/conv_banded.c", "families/direct_bricks.c"], {"mixed": 1, "mixed-nchw": 1, "mobilenet": 1}
     ),
     "conv_grouped": Model(["families/conv_grouped.c"], {"mixed": 1, "mixed-nchw": 1}),
+    "conv_mma": Model(
+        ["families/mma_cost.c"],
+        {"f16": 1, "f16-n1": 2, "f16-n256": 6, "s8": 4, "s4": 8, "tf32": 8, "nchw": 4}
+        | {"deepbench": 5, "mixed": 1, "mixed-nchw": 2},
+    ),
     "conv_stem": Model(
         ["families/stem_search.c"],
         {"mixed": 1, "mixed-nchw": 1, "mobilenet": 1, "unet3d": 1, "deepbench": 1}

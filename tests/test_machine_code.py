@@ -206,6 +206,20 @@ def test_the_kernels_of_gradients_and_skinny_products_do_not_spill(pose_as, cubi
     assert all("STACK:0 " in cuobjdump("-res-usage", cubin) for cubin in cubins.glob("*.cubin"))
 
 
+@pytest.mark.parametrize(
+    ("chip", "case"),
+    [
+        (86, Case("s4", n=32, image=(28, 28), c=33, pad=1)),
+        (90, Case("f32", n=1, image=(7, 7), c=512, k=512, pad=1, math="tf32")),
+    ],
+)
+def test_the_mma_tier_does_not_spill_on_odd_nibbles_or_split_sums(pose_as, cubins, chip, case):
+    with pose_as(chip) as device:
+        _, loaded = plan_and_dump(device, cubins, case, pin="family=conv_mma")
+    assert loaded
+    assert all("STACK:0" in cuobjdump("-res-usage", cubin) for cubin in loaded)
+
+
 def test_the_classic_int4_kernel_uses_the_8x8x32_instruction(pose_as, cubins):
     pin = "family=conv_mma tile=128x128x128 warp_m=64 warp_n=64 stages=2"
     with pose_as(75) as device:
