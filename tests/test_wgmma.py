@@ -37,6 +37,8 @@ CASES = {
     "windows in 3D": ("fold=window", PATCHES.but(image=(4, 9, 33), filter=(2, 3, 11), stride=(2, 3, 11))),
     "every other pixel": ("fold=window", FIRST.but(filter=1, stride=2)),
     "rows of odd channels": ("store=rows", FUSED.but(c=58, k=58)),
+    "rows of single elements": ("store=rows", FUSED.but(c=33, k=65, filter=1, pad=0)),
+    "rows with a spare nibble": ("store=rows", FUSED.but(dtype="s8", k=37, out="s4", filter=1, pad=0)),
     "rows of s4": ("store=rows", FUSED.but(dtype="s4", k=24, y_layout="window")),
     "squares of a window": ("loader=patch store=boxes", FUSED.but(n=1, k=64, y_layout="window")),
     "a filter with gaps": ("share=none", FUSED.but(w_layout="window", mirrored=True)),
@@ -90,7 +92,19 @@ def test_a_large_repacking_goes_in_turns(gpu):
     )
 
 
-def test_rows_are_not_stored_where_channels_do_not_adjoin(cuda):
-    """One element of f32 is as wide as the least run, but the next channel lies elsewhere."""
-    case = Case(c=16, k=8, filter=1, out="f32", y_layout="first")
-    assert try_plan(cuda.device, case, pin="family=conv_wgmma store=rows") is None
+@pytest.mark.parametrize(
+    ("settings", "case"),
+    [
+        # One element of f32 is a run, but the next channel lies elsewhere.
+        ("store=rows", Case(c=16, k=8, filter=1, out="f32", y_layout="first")),
+        ("meet=memory split_k=2", Case(k=7)),
+    ],
+)
+def test_a_pin_that_cannot_work_is_refused(cuda, settings, case):
+    assert try_plan(cuda.device, case, pin=f"family=conv_wgmma {settings}") is None
+
+
+def test_groups_become_images_only_where_any_batch_could(simulated_chip):
+    case = Case(n=2, c=96, k=96, groups=2, filter=1, image=(1024, 1024))
+    with simulated_chip(90, processors=132).plan(case.descriptor(), batch_invariant=True) as plan:
+        assert plan.family != "conv_wgmma"

@@ -117,7 +117,7 @@ INLINE void finish_box(box_pairs pairs, const epilogue_args *args, const sum_typ
     UNROLL
     for (int piece = 0; piece < BOX_PIECES; piece++) {
         channel_pair channels = channels_at(args, tile, first + 8 * piece, quad_column());
-        channels.exists[1] = true; /* such a y has no spare nibble */
+        channels.exists[1] |= STORE_RUN != 1; /* only then can y have a spare nibble */
         UNROLL
         for (int half = 0; half < 2; half++) {
             float addend[2];
@@ -132,25 +132,36 @@ INLINE void finish_box(box_pairs pairs, const epilogue_args *args, const sum_typ
     }
 }
 
+enum {
+    COPIED_RUN = STORE_RUN > 0 ? STORE_RUN : 16,
+    BOX_RUNS = BOX_BYTES / COPIED_RUN,
+    RUNS_AT_ONCE = 4 * 32
+};
+
+INLINE void copy_run_out(const epilogue_args *args, u32 box, output_rows rows, int index, int first, int end)
+{
+    const int row = index / (STORE_BYTES / COPIED_RUN) % 16, byte = index * COPIED_RUN % STORE_BYTES;
+    /* Lanes 0 and 1 of a quad offer its two rows. No offset is negative. */
+    const output_pixel own = lane_index() % 2 ? rows.of_quad[1] : rows.of_quad[0];
+    const int lane = row % 8 * 4 + row / 8, column = first + byte * 8 / OUT_BITS;
+    const s64 high = warp_broadcast(own.exists ? (int)(own.in_y >> 32) : -1, lane);
+    const s64 offset = high * (1LL << 32) + (u32)warp_broadcast((int)own.in_y, lane);
+    u32 words[4];
+    load_shared(words, swizzled(box + (u32)(row * STORE_BYTES + (byte & ~3)), STORE_BYTES),
+                larger(COPIED_RUN, 4));
+    if (COPIED_RUN < 4)
+        words[0] >>= byte % 4 * 8;
+    store_strided_if(high >= 0 && column < end && (BOX_RUNS >= 32 || index < BOX_RUNS), words,
+                     args->y + byte_offset(OUT_TYPE, offset + column), 0, 0, COPIED_RUN);
+}
+
 INLINE void copy_box_out(const epilogue_args *args, u32 box, output_rows rows, int first, int end)
 {
-    enum {
-        RUN = STORE_RUN > 0 ? STORE_RUN : 4,
-        ROW_LANES = STORE_BYTES / RUN,
-        ROWS_AT_ONCE = 32 / ROW_LANES
-    };
-    const int byte = lane_index() % ROW_LANES * RUN, column = first + byte * 8 / OUT_BITS;
-    UNROLL
-    for (int first_row = 0; first_row < 16; first_row += ROWS_AT_ONCE) {
-        /* Lanes 0 and 1 of a quad offer its two rows. No offset is negative. */
-        const output_pixel own = lane_index() % 2 ? rows.of_quad[1] : rows.of_quad[0];
-        const int row = (first_row + lane_index() / ROW_LANES) % 16, lane = row % 8 * 4 + row / 8;
-        const s64 high = warp_broadcast(own.exists ? (int)(own.in_y >> 32) : -1, lane);
-        const s64 offset = high * (1LL << 32) + (u32)warp_broadcast((int)own.in_y, lane);
-        u32 words[4];
-        load_shared(words, swizzled(box + (u32)(row * STORE_BYTES + byte), STORE_BYTES), RUN);
-        store_strided_if(high >= 0 && column < end && lane_index() < 16 * ROW_LANES, words,
-                         args->y + byte_offset(OUT_TYPE, offset + column), 0, 0, RUN);
+    NO_UNROLL
+    for (int start = 0; start < BOX_RUNS; start += RUNS_AT_ONCE) {
+        UNROLL
+        for (int index = 0; index < RUNS_AT_ONCE && index < BOX_RUNS; index += 32)
+            copy_run_out(args, box, rows, start + index + lane_index(), first, end);
     }
 }
 

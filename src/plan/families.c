@@ -97,7 +97,7 @@ static wk_status add_order(const wk_config *order, wk_config *pins)
 static wk_status add_family(const wk_family *family, const wk_request *request, wk_config_list *list)
 {
     const char *reason = wk_family_obstacle(family, request);
-    wk_config pins;
+    wk_config pins = {0};
     if (family->device_kind == request->device->backend->kind)
         WK_TRY(wk_config_parse(family, request->pin, &pins));
     if (reason)

@@ -196,11 +196,11 @@ bool wk_wgmma_takes_groups(const wk_problem *problem)
                                  problem->group_skew[WK_X] == 0 && !wk_epilogue_has_group_skews(problem));
 }
 
-/* That takes one pointwise image, and one bias and scale for all groups. */
+/* That takes one pointwise image, and one bias and scale for all groups. No larger batch could follow it. */
 static bool make_images_of_groups(const wk_problem *problem, wk_problem *images)
 {
     const int64_t groups = problem->conv.groups;
-    if (problem->conv.n > 1 || !join_pixels(images))
+    if (problem->conv.n > 1 || problem->batch_invariant || !join_pixels(images))
         return false;
     for (wk_operand operand = 0; operand < WK_OPERANDS; operand++) {
         wk_tensor *tensor = &images->operand[operand];

@@ -88,15 +88,17 @@ static void drop_epilogue(wk_problem *problem)
         problem->operand[operand] = (wk_tensor){0};
     problem->alpha = 1;
     problem->activation = WK_IDENTITY;
-    problem->out_zero_point = problem->expression[0] = 0;
+    problem->out_zero_point = 0;
+    problem->expression[0] = '\0';
 }
 
 /* All of it is legal, since the search made the knobs. */
 static void draw_up(const wk_problem *problem, const wk_device *device, const int32_t *knob, blueprint *plan)
 {
-    wk_arrangement arrangement = knob[WK_LOADER] == LOADER_STRIP ? WK_AS_STRIPS : WK_AS_PIXELS;
-    while (folds[arrangement] != knob[WK_FOLD])
-        arrangement++;
+    const wk_arrangement arrangement = knob[WK_LOADER] == LOADER_STRIP   ? WK_AS_STRIPS
+                                       : knob[WK_FOLD] == WK_FOLD_WIDTH  ? WK_AS_RUNS
+                                       : knob[WK_FOLD] == WK_FOLD_WINDOW ? WK_AS_WINDOWS
+                                                                         : WK_AS_PIXELS;
     (void)wk_wgmma_arrange(problem, arrangement, &plan->operands);
     plan->knob = knob;
     plan->stored = plan->operands.problem;

@@ -82,9 +82,9 @@ static void fit_runs(const wk_problem *problem, const int32_t *knob, wk_stem_lay
 /* As many as the registers hold, if a thread needs `slack` beyond those that can be counted. */
 static int blocks_of(const wk_problem *problem, const int32_t *knob, int slack)
 {
-    const int rows = knob[WK_STEM_WARP_M] / 8, pieces = knob[WK_TILE_N] / 8;
-    const int vectors = wk_problem_has(problem, WK_BIAS) + wk_problem_has(problem, WK_SCALE) +
-                        wk_problem_has(problem, WK_OUT_SCALE);
+    const int64_t rows = knob[WK_STEM_WARP_M] / 8, pieces = knob[WK_TILE_N] / 8;
+    const int64_t vectors = wk_problem_has(problem, WK_BIAS) + wk_problem_has(problem, WK_SCALE) +
+                            wk_problem_has(problem, WK_OUT_SCALE);
     const int64_t loop = 3 * rows + 2 * pieces;
     const int64_t epilogue = (wk_problem_has(problem, WK_ADDEND) ? 8 : 3) * rows + 8 * vectors;
     const int64_t registers = wk_max(2 * rows * pieces + wk_max(loop, epilogue), 48) + slack;

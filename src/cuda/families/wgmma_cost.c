@@ -119,8 +119,11 @@ static double write_time(const wk_wgmma_product *product, const int32_t *knob, c
         return lines + (1 + 1.0 / layout->pixel_run) / MODEL.turn_rate;
     if (knob[WK_STORE] == WK_STORE_ROWS)
         return bytes / MODEL.store_rate + bytes / layout->store_run / MODEL.run_rate;
-    return lines +
-           bytes / MODEL.store_rate * (knob[WK_STORE] == WK_STORE_DIRECT ? MODEL.direct_store_factor : 1);
+    if (knob[WK_STORE] != WK_STORE_DIRECT)
+        return bytes / MODEL.store_rate;
+    /* Without aligned pairs each element is a store of its own. */
+    const double stores = product->channel_run < 2 && product->line_run == 0 ? 2 : 1;
+    return lines + stores * bytes / MODEL.store_rate * MODEL.direct_store_factor;
 }
 
 static double store_time(const wk_wgmma_product *product, const int32_t *knob, const wk_wgmma_layout *layout)

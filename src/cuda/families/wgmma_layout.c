@@ -64,7 +64,7 @@ static bool store_is_legal(const wk_wgmma_product *product, const int32_t *knob)
     if (knob[WK_STORE] == WK_STORE_PIXELS)
         return product->line_run > 0;
     if (knob[WK_STORE] == WK_STORE_ROWS)
-        return product->channel_run * product->y_bits >= 32;
+        return product->channel_run > 0;
     return knob[WK_STORE] == WK_STORE_DIRECT || wk_wgmma_reaches(product, knob[WK_LOADER], product->y_reach);
 }
 

@@ -183,15 +183,15 @@ static void stores(const search *at, proposals *out)
     const bool is_free = knob[WK_SPLIT_K] == 1 || wk_wgmma_meets_in_memory(knob);
     const bool copied = is_free && wk_wgmma_reaches(product, knob[WK_LOADER], product->y_reach);
     const bool turned = is_free && product->line_run > 0;
-    const bool by_rows = is_free && !copied && product->channel_run * product->y_bits >= 32;
+    const bool by_rows = is_free && !copied && product->channel_run > 0;
+    const bool is_wide = copied || turned || (by_rows && product->channel_run * product->y_bits >= 32);
     const bool has_many_boxes =
         tile_area(at) * product->y_bits / 8 > (int64_t)knob[WK_GROUPS] * 2 * SLAB_ROWS * 128;
-    propose(out, WK_STORE_DIRECT,
-            !(copied || turned || by_rows) || (!blocks_loop(at) && tile_area(at) <= 64L * 64));
+    propose(out, WK_STORE_DIRECT, !is_wide || (!blocks_loop(at) && tile_area(at) <= 64L * 64));
     propose(out, WK_STORE_BOXES, copied);
     propose(out, WK_STORE_TILE, copied && has_many_boxes);
     propose(out, WK_STORE_PIXELS, turned);
-    propose(out, WK_STORE_ROWS, by_rows);
+    propose(out, WK_STORE_ROWS, by_rows && !turned);
 }
 
 static void stages(const search *at, proposals *out)
@@ -219,7 +219,7 @@ static const struct {
 static void add_if_legal(const search *at)
 {
     wk_wgmma_layout layout;
-    if (!stored(at) || !wk_wgmma_lay_out(stored(at), at->device, at->config.knob, &layout))
+    if (!wk_wgmma_lay_out(stored(at), at->device, at->config.knob, &layout))
         return;
     wk_config config = at->config;
     config.knob[WK_STAGES] = (int32_t)layout.pipeline.x.stages;
@@ -255,5 +255,6 @@ void wk_wgmma_search(const wk_wgmma_product *product, const wk_device_info *devi
     const bool can_meet =
         product->columns / product->groups % 2 == 0 && (int64_t)product->rows * product->columns < INT32_MAX;
     search start = {product, can_meet ? &slice : NULL, device, pins, list, *base};
-    set_knobs_from(&start, 0);
+    if (can_meet || !wk_wgmma_meets_in_memory(pins->knob))
+        set_knobs_from(&start, 0);
 }
