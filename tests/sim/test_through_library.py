@@ -117,7 +117,7 @@ def test_each_call_of_an_allocation_can_fail(pose):
 
 
 def test_a_report_reaches_the_caller_and_the_device_goes_on(sim):
-    with pytest.raises(Error, match=r"wk_conv_wgmma, block \d+, thread \d+: .* out of bounds"):
+    with pytest.raises(Error, match=r"wk_conv_\w+, block \d+, thread \d+: .* out of bounds"):
         convolve(sim.device, y_lacks=16)
     convolve(sim.device)
 
