@@ -106,6 +106,8 @@ SCATTERED = busy(sm__throughput=20, gpu__dram_throughput=90) | {
         ("arithmetic", SCATTERED | {"dram__bytes.sum": "32000"}, "memory-bandwidth", "90%"),
         ("product_half2", busy(l1tex__throughput=12), "uncoalesced", "3.0 times"),
         ("arithmetic", starved("shared_mem"), "low-occupancy", "shared memory limits"),
+        ("arithmetic", starved("shared_mem") | busy(lts__throughput=61), "low-occupancy", "shared memory"),
+        ("arithmetic", starved("shared_mem") | busy(lts__throughput=86), "l2-bandwidth", "86%"),
         ("arithmetic", starved("registers"), "low-occupancy", "registers limit"),
         ("arithmetic", starved("blocks"), "low-occupancy", "blocks are too small"),
         (

@@ -57,13 +57,15 @@ tensor_core_use judge_tensor_cores(const kernel_profile *kernel)
 enum {
     SHORT_NANOSECONDS = 5000, /* starting and ending an empty kernel takes about half of this */
     SATURATED = 60,           /* percent of a unit's peak; NVIDIA's own guide draws the line here */
-    NOTABLE_WASTE = 20,       /* percent of the kernel's time */
+    FULL = 80,          /* below this, more loads in flight still get more out of memory and its caches */
+    NOTABLE_WASTE = 20, /* percent of the kernel's time */
     LOW_OCCUPANCY = 40
 };
 
 typedef struct {
     const char *limit, *name, *cure;
     double busy;
+    bool lies_beyond_processor;
 } unit;
 
 __attribute__((format(printf, 3, 4))) static bool conclude(diagnosis *d, const char *limit,
@@ -90,15 +92,16 @@ static unit busiest_unit(const kernel_profile *kernel)
     const double *v = kernel->sum.values;
     const unit units[] = {
         {"tensor-cores", "the Tensor Cores are", "only a narrower type or less work will be much faster",
-         judge_tensor_cores(kernel).busy},
+         judge_tensor_cores(kernel).busy, false},
         {"memory-bandwidth", "memory is", "move fewer bytes, with narrower types or fused kernels",
-         v[MEMORY_BUSY]},
-        {"l2-bandwidth", "the L2 cache is", "reuse more in shared memory or registers", v[L2_BUSY]},
+         v[MEMORY_BUSY], true},
+        {"l2-bandwidth", "the L2 cache is", "reuse more in shared memory or registers", v[L2_BUSY], true},
         {"shared-bandwidth", "shared memory is", "reuse more in registers, and load wider words",
-         v[SHARED_BUSY]},
-        {"l1-bandwidth", "the L1 cache is", "reuse more in registers, and load wider words", l1_busy(v)},
+         v[SHARED_BUSY], false},
+        {"l1-bandwidth", "the L1 cache is", "reuse more in registers, and load wider words", l1_busy(v),
+         false},
         {"instructions", "the multiprocessors are", "execute fewer or cheaper instructions",
-         v[PROCESSOR_BUSY]},
+         v[PROCESSOR_BUSY], false},
     };
     unit busiest = {.busy = NAN};
     for (size_t i = 0; i < sizeof units / sizeof *units; i++)
@@ -194,14 +197,15 @@ diagnosis diagnose(const kernel_profile *kernel)
 {
     const double *v = kernel->sum.values;
     const unit busiest = busiest_unit(kernel);
+    const bool lacks_warps = v[OCCUPANCY] < LOW_OCCUPANCY && needs_many_warps(&kernel->sum);
     diagnosis d;
     if (isnan(v[PROCESSOR_BUSY] + v[L2_BUSY]))
         conclude(&d, "unknown", "ncu could not read the counters");
     else if (is_too_small(kernel, busiest.busy, &d) || is_wasteful(kernel, busiest.busy, NOTABLE_WASTE, &d))
         return d;
-    else if (busiest.busy >= SATURATED)
+    else if (busiest.busy >= (lacks_warps && busiest.lies_beyond_processor ? FULL : SATURATED))
         conclude(&d, busiest.limit, "%s at %.0f%% of the peak; %s", busiest.name, busiest.busy, busiest.cure);
-    else if (v[OCCUPANCY] < LOW_OCCUPANCY && needs_many_warps(&kernel->sum))
+    else if (lacks_warps)
         conclude(&d, "low-occupancy",
                  "%.0f%% of the warps that a multiprocessor can hold are too few to hide "
                  "latency: %s",

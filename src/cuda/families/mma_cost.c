@@ -16,6 +16,7 @@ FITTED struct {
     double narrow_access, scattered_access; /* what they take of the L1 cache */
     double load_latency, early_share;       /* the part of a step that is left when its loads start */
     double held_latency;                    /* of loads into registers */
+    double addend_latency;                  /* for each 32 columns of a warp */
     double start, fill_share;               /* of a block; what filling a stage adds, in fetches */
     double job, job_rows;                   /* for four warps; and to find their rows */
     double job_sum, staged_sum, column_sum; /* for each sum; what staging adds, and staging by columns */
@@ -42,6 +43,7 @@ FITTED struct {
     .load_latency = 976,
     .early_share = 0.546,
     .held_latency = 610,
+    .addend_latency = 2000,
     .start = 364,
     .fill_share = 0.198,
     .job = 139,
@@ -205,6 +207,15 @@ static double busiest_cycles(const wk_mma_product *product, const wk_device_info
                                                             jobs * store, 0);
 }
 
+/* A warp asks for the addend only when it needs it, so neither it nor memory has anything else to do. */
+static double addend_cycles(const wk_mma_product *product, const wk_device_info *device, const int32_t *knob,
+                            const wk_mma_layout *layout)
+{
+    const double rounds = ceil((double)layout->jobs / device->processors / layout->blocks_per_processor);
+    return (product->has_addend && knob[WK_SPLIT_K] == 1) * rounds * ceil(knob[WK_WARP_N] / 32.0) *
+           MODEL.addend_latency;
+}
+
 double wk_mma_microseconds(const wk_mma_product *product, const wk_device_info *device, const int32_t *knob,
                            const wk_mma_layout *layout)
 {
@@ -215,5 +226,6 @@ double wk_mma_microseconds(const wk_mma_product *product, const wk_device_info *
     const double adding = MODEL.split_microseconds +
                           split_bytes / MODEL.split_bytes / device->processors / CYCLES_PER_MICROSECOND;
     return MODEL.launch_microseconds + (knob[WK_SPLIT_K] > 1) * adding +
-           sqrt(busiest * busiest + memory * memory) / CYCLES_PER_MICROSECOND;
+           (sqrt(busiest * busiest + memory * memory) + addend_cycles(product, device, knob, layout)) /
+               CYCLES_PER_MICROSECOND;
 }
