@@ -33,6 +33,11 @@ typedef struct {
     bool is_narrowed;   /* by a pin or a limit, so its best is not the problem's best */
 } wk_config_list;
 
+static inline int32_t wk_pinned_or(const wk_config *pins, int knob, int64_t proposal)
+{
+    return pins->knob[knob] == WK_UNPINNED ? (int32_t)proposal : pins->knob[knob];
+}
+
 /* Whether `config` has the value of each pinned knob. */
 bool wk_config_meets(const wk_config *config, const wk_config *pins);
 

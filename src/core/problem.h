@@ -167,6 +167,9 @@ void wk_normalise_axis(wk_conv_axis *axis);
  * multiple. */
 wk_tensor wk_channels_last_like(const wk_tensor *tensor, wk_dtype dtype, int64_t multiple);
 
+/* dw as the output of a convolution: the filter's axes and its input channels are the pixels. */
+wk_problem wk_gradient_by_taps(const wk_problem *problem);
+
 /* The filter, channels-last without gaps. */
 wk_tensor wk_plain_filter(const wk_problem *problem);
 

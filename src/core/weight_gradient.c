@@ -125,3 +125,19 @@ void wk_divide_weight_gradient(const wk_problem *problem, wk_parts *parts)
         return;
     wk_parts_add(parts, &part);
 }
+
+wk_problem wk_gradient_by_taps(const wk_problem *problem)
+{
+    static const int from[WK_CONV_RANK] = {WK_AXIS_DEPTH, 0, WK_AXIS_HEIGHT, WK_AXIS_WIDTH, WK_AXIS_CHANNEL};
+    wk_problem result = *problem;
+    for (int axis = 0; axis < WK_CONV_RANK; axis++) {
+        const int64_t length = problem->operand[WK_Y].shape[from[axis]];
+        wk_tensor_set_axis(&result.operand[WK_Y], axis, length, problem->operand[WK_Y].strides[from[axis]]);
+        wk_tensor_set_axis(&result.operand[WK_ADDEND], axis, length,
+                           problem->operand[WK_ADDEND].strides[from[axis]]);
+        if (axis >= WK_AXIS_DEPTH)
+            WK_CONV_AXIS(&result.conv, axis)->out = length;
+    }
+    result.conv.n = problem->conv.depth.filter;
+    return result;
+}

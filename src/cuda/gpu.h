@@ -18,6 +18,7 @@ extern const wk_family wk_conv_simt;
 extern const wk_family wk_conv_skinny;
 extern const wk_family wk_weight_gradient_wgmma;
 extern const wk_family wk_weight_gradient_simt;
+extern const wk_family wk_weight_gradient_direct;
 extern const wk_family wk_channel_sums;
 extern const wk_family wk_blanks;
 extern const wk_family wk_conv_stem;

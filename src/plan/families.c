@@ -22,6 +22,7 @@ static const wk_family *const families[] = {
     &wk_conv_skinny,
     &wk_weight_gradient_wgmma,
     &wk_weight_gradient_simt,
+    &wk_weight_gradient_direct,
     &wk_weight_gradient_cpu,
     &wk_channel_sums,
     &wk_channel_sums_cpu,

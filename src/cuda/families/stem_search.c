@@ -199,11 +199,6 @@ static double microseconds(const wk_problem *problem, const wk_device_info *devi
 
 /* ---- The search ---- */
 
-static int32_t pinned_or(const wk_config *pins, int knob, int64_t proposal)
-{
-    return pins->knob[knob] == WK_UNPINNED ? (int32_t)proposal : pins->knob[knob];
-}
-
 /* The size of the fewest equal parts, in multiples of `granule`, that are at most `most` long. */
 static int64_t even_part(int64_t length, int64_t most, int64_t granule)
 {
@@ -216,13 +211,13 @@ static void add_tiles(const wk_problem *problem, const wk_device *device, const 
 {
     const int first = list->count;
     config.knob[WK_STEM_BLOCKS] =
-        pinned_or(pins, WK_STEM_BLOCKS, blocks_of(problem, config.knob, AMPLE_SLACK));
+        wk_pinned_or(pins, WK_STEM_BLOCKS, blocks_of(problem, config.knob, AMPLE_SLACK));
     for (int64_t shape = 0; shape < 8; shape++) {
         const int64_t pixels = (int64_t)config.knob[WK_TILE_M] << shape / 2;
         const int64_t columns = even_part(problem->conv.width.out, wk_min(shape % 2 ? 128 : 32, pixels), 4);
         const int64_t rows = even_part(problem->conv.height.out, wk_max(pixels / columns, 1), 1);
-        config.knob[WK_STEM_COLUMNS] = pinned_or(pins, WK_STEM_COLUMNS, columns);
-        config.knob[WK_STEM_ROWS] = pinned_or(pins, WK_STEM_ROWS, rows);
+        config.knob[WK_STEM_COLUMNS] = wk_pinned_or(pins, WK_STEM_COLUMNS, columns);
+        config.knob[WK_STEM_ROWS] = wk_pinned_or(pins, WK_STEM_ROWS, rows);
         bool is_new = true;
         for (int index = first; index < list->count; index++)
             is_new &= !wk_config_meets(&list->items[index], &config);
@@ -248,11 +243,11 @@ void wk_stem_search(const wk_problem *problem, const wk_device *device, const wk
         const bool suits = n % 48 == 0 ? filters % n == 0 : n < 2 * filters && (n > 16 || filters <= 48);
         wk_config config = {
             .knob = {[WK_TILE_K] = 256 / wk_dtype_bits(problem->operand[WK_X].dtype), [WK_SPLIT_K] = 1}};
-        config.knob[WK_TILE_N] = pinned_or(pins, WK_TILE_N, suits ? n : 0);
-        config.knob[WK_STEM_WARP_M] = pinned_or(pins, WK_STEM_WARP_M, shapes[index].warp_m);
+        config.knob[WK_TILE_N] = wk_pinned_or(pins, WK_TILE_N, suits ? n : 0);
+        config.knob[WK_STEM_WARP_M] = wk_pinned_or(pins, WK_STEM_WARP_M, shapes[index].warp_m);
         config.knob[WK_TILE_M] =
-            pinned_or(pins, WK_TILE_M, (int64_t)config.knob[WK_STEM_WARP_M] * shapes[index].warps);
-        config.knob[WK_STEM_OVERLAP] = pinned_or(pins, WK_STEM_OVERLAP, problem->compute_capability >= 90);
+            wk_pinned_or(pins, WK_TILE_M, (int64_t)config.knob[WK_STEM_WARP_M] * shapes[index].warps);
+        config.knob[WK_STEM_OVERLAP] = wk_pinned_or(pins, WK_STEM_OVERLAP, problem->compute_capability >= 90);
         bool is_new = config.knob[WK_TILE_N] > 0 && config.knob[WK_TILE_M] > 0;
         for (const wk_config *each = list->items + first; is_new && each < list->items + list->count; each++)
             is_new = each->knob[WK_TILE_M] != config.knob[WK_TILE_M] ||

@@ -23,23 +23,6 @@ typedef struct {
     wk_partial_sums adder; /* without a kernel if it is not used */
 } gradient_state;
 
-/* dw as the output of a convolution: the filter's axes and its input channels are the pixels. */
-static wk_problem result_of(const wk_problem *problem)
-{
-    static const int from[WK_CONV_RANK] = {WK_AXIS_DEPTH, 0, WK_AXIS_HEIGHT, WK_AXIS_WIDTH, WK_AXIS_CHANNEL};
-    wk_problem result = *problem;
-    for (int axis = 0; axis < WK_CONV_RANK; axis++) {
-        const int64_t length = problem->operand[WK_Y].shape[from[axis]];
-        wk_tensor_set_axis(&result.operand[WK_Y], axis, length, problem->operand[WK_Y].strides[from[axis]]);
-        wk_tensor_set_axis(&result.operand[WK_ADDEND], axis, length,
-                           problem->operand[WK_ADDEND].strides[from[axis]]);
-        if (axis >= WK_AXIS_DEPTH)
-            WK_CONV_AXIS(&result.conv, axis)->out = length;
-    }
-    result.conv.n = problem->conv.depth.filter;
-    return result;
-}
-
 static int64_t padded_channels(const wk_problem *problem)
 {
     return wk_round_up(problem->conv.c / problem->conv.groups, QUAD);
@@ -93,7 +76,7 @@ static bool price(const wk_problem *problem, const wk_device *device, const wk_s
     config->microseconds = wk_simt_microseconds(product, &device->info, knob, &layout);
     if (knob[WK_SPLIT_K] == 1)
         return true;
-    /* These two ask only for the sizes of y, which result_of() keeps. */
+    /* These two ask only for the sizes of y, which wk_gradient_by_taps() keeps. */
     config->workspace_bytes = wk_partial_sums_bytes(problem, knob[WK_SPLIT_K]);
     config->microseconds += wk_partial_sums_microseconds(problem, device, knob[WK_SPLIT_K]);
     return config->workspace_bytes >= 0;
@@ -124,7 +107,8 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
     (void)device;
     const wk_simt_product product = product_of(problem);
     const wk_simt_layout layout = wk_simt_layout_of(&product, config->knob);
-    const wk_problem result = result_of(problem); /* a gradient has no expression for a spec to point to */
+    const wk_problem result =
+        wk_gradient_by_taps(problem); /* a gradient has no expression for a spec to point to */
     specs[0] = wk_spec_with_epilogue("weight_gradient_simt", problem, false);
     wk_simt_add_defines(&product, config->knob, &layout, &specs[0]);
     wk_add_defines(&specs[0], (wk_define[]){{"GROUPS_TOGETHER", 1}, {0}});
@@ -138,7 +122,7 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
     const int32_t *knob = config->knob;
     const wk_simt_product product = product_of(problem);
     const wk_simt_layout layout = wk_simt_layout_of(&product, knob);
-    const wk_problem result = result_of(problem);
+    const wk_problem result = wk_gradient_by_taps(problem);
     gradient_state *state = prepared->state = malloc(sizeof *state);
     if (!state)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");

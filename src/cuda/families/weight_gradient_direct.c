@@ -1,0 +1,306 @@
+/* The weight gradient of depthwise layers and small groups: kernels/weight_gradient_direct.cu as a family.
+ * Tile M is a thread's rows of taps, tile N a block's filters, and tile K the pixels of a strip. */
+#include "weight_gradient_direct.h"
+
+#include "core/arithmetic.h"
+#include "core/status.h"
+#include "core/tensor.h"
+#include "cuda/conv_geometry.h"
+#include "cuda/divisor.h"
+#include "cuda/epilogue.h"
+#include "cuda/gpu.h"
+#include "cuda/partial_sums.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { TAP_ROWS = WK_TILE_M, COLUMNS = WK_TILE_K, TAP_COLUMNS = WK_FIRST_OWN_KNOB, VECTOR, OVERLAP };
+static const wk_knob knobs[] = {
+    {.name = "tap_columns"}, {.name = "vector"}, {.name = "overlap", .at_run_time = true}, {0}};
+
+enum {
+    THREADS = DIRECT_GRADIENT_THREADS,
+    MOST_GROUP = 16,
+    MOST_SUMS = 62, /* the workers' sums then fit the shared memory of every GPU */
+    MOST_SPAN = 64,
+    MOST_SIDE = 1 << 28,
+    LANE_REGISTERS = 2048,
+    OTHER_REGISTERS = 48,
+};
+
+typedef struct {
+    weight_gradient_direct_args args; /* without addresses */
+    const wk_cuda_kernel *kernel;
+    wk_launch_shape launch;
+    wk_partial_sums adder;
+} gradient_state;
+
+typedef struct {
+    int sums, span, lanes, blocks; /* the last on a multiprocessor */
+    int64_t channel_tiles, row_parts, column_parts, parts, strips;
+} gradient_layout;
+
+static int64_t element_bytes(const wk_problem *problem)
+{
+    return wk_dtype_bits(problem->operand[WK_X].dtype) / 8;
+}
+
+static const char *supports(const wk_problem *problem, const wk_device *device)
+{
+    (void)device;
+    const wk_conv_geometry *conv = &problem->conv;
+    const wk_tensor *x = &problem->operand[WK_X], *dy = &problem->operand[WK_W];
+    if (problem->compute_capability < 75)
+        return "needs compute capability 7.5 or later";
+    if (conv->c / conv->groups > MOST_GROUP)
+        return "needs at most 16 input channels in a group";
+    int64_t side = 0;
+    for (int axis = WK_AXIS_DEPTH; axis < WK_CONV_RANK; axis++) {
+        const wk_conv_axis *along = WK_CONV_AXIS(conv, axis);
+        side = wk_max(side, along->in + along->pad_before + along->pad_after + MOST_SUMS * along->dilation);
+    }
+    if (side > MOST_SIDE || wk_tensor_elements(dy) / conv->k > INT32_MAX / 4 ||
+        wk_tensor_elements(&problem->operand[WK_Y]) > MOST_SIDE ||
+        wk_max(x->strides[WK_AXIS_WIDTH], dy->strides[WK_AXIS_WIDTH]) > MOST_SIDE)
+        return "needs under 2^29 pixels in dy, and at most 2^28 weights, pixels along an axis and elements "
+               "in a pixel";
+    return NULL;
+}
+
+static int widest_vector(const wk_problem *problem)
+{
+    const wk_conv_geometry *conv = &problem->conv;
+    if (conv->c != conv->groups || conv->k != conv->groups)
+        return 1;
+    return (int)wk_min(wk_channels_per_access(&problem->operand[WK_X], conv->c),
+                       wk_channels_per_access(&problem->operand[WK_W], conv->k));
+}
+
+/* False if the knobs, which may hold any pinned value, are illegal. It leaves split_k aside. */
+static bool lay_out(const wk_problem *problem, const int32_t *knob, gradient_layout *layout)
+{
+    const wk_conv_geometry *conv = &problem->conv;
+    const int vector = knob[VECTOR];
+    if (wk_min(wk_min(knob[TAP_ROWS], knob[TAP_COLUMNS]), wk_min(knob[COLUMNS], vector)) < 1 ||
+        wk_max(wk_max(knob[TAP_ROWS], knob[TAP_COLUMNS]), knob[COLUMNS]) > MOST_SUMS ||
+        widest_vector(problem) % vector != 0 || knob[WK_TILE_N] < vector || knob[WK_TILE_N] % vector != 0 ||
+        knob[WK_TILE_N] / vector > THREADS || knob[OVERLAP] > (problem->compute_capability >= 90))
+        return false;
+    const int64_t span =
+        (knob[COLUMNS] - 1) * conv->width.stride + (knob[TAP_COLUMNS] - 1) * conv->width.dilation + 1;
+    const int sums = knob[TAP_ROWS] * knob[TAP_COLUMNS] * vector;
+    const int64_t registers = OTHER_REGISTERS + sums + (span + knob[COLUMNS]) * vector;
+    *layout = (gradient_layout){
+        .sums = sums,
+        .span = (int)wk_min(span, MOST_SPAN),
+        .lanes = knob[WK_TILE_N] / vector,
+        .blocks = (int)wk_min(LANE_REGISTERS / (THREADS / 32) / wk_round_up(registers, 8), 4),
+        .channel_tiles = wk_divide_up(conv->k, knob[WK_TILE_N]),
+        .row_parts = wk_divide_up(conv->height.filter, knob[TAP_ROWS]),
+        .column_parts = wk_divide_up(conv->width.filter, knob[TAP_COLUMNS]),
+        .strips = conv->n * conv->depth.out * conv->height.out * wk_divide_up(conv->width.out, knob[COLUMNS]),
+    };
+    layout->parts = layout->channel_tiles * (conv->c / conv->groups) * conv->depth.filter *
+                    layout->row_parts * layout->column_parts;
+    return sums <= MOST_SUMS && span <= MOST_SPAN && layout->blocks > 0;
+}
+
+static wk_problem result_of(const wk_problem *problem)
+{
+    wk_problem result = wk_gradient_by_taps(problem);
+    result.conv.groups = 1;
+    return result;
+}
+
+/* Of the lines that a warp's load touches. */
+static double lines_of(const wk_tensor *tensor, const gradient_layout *layout, double strip_step)
+{
+    const double bytes = wk_dtype_bits(tensor->dtype) / 8.0, lanes = fmin(layout->lanes, 32);
+    return fmin(32, ceil(lanes * fmin((double)tensor->strides[WK_AXIS_CHANNEL] * bytes / 128, 1)) *
+                        ceil(32 / lanes *
+                             fmin(strip_step * (double)tensor->strides[WK_AXIS_WIDTH] * bytes / 128, 1)));
+}
+
+/* An estimate from the instructions, the L1 cache and memory, which has not been fitted. */
+static double microseconds(const wk_problem *problem, const wk_device *device, const int32_t *knob,
+                           const gradient_layout *layout)
+{
+    static const double start = 2, cycle = 0.00057, trip = 0.5, processor_bytes_per_microsecond = 2.7e4;
+    const wk_tensor *x = &problem->operand[WK_X], *dy = &problem->operand[WK_W];
+    const int workers = THREADS / layout->lanes;
+    const double inputs = (double)layout->span * knob[TAP_ROWS], columns = knob[COLUMNS];
+    const double instructions = 90 + layout->sums * columns + (inputs + columns) * (4 + knob[VECTOR]);
+    const double lines = inputs * lines_of(x, layout, columns * (double)problem->conv.width.stride) +
+                         columns * lines_of(dy, layout, columns);
+    const double turns = ceil((double)layout->strips / knob[WK_SPLIT_K] / workers);
+    const double blocks = ceil((double)layout->parts * knob[WK_SPLIT_K] / device->info.processors);
+    const double working = blocks * turns * (THREADS / 32.0) * fmax(instructions / 3, lines) * cycle;
+    const double waiting = ceil(blocks / layout->blocks) * (turns * trip + 8 * workers * cycle);
+    const double moving = (wk_tensor_element_bytes(x) + wk_tensor_element_bytes(dy)) /
+                          processor_bytes_per_microsecond / device->info.processors;
+    return start + sqrt(working * working + waiting * waiting + moving * moving);
+}
+
+/* The size of the fewest equal parts that are at most `most` long. */
+static int64_t even_part(int64_t length, int64_t most)
+{
+    return wk_divide_up(length, wk_divide_up(length, wk_max(most, 1)));
+}
+
+/* With as many slices as fill the GPU once. */
+static void add_if_new(const wk_problem *problem, const wk_device *device, const wk_config *pins,
+                       wk_config config, wk_config_list *list, int first)
+{
+    gradient_layout layout;
+    if (!lay_out(problem, config.knob, &layout))
+        return;
+    const int64_t room = (int64_t)device->info.processors * layout.blocks / layout.parts;
+    const int splits = config.knob[WK_SPLIT_K] =
+        wk_pinned_or(pins, WK_SPLIT_K, wk_max(wk_min(room, layout.strips / (THREADS / layout.lanes)), 1));
+    for (int index = first; index < list->count; index++)
+        if (wk_config_meets(&list->items[index], &config))
+            return;
+    if (splits < 1 || splits > layout.strips || splits > INT32_MAX / layout.parts)
+        return;
+    const wk_problem result = result_of(problem);
+    config.workspace_bytes = wk_partial_sums_bytes(&result, splits);
+    config.microseconds = microseconds(problem, device, config.knob, &layout) +
+                          wk_partial_sums_microseconds(&result, device, splits);
+    wk_config_list_add(list, &config, pins);
+}
+
+static void candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
+                       wk_config_list *list)
+{
+    const wk_conv_axis *width = &problem->conv.width;
+    const bool channels_adjoin = problem->operand[WK_W].strides[WK_AXIS_CHANNEL] == 1;
+    const int first = list->count;
+    for (int choice = 0; choice < 3 * 2 * 2; choice++) {
+        wk_config config = {.knob[OVERLAP] = wk_pinned_or(pins, OVERLAP, problem->compute_capability >= 90)};
+        int32_t *knob = config.knob;
+        const int64_t vector = wk_max(knob[VECTOR] = wk_pinned_or(pins, VECTOR, 1 << choice % 3), 1);
+        const int64_t most_lanes = channels_adjoin ? 32 << choice / 3 % 2 : 1;
+        knob[WK_TILE_N] = wk_pinned_or(pins, WK_TILE_N,
+                                       vector * even_part(wk_divide_up(problem->conv.k, vector), most_lanes));
+        knob[COLUMNS] = wk_pinned_or(
+            pins, COLUMNS, even_part(width->out, wk_min(4 << choice / 6, MOST_SPAN / 2 / width->stride)));
+        knob[TAP_COLUMNS] = wk_pinned_or(
+            pins, TAP_COLUMNS,
+            even_part(width->filter, wk_min(MOST_SUMS / vector, MOST_SPAN / 2 / width->dilation)));
+        knob[TAP_ROWS] = wk_pinned_or(
+            pins, TAP_ROWS,
+            even_part(problem->conv.height.filter, MOST_SUMS / vector / wk_max(knob[TAP_COLUMNS], 1)));
+        add_if_new(problem, device, pins, config, list, first);
+    }
+}
+
+static int specialise(const wk_problem *problem, const wk_device *device, const wk_config *config,
+                      wk_kernel_spec specs[WK_MAX_KERNELS])
+{
+    (void)device;
+    const int32_t *knob = config->knob;
+    const wk_problem result = result_of(problem); /* a gradient has no expression for a spec to point to */
+    gradient_layout layout = {0};
+    (void)lay_out(problem, knob, &layout); /* legal: the search made it */
+    specs[0] =
+        (wk_kernel_spec){.name = "weight_gradient_direct",
+                         .compute_capability = problem->compute_capability,
+                         .defines = {
+                             {"IN_TYPE", (int)problem->operand[WK_X].dtype},
+                             {"VECTOR", knob[VECTOR]},
+                             {"TAP_ROWS", knob[TAP_ROWS]},
+                             {"TAP_COLUMNS", knob[TAP_COLUMNS]},
+                             {"COLUMNS", knob[COLUMNS]},
+                             {"STRIDE", knob[COLUMNS] > 1 ? (int)problem->conv.width.stride : 1},
+                             {"DILATION", knob[TAP_COLUMNS] > 1 ? (int)problem->conv.width.dilation : 1},
+                             {"BLOCKS", layout.blocks},
+                         }};
+    specs[1] = wk_partial_sums_spec(&result);
+    return 2;
+}
+
+static gradient_axis axis_args(const wk_conv_axis *axis, int64_t strip, int64_t parts)
+{
+    return (gradient_axis){.out = wk_divisor(wk_divide_up(axis->out, strip)),
+                           .parts = wk_divisor(parts),
+                           .in = (int)axis->in,
+                           .filter = (int)axis->filter,
+                           .stride = (int)axis->stride,
+                           .dilation = (int)axis->dilation,
+                           .pad = (int)axis->pad_before};
+}
+
+static weight_gradient_direct_args arguments_of(const wk_problem *problem, const int32_t *knob,
+                                                const gradient_layout *layout)
+{
+    const wk_conv_geometry *conv = &problem->conv;
+    const wk_tensor *x = &problem->operand[WK_X], *dy = &problem->operand[WK_W];
+    return (weight_gradient_direct_args){
+        .x_strides = wk_strides_of(x),
+        .dy_strides = wk_strides_of(dy),
+        .x_column_bytes = (int)(x->strides[WK_AXIS_WIDTH] * element_bytes(problem)),
+        .dy_column_bytes = (int)(dy->strides[WK_AXIS_WIDTH] * element_bytes(problem)),
+        .out_width = (int)conv->width.out,
+        .depth = axis_args(&conv->depth, 1, conv->depth.filter),
+        .height = axis_args(&conv->height, 1, layout->row_parts),
+        .width = axis_args(&conv->width, knob[COLUMNS], layout->column_parts),
+        .lanes = wk_divisor(layout->lanes),
+        .channel_tiles = wk_divisor(layout->channel_tiles),
+        .group_channels = wk_divisor(conv->c / conv->groups),
+        .group_filters = wk_divisor(conv->k / conv->groups),
+        .filters = (int)conv->k,
+        .workers = THREADS / layout->lanes,
+        .mirrored = conv->mirrored,
+        .strips = (int)layout->strips,
+        .slice_strips = (int)wk_divide_up(layout->strips, knob[WK_SPLIT_K]),
+    };
+}
+
+static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_config *config,
+                         wk_prepared *prepared)
+{
+    const int32_t *knob = config->knob;
+    gradient_layout layout;
+    if (!lay_out(problem, knob, &layout))
+        return wk_fail(WK_ERR_UNSUPPORTED, "weight_gradient_direct has no such configuration");
+    gradient_state *state = prepared->state = malloc(sizeof *state);
+    if (!state)
+        return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
+    *state = (gradient_state){
+        .args = arguments_of(problem, knob, &layout),
+        .launch = {.blocks = (unsigned)(layout.parts * knob[WK_SPLIT_K]),
+                   .threads = THREADS,
+                   .shared_bytes = 4U * (THREADS + 1) * (unsigned)layout.sums,
+                   .overlap = knob[OVERLAP] != 0},
+    };
+    (void)snprintf(prepared->instruction, sizeof prepared->instruction, "fma.f32");
+    const wk_problem result = result_of(problem);
+    WK_TRY(wk_partial_sums_prepare(&result, device, knob[WK_SPLIT_K], state->launch.overlap, &state->adder));
+    wk_kernel_spec specs[WK_MAX_KERNELS];
+    (void)specialise(problem, device, config, specs);
+    return wk_cuda_kernel_get(device, &specs[0], &state->kernel);
+}
+
+static wk_status run(const void *prepared, const wk_buffers *buffers, wk_stream stream)
+{
+    const gradient_state *state = prepared;
+    weight_gradient_direct_args args = state->args;
+    args.x = buffers->operand[WK_X];
+    args.dy = buffers->operand[WK_W];
+    args.partial_sums = buffers->workspace;
+    WK_TRY(wk_cuda_launch(state->kernel, &state->launch, &args, stream));
+    return wk_partial_sums_add(&state->adder, buffers, stream);
+}
+
+const wk_family wk_weight_gradient_direct = {
+    .name = "weight_gradient_direct",
+    .op = WK_OP_WEIGHT_GRADIENT,
+    .device_kind = WK_CUDA,
+    .knobs = knobs,
+    .supports = supports,
+    .candidates = candidates,
+    .specialise = specialise,
+    .prepare = prepare,
+    .run = run,
+};
