@@ -52,6 +52,18 @@ INLINE int warp_broadcast(int value, int from_lane)
     return __shfl_sync(~0U, value, from_lane);
 }
 
+/* The value of the lane whose number differs from this one's in these bits. All 32 lanes take part. */
+INLINE u32 warp_exchange(u32 value, int lane_bits)
+{
+    return __shfl_xor_sync(~0U, value, lane_bits);
+}
+
+/* A bit for each lane whose condition holds. All 32 lanes take part. */
+INLINE u32 warp_vote(bool condition)
+{
+    return __ballot_sync(~0U, condition);
+}
+
 /* True in one lane, the same one each time. All 32 lanes take part. From sm_90. */
 INLINE bool elect_one(void)
 {

@@ -98,6 +98,15 @@ INLINE void load_matrices_x4(u32 *words, u32 row)
                  : "memory");
 }
 
+/* Each matrix is 8 by 8 elements of 16 bits, and is transposed on the way. */
+INLINE void load_transposed_matrices_x4(u32 *words, u32 row)
+{
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(row)
+                 : "memory");
+}
+
 INLINE void store_matrices_x4(u32 row, const u32 *words)
 {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(words[0]),

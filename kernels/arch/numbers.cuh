@@ -35,7 +35,29 @@ INLINE float reciprocal_f32(float value)
     return reciprocal;
 }
 
-/* Within 2 ulp. */
+/* These two are correctly rounded. */
+INLINE float divide_f32(float a, float b)
+{
+    return __fdiv_rn(a, b);
+}
+
+INLINE float sqrt_f32(float value)
+{
+    return __fsqrt_rn(value);
+}
+
+/* It ignores a NaN beside a number, and ranks +0 above -0. */
+INLINE float max_f32(float a, float b)
+{
+    return fmaxf(a, b);
+}
+
+/* These two are within 2 ulp. */
+INLINE float log_f32(float value)
+{
+    return logf(value);
+}
+
 INLINE float erf_f32(float value)
 {
     return erff(value);

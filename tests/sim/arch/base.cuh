@@ -51,6 +51,8 @@ ENGINE int block_count(void);
 ENGINE void sync_block(void);
 ENGINE void sync_warp(void);
 ENGINE int warp_broadcast(int value, int from_lane);
+ENGINE u32 warp_exchange(u32 value, int lane_bits);
+ENGINE u32 warp_vote(bool condition);
 ENGINE bool elect_one(void);
 ENGINE void wait_for_earlier_kernels(void);
 

@@ -11,4 +11,5 @@ ENGINE void load_shared_x4(u32 *words, u32 from);
 ENGINE void load_shared(u32 *words, u32 from, int bytes);
 ENGINE void load_matrices_x2(u32 *words, u32 row);
 ENGINE void load_matrices_x4(u32 *words, u32 row);
+ENGINE void load_transposed_matrices_x4(u32 *words, u32 row);
 ENGINE void store_matrices_x4(u32 row, const u32 *words);

@@ -173,3 +173,23 @@ void store_matrices_x4(u32 row, const u32 *words)
 {
     move_matrices(__func__, 4, row, NULL, words);
 }
+
+void load_transposed_matrices_x4(u32 *words, u32 row)
+{
+    typedef struct {
+        u32 row, *to;
+    } share;
+    share own = {sim_shared_offset(__func__, row, 16, 16), NULL};
+    own.to = words;
+    if (!sim_meet_warp(__func__, &own))
+        return;
+
+    const sim_thread *lanes = sim_team(WARP);
+    for (int lane = 0; lane < WARP; lane++)
+        for (int half = 0; half < 8; half++) {
+            const share *holder = lanes[lane].operand;
+            const share *namer = lanes[8 * (half / 2) + 2 * (lane % 4) + half % 2].operand;
+            memcpy((u16 *)holder->to + half, sim_self->block->shared + namer->row + (size_t)(lane / 4 * 2),
+                   2);
+        }
+}

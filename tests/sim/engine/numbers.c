@@ -43,6 +43,26 @@ float reciprocal_f32(float value)
     return flushed(1 / flushed(value));
 }
 
+float divide_f32(float a, float b)
+{
+    return a / b;
+}
+
+float sqrt_f32(float value)
+{
+    return sqrtf(value);
+}
+
+float max_f32(float a, float b)
+{
+    return isnan(a) || b > a || (b == a && signbit(a)) ? b : a;
+}
+
+float log_f32(float value)
+{
+    return logf(value);
+}
+
 float erf_f32(float value)
 {
     return canonical(erff(value));

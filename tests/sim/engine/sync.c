@@ -108,13 +108,13 @@ void sync_cluster(void)
     meet(&sim_cluster.gate, __func__);
 }
 
-int warp_broadcast(int value, int from_lane)
+static int shuffle_lanes(const char *instruction, int value, int from_lane)
 {
     typedef struct {
         int value, from_lane, result;
     } shuffle;
     shuffle own = {value, from_lane & (WARP - 1), 0};
-    if (sim_meet_warp(__func__, &own)) {
+    if (sim_meet_warp(instruction, &own)) {
         const sim_thread *lanes = sim_team(WARP);
         for (int lane = 0; lane < WARP; lane++) {
             shuffle *to = lanes[lane].operand;
@@ -122,6 +122,30 @@ int warp_broadcast(int value, int from_lane)
         }
     }
     return own.result;
+}
+
+int warp_broadcast(int value, int from_lane)
+{
+    return shuffle_lanes(__func__, value, from_lane);
+}
+
+u32 warp_exchange(u32 value, int lane_bits)
+{
+    return (u32)shuffle_lanes(__func__, (int)value, sim_self->index ^ lane_bits);
+}
+
+u32 warp_vote(bool condition)
+{
+    u32 own = condition;
+    if (sim_meet_warp(__func__, &own)) {
+        const sim_thread *lanes = sim_team(WARP);
+        u32 votes = 0;
+        for (int lane = 0; lane < WARP; lane++)
+            votes |= *(const u32 *)lanes[lane].operand << lane;
+        for (int lane = 0; lane < WARP; lane++)
+            *(u32 *)lanes[lane].operand = votes;
+    }
+    return own;
 }
 
 bool elect_one(void)

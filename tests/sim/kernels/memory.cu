@@ -70,6 +70,8 @@ KERNEL(load_matrices, test_args, 32, 1)
     store_global(args.out + 4 * lane, words, 16);
     load_matrices_x2(words, row);
     store_global(args.out + 128 + 2 * lane, words, 8);
+    load_transposed_matrices_x4(words, row);
+    store_global(args.out + 192 + 4 * lane, words, 16);
 }
 
 KERNEL(store_matrices, test_args, 32, 1)

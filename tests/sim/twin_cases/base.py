@@ -10,6 +10,8 @@ def cases(rng):
     data = random_words(rng, 3, 96)
     block, thread = np.indices(data.shape)
     columns = [thread, block, np.full_like(block, 3), data[block, thread // 32 * 32 + 21], thread % 32 == 0]
+    votes = (data.reshape(-1, 32) % 2 << np.arange(32)).sum(1).repeat(32).reshape(data.shape)
+    columns += [data[block, thread ^ 21], votes]
     launch = Launch("places", data, values=(21,), threads=96, blocks=3, overlap=True)
     yield Case("places", launch, np.stack(columns, -1).astype(np.uint32))
 

@@ -37,6 +37,8 @@ def cases(rng):
     rows, named = random_words(rng, 32, 4), rng.permutation(32).astype(np.uint32)
     by_lane = rows[named].reshape(4, 32).T
     launch = Launch("load_matrices", np.concatenate([rows.ravel(), named]), shared_bytes=512)
-    yield Case("load matrices", launch, np.concatenate([by_lane.ravel(), by_lane[:, :2].ravel()]))
+    turned = rows[named].view(np.uint16).reshape(4, 8, 8).transpose(0, 2, 1).copy().view(np.uint32)
+    expected = [by_lane, by_lane[:, :2], turned.reshape(4, 32).T]
+    yield Case("load matrices", launch, np.concatenate([part.ravel() for part in expected]))
     launch = Launch("store_matrices", np.concatenate([by_lane.ravel(), named]), shared_bytes=512)
     yield Case("store matrices", launch, rows)

@@ -52,6 +52,10 @@ def cases(rng):
     x, y, z = real.T
     yield case("multiply_f32", real, x * y + z)
     yield case("fma_f32", real, np.array([exact_fma(*operands) for operands in real]))
+    yield case("divide_f32", real, x / y)
+    yield case("sqrt_f32", real, np.sqrt(x))
+    yield case("max_f32", real, np.where((x == 0) & (y == 0), x + y, np.fmax(x, y)))
+    yield case("log_f32", real, np.log(x.astype(np.float64)).astype(np.float32), ulps=3)
     rounded = np.clip(np.nan_to_num(np.rint(x.astype(np.float64))), S32_MIN, S32_MAX)
     yield case("round_to_s32", real, rounded.astype(np.int32))
     yield case("pack_f16", real, real[:, :2].astype(np.float16))
