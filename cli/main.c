@@ -5,8 +5,23 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const command *const commands[] = {&conv_command,    &gemm_command, &inspect_command,
-                                          &profile_command, &info_command, NULL};
+static const command *const commands[] = {&conv_command,
+                                          &gemm_command,
+                                          &map_command,
+                                          &convert_command,
+                                          &permute_command,
+                                          &reduce_command,
+                                          &histogram_command,
+                                          &softmax_command,
+                                          &norm_command,
+                                          &pool_command,
+                                          &attention_command,
+                                          &launch_command,
+                                          &inspect_command,
+                                          &profile_command,
+                                          &probe_command,
+                                          &info_command,
+                                          NULL};
 
 static exit_status print_usage(void)
 {

@@ -60,7 +60,10 @@ typedef enum wk_dtype {
     WK_S4 = 6,
     WK_U8 = 7,
     WK_F8E4M3 = 8, /* no infinity; the largest is 448 */
-    WK_F8E5M2 = 9
+    WK_F8E5M2 = 9,
+    /* Convolutions and matrix products take neither of these two. */
+    WK_S64 = 10, /* indices and counts */
+    WK_BOOL = 11 /* a byte: an output is 0 or 1, and in an input all but 0 is true */
 } wk_dtype;
 
 /* "f16", "s4" and so on, or NULL if `dtype` is not a type. */
@@ -182,7 +185,7 @@ typedef enum wk_effort {
 typedef enum wk_tensor_cores {
     WK_TENSOR_CORES_UNSET = 0, /* as $WARPKNIT_TENSOR_CORES says (auto, require or forbid), or else auto */
     WK_TENSOR_CORES_AUTO = 1,
-    /* Binds matrix products, and convolutions with one group but for their bias gradients. Gives
+    /* Binds matrix products, attention, and convolutions with one group but for their bias gradients. Gives
      * WK_ERR_UNSUPPORTED if it cannot be met. */
     WK_TENSOR_CORES_REQUIRE = 2,
     WK_TENSOR_CORES_FORBID = 3 /* no matrix instruction at all; WK_MATH_TF32 then runs as f32 */
@@ -478,6 +481,436 @@ WK_API wk_status wk_gemm_run(const wk_plan *plan, const wk_gemm_args *args, void
                              wk_stream stream);
 WK_API wk_status wk_gemm(wk_device *device, const wk_gemm_desc *desc, const wk_gemm_args *args,
                          const wk_plan_options *options, wk_stream stream);
+
+/* ---- The other operations of a network ---------------------------------------------------------------- */
+
+/* Each has the three calls that a convolution has, and takes any strides. Unless it says otherwise, its
+ * tensors are f32, f16 or bf16 in any mixture, it works in f32, and NaN and infinity come out as in PyTorch.
+ * An axis that is negative counts from the end. A tensor marked "or NULL" is optional, and so is then its
+ * pointer in the arguments. Outputs must not overlap inputs, but where it says so. */
+
+/* ---- Elementwise maps, conversion and permutation ----------------------------------------------------- */
+
+#define WK_MAX_MAP_INPUTS 6
+
+typedef enum wk_map_op {
+    WK_MAP_COPY = 0,      /* a */
+    WK_MAP_ADD = 1,       /* a + b */
+    WK_MAP_MULTIPLY = 2,  /* a * b */
+    WK_MAP_SQUARE = 3,    /* a * a */
+    WK_MAP_EXPRESSION = 4 /* of a to f, as many as there are inputs */
+} wk_map_op;
+
+/* Tensors have any types, and the inputs broadcast to y's shape as in NumPy. For each element:
+ *
+ *     a = a - in_zero_point
+ *     v = activation(alpha * op(a, b, ...))
+ *     v = fma(v, out_scale, out_zero_point)   if either is set
+ *     y = v, rounded as by the epilogue; a bool is whether v is not 0
+ *
+ * So a conversion is a copy to another type, and a permutation is a copy from a view: see wk_tensor_permute.
+ * A copy with no other setting keeps every bit within a type, and is exact or saturates between integers.
+ * y may be an input that is laid out as it is. An s4 tensor may be packed along any axis. */
+typedef struct wk_map_desc {
+    size_t size;
+    wk_map_op op;
+    const wk_tensor *inputs[WK_MAX_MAP_INPUTS]; /* a, b and so on, up to the first NULL */
+    const wk_tensor *y;
+    float alpha;
+    wk_activation activation;
+    float parameter[2];
+    int32_t in_zero_point; /* both are at most 2^24 in magnitude */
+    int32_t out_zero_point;
+    const wk_tensor *out_scale; /* or NULL; f32, and it broadcasts too */
+    const char *expression;     /* such as "a * b + 1", under the rules of the epilogue's */
+} wk_map_desc;
+#define WK_MAP_DESC_INIT                                                                                 \
+    {                                                                                                    \
+        sizeof(wk_map_desc), WK_MAP_COPY, {NULL, NULL, NULL, NULL, NULL, NULL}, NULL, 1.0F, WK_IDENTITY, \
+            {0.0F, 0.0F}, 0, 0, NULL, NULL                                                               \
+    }
+
+typedef struct wk_map_args {
+    size_t size;
+    const void *inputs[WK_MAX_MAP_INPUTS];
+    void *y;
+    const void *out_scale;
+} wk_map_args;
+#define WK_MAP_ARGS_INIT                                                      \
+    {                                                                         \
+        sizeof(wk_map_args), {NULL, NULL, NULL, NULL, NULL, NULL}, NULL, NULL \
+    }
+
+/* A view of the same memory whose axis i is axis axes[i] of `tensor`. */
+WK_API wk_status wk_tensor_permute(const wk_tensor *tensor, const int32_t *axes, wk_tensor *view);
+
+/* Writes the rank and the shape that the inputs broadcast to. `shape` has room for WK_MAX_RANK entries. */
+WK_API wk_status wk_map_output_shape(const wk_map_desc *desc, int32_t *rank, int64_t *shape);
+
+WK_API wk_status wk_map_plan(wk_device *device, const wk_map_desc *desc, const wk_plan_options *options,
+                             wk_plan **plan);
+WK_API wk_status wk_map_run(const wk_plan *plan, const wk_map_args *args, void *workspace, wk_stream stream);
+WK_API wk_status wk_map(wk_device *device, const wk_map_desc *desc, const wk_map_args *args,
+                        const wk_plan_options *options, wk_stream stream);
+
+/* ---- Reductions --------------------------------------------------------------------------------------- */
+
+typedef enum wk_reduce_op {
+    WK_REDUCE_SUM = 0,
+    WK_REDUCE_SUM_OF_MAGNITUDES = 1,
+    WK_REDUCE_MIN = 2,    /* of no elements, the highest value of y's type */
+    WK_REDUCE_MAX = 3,    /* likewise the lowest */
+    WK_REDUCE_ARGMAX = 4, /* an s64 or s32 that counts through the reduced axes, the last the fastest */
+    WK_REDUCE_MEAN = 5
+} wk_reduce_op;
+
+/* The outputs have x's shape, but that the reduced axes all have length 1 or are all left out. Min, max and
+ * argmax also take s8, u8 and bool. */
+typedef struct wk_reduce_desc {
+    size_t size;
+    wk_reduce_op op;
+    const wk_tensor *x;
+    const wk_tensor *y;
+    int32_t axis_count; /* with none, each element is reduced alone */
+    int32_t axes[WK_MAX_RANK];
+    const wk_tensor *variance; /* or NULL; it comes with the mean, in the same stable pass */
+    int32_t correction;        /* the variance of n elements is divided by n - correction */
+    bool last_of_ties;         /* argmax gives the first otherwise */
+} wk_reduce_desc;
+#define WK_REDUCE_DESC_INIT                                                                            \
+    {                                                                                                  \
+        sizeof(wk_reduce_desc), WK_REDUCE_SUM, NULL, NULL, 0, {0, 0, 0, 0, 0, 0, 0, 0}, NULL, 0, false \
+    }
+
+typedef struct wk_reduce_args {
+    size_t size;
+    const void *x;
+    void *y;
+    void *variance;
+} wk_reduce_args;
+#define WK_REDUCE_ARGS_INIT                      \
+    {                                            \
+        sizeof(wk_reduce_args), NULL, NULL, NULL \
+    }
+
+WK_API wk_status wk_reduce_plan(wk_device *device, const wk_reduce_desc *desc, const wk_plan_options *options,
+                                wk_plan **plan);
+WK_API wk_status wk_reduce_run(const wk_plan *plan, const wk_reduce_args *args, void *workspace,
+                               wk_stream stream);
+WK_API wk_status wk_reduce(wk_device *device, const wk_reduce_desc *desc, const wk_reduce_args *args,
+                           const wk_plan_options *options, wk_stream stream);
+
+/* Counts the elements of x in bins of equal width. The last bin includes `highest`; NaN and values outside
+ * the range are not counted. */
+typedef struct wk_histogram_desc {
+    size_t size;
+    const wk_tensor *x;
+    const wk_tensor *y; /* (bins), s64 */
+    float lowest;
+    float highest;
+} wk_histogram_desc;
+#define WK_HISTOGRAM_DESC_INIT                            \
+    {                                                     \
+        sizeof(wk_histogram_desc), NULL, NULL, 0.0F, 1.0F \
+    }
+
+typedef struct wk_histogram_args {
+    size_t size;
+    const void *x;
+    void *y;
+} wk_histogram_args;
+#define WK_HISTOGRAM_ARGS_INIT                \
+    {                                         \
+        sizeof(wk_histogram_args), NULL, NULL \
+    }
+
+WK_API wk_status wk_histogram_plan(wk_device *device, const wk_histogram_desc *desc,
+                                   const wk_plan_options *options, wk_plan **plan);
+WK_API wk_status wk_histogram_run(const wk_plan *plan, const wk_histogram_args *args, void *workspace,
+                                  wk_stream stream);
+WK_API wk_status wk_histogram(wk_device *device, const wk_histogram_desc *desc, const wk_histogram_args *args,
+                              const wk_plan_options *options, wk_stream stream);
+
+/* ---- Pooling ------------------------------------------------------------------------------------------ */
+
+typedef enum wk_pool_kind { WK_POOL_MAX = 0, WK_POOL_AVERAGE = 1 } wk_pool_kind;
+
+/* Over one, two or three spatial axes, with geometry as for a convolution. Max pooling also takes s8 and u8.
+ */
+typedef struct wk_pool_desc {
+    size_t size;
+    wk_pool_kind kind;
+    const wk_tensor *x; /* (N, C, spatial...) */
+    const wk_tensor *y; /* (N, C, spatial...); see wk_pool_output_shape */
+    bool is_global;     /* the window is the whole image, and the geometry is ignored */
+    int64_t window[WK_MAX_SPATIAL];
+    int64_t stride[WK_MAX_SPATIAL];
+    int64_t dilation[WK_MAX_SPATIAL];
+    int64_t pad_before[WK_MAX_SPATIAL];
+    int64_t pad_after[WK_MAX_SPATIAL];
+    bool ceil_mode;     /* a last window may overhang the padding, if it starts before the image ends */
+    bool count_padding; /* in an average's divisor */
+    /* Or NULL; s64 or s32 with y's shape. Where in its image each maximum lies, the width the fastest. */
+    const wk_tensor *indices;
+} wk_pool_desc;
+#define WK_POOL_DESC_INIT                                                                                 \
+    {                                                                                                     \
+        sizeof(wk_pool_desc), WK_POOL_MAX, NULL, NULL, false, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {0, 0, 0}, \
+            {0, 0, 0}, false, false, NULL                                                                 \
+    }
+
+typedef struct wk_pool_args {
+    size_t size;
+    const void *x;
+    void *y;
+    void *indices;
+} wk_pool_args;
+#define WK_POOL_ARGS_INIT                      \
+    {                                          \
+        sizeof(wk_pool_args), NULL, NULL, NULL \
+    }
+
+/* Writes the shape that y must have, as many entries as x has axes. */
+WK_API wk_status wk_pool_output_shape(const wk_pool_desc *desc, int64_t *shape);
+
+WK_API wk_status wk_pool_plan(wk_device *device, const wk_pool_desc *desc, const wk_plan_options *options,
+                              wk_plan **plan);
+WK_API wk_status wk_pool_run(const wk_plan *plan, const wk_pool_args *args, void *workspace,
+                             wk_stream stream);
+WK_API wk_status wk_pool(wk_device *device, const wk_pool_desc *desc, const wk_pool_args *args,
+                         const wk_plan_options *options, wk_stream stream);
+
+/* ---- Softmax and norms -------------------------------------------------------------------------------- */
+
+/* y may be x, if it is laid out as x is. */
+typedef struct wk_softmax_desc {
+    size_t size;
+    const wk_tensor *x;
+    const wk_tensor *y;
+    int32_t axis;
+    bool logarithm; /* log-softmax */
+} wk_softmax_desc;
+#define WK_SOFTMAX_DESC_INIT                           \
+    {                                                  \
+        sizeof(wk_softmax_desc), NULL, NULL, -1, false \
+    }
+
+typedef struct wk_softmax_args {
+    size_t size;
+    const void *x;
+    void *y;
+} wk_softmax_args;
+#define WK_SOFTMAX_ARGS_INIT                \
+    {                                       \
+        sizeof(wk_softmax_args), NULL, NULL \
+    }
+
+WK_API wk_status wk_softmax_plan(wk_device *device, const wk_softmax_desc *desc,
+                                 const wk_plan_options *options, wk_plan **plan);
+WK_API wk_status wk_softmax_run(const wk_plan *plan, const wk_softmax_args *args, void *workspace,
+                                wk_stream stream);
+WK_API wk_status wk_softmax(wk_device *device, const wk_softmax_desc *desc, const wk_softmax_args *args,
+                            const wk_plan_options *options, wk_stream stream);
+
+/* dx from y and dy. dx may be dy, if it is laid out as dy is. */
+typedef struct wk_softmax_gradient_desc {
+    size_t size;
+    const wk_softmax_desc *softmax; /* the forward pass; its x is ignored */
+    const wk_tensor *dy;
+    const wk_tensor *dx;
+} wk_softmax_gradient_desc;
+#define WK_SOFTMAX_GRADIENT_DESC_INIT                      \
+    {                                                      \
+        sizeof(wk_softmax_gradient_desc), NULL, NULL, NULL \
+    }
+
+typedef struct wk_softmax_gradient_args {
+    size_t size;
+    const void *y;
+    const void *dy;
+    void *dx;
+} wk_softmax_gradient_args;
+#define WK_SOFTMAX_GRADIENT_ARGS_INIT                      \
+    {                                                      \
+        sizeof(wk_softmax_gradient_args), NULL, NULL, NULL \
+    }
+
+WK_API wk_status wk_softmax_gradient_plan(wk_device *device, const wk_softmax_gradient_desc *desc,
+                                          const wk_plan_options *options, wk_plan **plan);
+WK_API wk_status wk_softmax_gradient_run(const wk_plan *plan, const wk_softmax_gradient_args *args,
+                                         void *workspace, wk_stream stream);
+WK_API wk_status wk_softmax_gradient(wk_device *device, const wk_softmax_gradient_desc *desc,
+                                     const wk_softmax_gradient_args *args, const wk_plan_options *options,
+                                     wk_stream stream);
+
+typedef enum wk_norm_kind { WK_NORM_LAYER = 0, WK_NORM_RMS = 1 } wk_norm_kind;
+
+/* y = (x - mean) * inverse_deviation * scale + bias over each row, where a row spans the axes from `axis` to
+ * the last and inverse_deviation = 1 / sqrt(the mean of (x - mean)^2 + epsilon). An RMS norm takes the mean
+ * to be 0. y may be x, if it is laid out as x is. */
+typedef struct wk_norm_desc {
+    size_t size;
+    wk_norm_kind kind;
+    const wk_tensor *x;
+    const wk_tensor *y;
+    int32_t axis;
+    float epsilon;
+    const wk_tensor *scale; /* or NULL; it broadcasts to a row's shape */
+    const wk_tensor *bias;  /* or NULL; likewise */
+    /* Or NULL: the statistics that the gradient needs. f32, and shaped as the outputs of a reduction are. */
+    const wk_tensor *mean;
+    const wk_tensor *inverse_deviation;
+} wk_norm_desc;
+#define WK_NORM_DESC_INIT                                                                  \
+    {                                                                                      \
+        sizeof(wk_norm_desc), WK_NORM_LAYER, NULL, NULL, -1, 1e-5F, NULL, NULL, NULL, NULL \
+    }
+
+typedef struct wk_norm_args {
+    size_t size;
+    const void *x;
+    const void *scale;
+    const void *bias;
+    void *y;
+    void *mean;
+    void *inverse_deviation;
+} wk_norm_args;
+#define WK_NORM_ARGS_INIT                                        \
+    {                                                            \
+        sizeof(wk_norm_args), NULL, NULL, NULL, NULL, NULL, NULL \
+    }
+
+WK_API wk_status wk_norm_plan(wk_device *device, const wk_norm_desc *desc, const wk_plan_options *options,
+                              wk_plan **plan);
+WK_API wk_status wk_norm_run(const wk_plan *plan, const wk_norm_args *args, void *workspace,
+                             wk_stream stream);
+WK_API wk_status wk_norm(wk_device *device, const wk_norm_desc *desc, const wk_norm_args *args,
+                         const wk_plan_options *options, wk_stream stream);
+
+/* Any of the three gradients, from x, dy, the scale and the statistics of the forward pass. */
+typedef struct wk_norm_gradient_desc {
+    size_t size;
+    const wk_norm_desc *norm; /* the forward pass, with its statistics; its y and its bias are ignored */
+    const wk_tensor *dy;
+    const wk_tensor *dx;     /* or NULL; it may be dy, if it is laid out as dy is */
+    const wk_tensor *dscale; /* or NULL; it has a row's shape */
+    const wk_tensor *dbias;  /* or NULL; likewise */
+} wk_norm_gradient_desc;
+#define WK_NORM_GRADIENT_DESC_INIT                                  \
+    {                                                               \
+        sizeof(wk_norm_gradient_desc), NULL, NULL, NULL, NULL, NULL \
+    }
+
+typedef struct wk_norm_gradient_args {
+    size_t size;
+    const void *x;
+    const void *scale;
+    const void *mean;
+    const void *inverse_deviation;
+    const void *dy;
+    void *dx;
+    void *dscale;
+    void *dbias;
+} wk_norm_gradient_args;
+#define WK_NORM_GRADIENT_ARGS_INIT                                                    \
+    {                                                                                 \
+        sizeof(wk_norm_gradient_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL \
+    }
+
+WK_API wk_status wk_norm_gradient_plan(wk_device *device, const wk_norm_gradient_desc *desc,
+                                       const wk_plan_options *options, wk_plan **plan);
+WK_API wk_status wk_norm_gradient_run(const wk_plan *plan, const wk_norm_gradient_args *args, void *workspace,
+                                      wk_stream stream);
+WK_API wk_status wk_norm_gradient(wk_device *device, const wk_norm_gradient_desc *desc,
+                                  const wk_norm_gradient_args *args, const wk_plan_options *options,
+                                  wk_stream stream);
+
+/* ---- Attention ---------------------------------------------------------------------------------------- */
+
+/* y = softmax(scale * query key^T + mask) value, in memory that is linear in the lengths. Strides tell BHSD
+ * from BSHD. Query, key, value and y have one type, and head sizes of at most 256. With 16-bit types the
+ * softmax may be rounded to that type before it multiplies the values. A query that sees no key gives zeros.
+ */
+typedef struct wk_attention_desc {
+    size_t size;
+    const wk_tensor *query; /* (batch, heads, queries, head size) */
+    const wk_tensor *key;   /* (batch, key heads, keys, head size); adjacent heads share a key head */
+    const wk_tensor *value; /* (batch, key heads, keys, value size) */
+    const wk_tensor *y;     /* (batch, heads, queries, value size) */
+    /* Or NULL; it broadcasts to (batch, heads, queries, keys). A bool is true where the query sees the key,
+     * and a floating-point value is added. */
+    const wk_tensor *mask;
+    bool causal;        /* query i sees no key after key i */
+    const float *scale; /* on the host; NULL means 1 / sqrt(head size) */
+    /* Or NULL: the statistic that the gradient needs. f32 (batch, heads, queries): the natural logarithm of
+     * the softmax's divisor, which is minus infinity for a query that sees no key. */
+    const wk_tensor *log_sum_exp;
+} wk_attention_desc;
+#define WK_ATTENTION_DESC_INIT                                                     \
+    {                                                                              \
+        sizeof(wk_attention_desc), NULL, NULL, NULL, NULL, NULL, false, NULL, NULL \
+    }
+
+typedef struct wk_attention_args {
+    size_t size;
+    const void *query;
+    const void *key;
+    const void *value;
+    const void *mask;
+    void *y;
+    void *log_sum_exp;
+} wk_attention_args;
+#define WK_ATTENTION_ARGS_INIT                                        \
+    {                                                                 \
+        sizeof(wk_attention_args), NULL, NULL, NULL, NULL, NULL, NULL \
+    }
+
+WK_API wk_status wk_attention_plan(wk_device *device, const wk_attention_desc *desc,
+                                   const wk_plan_options *options, wk_plan **plan);
+WK_API wk_status wk_attention_run(const wk_plan *plan, const wk_attention_args *args, void *workspace,
+                                  wk_stream stream);
+WK_API wk_status wk_attention(wk_device *device, const wk_attention_desc *desc, const wk_attention_args *args,
+                              const wk_plan_options *options, wk_stream stream);
+
+/* Each tensor has the type and the shape of the one that it is the gradient of. */
+typedef struct wk_attention_gradient_desc {
+    size_t size;
+    const wk_attention_desc *attention; /* the forward pass, with its log_sum_exp */
+    const wk_tensor *dy;
+    const wk_tensor *dquery;
+    const wk_tensor *dkey;
+    const wk_tensor *dvalue;
+} wk_attention_gradient_desc;
+#define WK_ATTENTION_GRADIENT_DESC_INIT                                  \
+    {                                                                    \
+        sizeof(wk_attention_gradient_desc), NULL, NULL, NULL, NULL, NULL \
+    }
+
+typedef struct wk_attention_gradient_args {
+    size_t size;
+    const void *query;
+    const void *key;
+    const void *value;
+    const void *mask;
+    const void *y;
+    const void *log_sum_exp;
+    const void *dy;
+    void *dquery;
+    void *dkey;
+    void *dvalue;
+} wk_attention_gradient_args;
+#define WK_ATTENTION_GRADIENT_ARGS_INIT                                                                \
+    {                                                                                                  \
+        sizeof(wk_attention_gradient_args), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL \
+    }
+
+WK_API wk_status wk_attention_gradient_plan(wk_device *device, const wk_attention_gradient_desc *desc,
+                                            const wk_plan_options *options, wk_plan **plan);
+WK_API wk_status wk_attention_gradient_run(const wk_plan *plan, const wk_attention_gradient_args *args,
+                                           void *workspace, wk_stream stream);
+WK_API wk_status wk_attention_gradient(wk_device *device, const wk_attention_gradient_desc *desc,
+                                       const wk_attention_gradient_args *args, const wk_plan_options *options,
+                                       wk_stream stream);
 
 #ifdef __cplusplus
 }

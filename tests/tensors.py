@@ -11,6 +11,7 @@ FLOATS = ("f32", "f16", "bf16")
 FP8 = ("f8e4m3", "f8e5m2")
 INTEGERS = ("s32", "s8", "u8", "s4")
 BITS = {"f32": 32, "f16": 16, "bf16": 16, "s32": 32, "s8": 8, "s4": 4, "u8": 8, "f8e4m3": 8, "f8e5m2": 8}
+BITS |= {"s64": 64, "bool": 8}
 # One cell holds one element: the bits of a bf16 or an fp8, or an s4 widened to a byte.
 CELLS = {
     "f32": np.float32,
@@ -22,6 +23,8 @@ CELLS = {
     "u8": np.uint8,
     "f8e4m3": np.uint8,
     "f8e5m2": np.uint8,
+    "s64": np.int64,
+    "bool": np.uint8,
 }
 
 
@@ -93,12 +96,12 @@ def strides_of(dtype, shape, layout, channel_axis=1):
 class HostTensor:
     """Starts as poison: NaN, or sevens in integers. The gaps in its layout stay that way."""
 
-    def __init__(self, dtype, shape, layout="last", channel_axis=1):
+    def __init__(self, dtype, shape, layout="last", channel_axis=1, strides=None):
         self.dtype, self.shape = dtype, tuple(shape)
-        self.strides = strides_of(dtype, shape, layout, channel_axis)
+        self.strides = strides_of(dtype, shape, layout, channel_axis) if strides is None else list(strides)
         self.alignment = max(BITS[dtype] // 8, 1) if layout == "unaligned" else 16
         self.descriptor = tensor(Dtype[dtype.upper()], shape, self.strides, self.alignment)
-        self.poison_byte = 0x77 if dtype in INTEGERS else 0xFF
+        self.poison_byte = 0xFF if dtype in FLOATS + FP8 else 0x77
 
         # The nibble after an odd number of s4 channels belongs to the tensor.
         self.owned_shape = list(shape)

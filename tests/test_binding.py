@@ -37,13 +37,13 @@ def test_structs_have_the_macros_defaults(tmp_path):
     ours = {}
     for name, instance in growable.items():
         for field, _ in instance._fields_:
-            value = getattr(instance, field)
-            if isinstance(value, ctypes.Array):
-                ours |= {f"{name}.{field}[{index}]": item for index, item in enumerate(value)}
-            elif isinstance(value, int | float):
-                ours[f"{name}.{field}"] = float(value)
-            else:
-                ours[f"{name}.{field} != NULL"] = bool(value)
+            whole = getattr(instance, field)
+            items = enumerate(whole) if isinstance(whole, ctypes.Array) else [(None, whole)]
+            for index, value in items:
+                place = f"{name}.{field}" + ("" if index is None else f"[{index}]")
+                ours |= (
+                    {place: float(value)} if isinstance(value, int | float) else {f"!!{place}": bool(value)}
+                )
     declarations = "".join(f"wk_{name} {name} = WK_{name.upper()}_INIT;\n" for name in growable)
     assert c_values(ours, tmp_path, declarations) == ours
 
@@ -58,6 +58,10 @@ def test_constants_have_the_headers_values():
         header.TensorCores: "TENSOR_CORES_",
         header.Activation: "",
         header.Math: "MATH_",
+        header.MapOp: "MAP_",
+        header.ReduceOp: "REDUCE_",
+        header.PoolKind: "POOL_",
+        header.NormKind: "NORM_",
     }
     ours = {prefix + member.name: member.value for enum, prefix in prefixes.items() for member in enum}
     assert ours == {name: int(value) for name, value in re.findall(r"WK_(\w+) =\s+(\d+)", HEADER)}

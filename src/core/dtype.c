@@ -8,12 +8,13 @@
 
 _Static_assert(TYPE_F32 == WK_F32 && TYPE_F16 == WK_F16 && TYPE_BF16 == WK_BF16 && TYPE_S32 == WK_S32 &&
                    TYPE_S8 == WK_S8 && TYPE_S4 == WK_S4 && TYPE_U8 == WK_U8 && TYPE_F8E4M3 == WK_F8E4M3 &&
-                   TYPE_F8E5M2 == WK_F8E5M2,
+                   TYPE_F8E5M2 == WK_F8E5M2 && TYPE_S64 == WK_S64 && TYPE_BOOL == WK_BOOL,
                "kernels number the types as warpknit.h does");
 
 static const char *const names[] = {
-    [WK_F32] = "f32", [WK_F16] = "f16", [WK_BF16] = "bf16",     [WK_S32] = "s32",       [WK_S8] = "s8",
-    [WK_S4] = "s4",   [WK_U8] = "u8",   [WK_F8E4M3] = "f8e4m3", [WK_F8E5M2] = "f8e5m2",
+    [WK_F32] = "f32",       [WK_F16] = "f16", [WK_BF16] = "bf16", [WK_S32] = "s32",
+    [WK_S8] = "s8",         [WK_S4] = "s4",   [WK_U8] = "u8",     [WK_F8E4M3] = "f8e4m3",
+    [WK_F8E5M2] = "f8e5m2", [WK_S64] = "s64", [WK_BOOL] = "bool",
 };
 
 const char *wk_dtype_name(wk_dtype dtype)
@@ -29,6 +30,11 @@ int wk_dtype_bits(wk_dtype dtype)
 bool wk_dtype_is_integer(wk_dtype dtype)
 {
     return TYPE_IS_INTEGER(dtype);
+}
+
+bool wk_dtype_is_wide_float(wk_dtype dtype)
+{
+    return dtype == WK_F32 || dtype == WK_F16 || dtype == WK_BF16;
 }
 
 bool wk_dtype_is_fp8(wk_dtype dtype)
@@ -128,6 +134,13 @@ static int32_t to_integer(float value, wk_dtype dtype)
     return isnan(value) ? 0 : (int32_t)lrintf(value);
 }
 
+static int64_t to_s64(float value)
+{
+    if (fabsf(value) >= 0x1p63F)
+        return value > 0 ? INT64_MAX : INT64_MIN;
+    return isnan(value) ? 0 : llrintf(value);
+}
+
 int32_t wk_load_integer(wk_dtype dtype, const void *data, int64_t index)
 {
     if (dtype == WK_S32)
@@ -153,6 +166,10 @@ float wk_load_float(wk_dtype dtype, const void *data, int64_t index)
         return from_e4m3(((const uint8_t *)data)[index]);
     case WK_F8E5M2: /* the upper half of an f16 */
         return from_f16((uint32_t)((const uint8_t *)data)[index] << 8);
+    case WK_S64:
+        return (float)((const int64_t *)data)[index];
+    case WK_BOOL:
+        return ((const uint8_t *)data)[index] != 0;
     default:
         return (float)wk_load_integer(dtype, data, index);
     }
@@ -183,6 +200,12 @@ void wk_store_float(wk_dtype dtype, void *data, int64_t index, float value)
         break;
     case WK_F8E5M2:
         ((uint8_t *)data)[index] = to_fp8(value, 2, 15, 57344);
+        break;
+    case WK_S64:
+        ((int64_t *)data)[index] = to_s64(value);
+        break;
+    case WK_BOOL:
+        ((uint8_t *)data)[index] = value != 0;
         break;
     case WK_S4: {
         uint8_t *byte = (uint8_t *)data + index / 2;

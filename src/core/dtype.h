@@ -3,7 +3,8 @@
 
 #include "warpknit.h"
 
-bool wk_dtype_is_integer(wk_dtype dtype);
+bool wk_dtype_is_integer(wk_dtype dtype);    /* s4, s8, u8 or s32 */
+bool wk_dtype_is_wide_float(wk_dtype dtype); /* f32, f16 or bf16 */
 bool wk_dtype_is_fp8(wk_dtype dtype);
 bool wk_dtype_is_byte_integer(wk_dtype dtype); /* s8 or u8: the types that have zero points */
 

@@ -2,13 +2,7 @@
  */
 #pragma once
 
-#include "core/problem.h"
-
-/* An axis of several operands at once. Strides are in elements. */
-typedef struct {
-    int64_t length;
-    int64_t stride[WK_OPERANDS];
-} wk_loop;
+#include "core/nest.h"
 
 enum { WK_MAX_LOOPS = WK_MAX_RANK + 1 };
 

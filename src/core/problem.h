@@ -18,7 +18,24 @@ typedef enum {
     WK_OP_CHANNEL_SUMS,
     /* x, w, y and the addend are a, b, y and the addend, all with y's rank and batch. No geometry. */
     WK_OP_GEMM,
+
+    /* The rest are no sums of products. core/operations.h says how each uses a problem. */
+    WK_OP_MAP,
+    WK_OP_REDUCE,
+    WK_OP_HISTOGRAM,
+    WK_OP_POOL,
+    WK_OP_SOFTMAX,
+    WK_OP_SOFTMAX_GRADIENT,
+    WK_OP_NORM,
+    WK_OP_NORM_GRADIENT,
+    WK_OP_ATTENTION,
+    WK_OP_ATTENTION_GRADIENT,
 } wk_op;
+
+static inline bool wk_is_sum_of_products(wk_op op)
+{
+    return op <= WK_OP_GEMM;
+}
 
 /* Slots, both in a problem's tensors and in the pointers of a run. Those from WK_Y on are the outputs. */
 typedef enum {
@@ -39,12 +56,18 @@ typedef enum {
 typedef struct {
     const char *name; /* such as "conv", of wk_conv_plan and wk_conv_run */
     const char *operand[WK_OPERANDS];
+    unsigned may_be_y; /* a bit for each input that may be the first output itself */
 } wk_signature;
 
 /* The names in a sum of products with an epilogue. The first three are string literals. */
 #define WK_SUM_OPERANDS(x, w, y)                                           \
     {                                                                      \
         x, w, "bias", "addend", "scale", "out_scale", (w "_zero_point"), y \
+    }
+
+#define WK_SUM_SIGNATURE(name, x, w, y)                 \
+    {                                                   \
+        name, WK_SUM_OPERANDS(x, w, y), 1U << WK_ADDEND \
     }
 
 /* A convolution's tensors always have these five axes; a 2D problem has a depth of 1. */
@@ -88,6 +111,28 @@ typedef struct {
     int32_t x_zero_point, out_zero_point;
     char expression[WK_EXPRESSION_BYTES]; /* "" for none */
     wk_math math;                         /* WK_MATH_DEFAULT unless it can matter */
+
+    /* Of the operations that are no sums of products. */
+    union {
+        wk_map_op map;
+        struct {
+            wk_reduce_op op;
+            int32_t correction;
+            bool last_of_ties;
+        } reduce;
+        struct {
+            wk_pool_kind kind;
+            int64_t counted_before[WK_MAX_SPATIAL], counted_after[WK_MAX_SPATIAL]; /* padding in a divisor */
+        } pool;
+        struct {
+            unsigned axes; /* a bit for each axis that a row spans */
+            bool logarithm, centres;
+            float epsilon;
+        } rows;
+        struct {
+            bool causal;
+        } attention;
+    };
 
     /* From the plan's options. They decide what may run, so they belong to the problem. */
     wk_tensor_cores tensor_cores; /* never unset; auto where `require` does not bind */

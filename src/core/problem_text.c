@@ -1,6 +1,7 @@
 #include "core/problem_text.h"
 
 #include "core/hash.h"
+#include "core/operations.h"
 #include "core/tensor.h"
 
 #include <inttypes.h>
@@ -67,14 +68,59 @@ static void append_options(char *text, const wk_problem *problem, const wk_devic
         append(text, " sm_%d", problem->compute_capability);
 }
 
+static void append_geometry(char *text, const wk_conv_geometry *conv)
+{
+    append_axis(text, "d", &conv->depth);
+    append_axis(text, "h", &conv->height);
+    append_axis(text, "w", &conv->width);
+}
+
 static void append_sum_of_products(char *text, const wk_problem *problem)
 {
-    append_axis(text, "d", &problem->conv.depth);
-    append_axis(text, "h", &problem->conv.height);
-    append_axis(text, "w", &problem->conv.width);
+    append_geometry(text, &problem->conv);
     if (problem->filter_is_packed)
         append(text, " packed");
     append_arithmetic(text, problem);
+}
+
+static void append_map(char *text, const wk_problem *problem)
+{
+    static const char *const ops[] = {"copy", "add", "multiply", "square", "expression"};
+    if (problem->map != WK_MAP_EXPRESSION)
+        append(text, " %s", ops[problem->map]);
+    append_arithmetic(text, problem);
+}
+
+static void append_reduce(char *text, const wk_problem *problem)
+{
+    static const char *const ops[] = {"sum", "sum_of_magnitudes", "min", "max", "argmax", "mean"};
+    append(text, " %s", ops[problem->reduce.op]);
+}
+
+static void append_pool(char *text, const wk_problem *problem)
+{
+    const wk_conv_geometry *conv = &problem->conv;
+    append(text, " %s window=%" PRId64 "x%" PRId64 "x%" PRId64,
+           problem->pool.kind == WK_POOL_MAX ? "max" : "average", conv->depth.filter, conv->height.filter,
+           conv->width.filter);
+    append_geometry(text, conv);
+}
+
+static void append_rows(char *text, const wk_problem *problem)
+{
+    const char *separator = " axes=";
+    for (int axis = 0; axis < WK_MAX_RANK; axis++)
+        if (problem->rows.axes >> axis & 1) {
+            append(text, "%s%d", separator, axis);
+            separator = ",";
+        }
+    append(text, "%s%s", problem->rows.logarithm ? " log" : "", problem->rows.centres ? " centred" : "");
+}
+
+static void append_attention(char *text, const wk_problem *problem)
+{
+    if (problem->attention.causal)
+        append(text, " causal");
 }
 
 /* Records hold these names, whatever the entry point calls its operands. */
@@ -89,6 +135,16 @@ static const struct {
     [WK_OP_WEIGHT_GRADIENT] = {"weight_gradient", WK_SUM_OPERANDS("x", "dy", "dw"), append_sum_of_products},
     [WK_OP_CHANNEL_SUMS] = {"channel_sums", WK_SUM_OPERANDS("x", "w", "y"), append_arithmetic},
     [WK_OP_GEMM] = {"gemm", WK_SUM_OPERANDS("a", "b", "y"), append_arithmetic},
+    [WK_OP_MAP] = {"map", WK_MAP_OPERANDS, append_map},
+    [WK_OP_REDUCE] = {"reduce", WK_REDUCE_OPERANDS, append_reduce},
+    [WK_OP_HISTOGRAM] = {"histogram", WK_HISTOGRAM_OPERANDS, append_arithmetic},
+    [WK_OP_POOL] = {"pool", WK_POOL_OPERANDS, append_pool},
+    [WK_OP_SOFTMAX] = {"softmax", WK_SOFTMAX_OPERANDS, append_rows},
+    [WK_OP_SOFTMAX_GRADIENT] = {"softmax_gradient", WK_SOFTMAX_GRADIENT_OPERANDS, append_rows},
+    [WK_OP_NORM] = {"norm", WK_NORM_OPERANDS, append_rows},
+    [WK_OP_NORM_GRADIENT] = {"norm_gradient", WK_NORM_GRADIENT_OPERANDS, append_rows},
+    [WK_OP_ATTENTION] = {"attention", WK_ATTENTION_OPERANDS, append_attention},
+    [WK_OP_ATTENTION_GRADIENT] = {"attention_gradient", WK_ATTENTION_GRADIENT_OPERANDS, append_attention},
 };
 
 void wk_problem_text(const wk_problem *problem, const wk_device_info *device,

@@ -20,14 +20,6 @@ static bool is_of_pixels(const wk_loop *axis)
     return axis->stride[WK_W] == 0;
 }
 
-static bool continues(const wk_loop *inner, const wk_loop *outer)
-{
-    for (wk_operand operand = 0; operand < WK_OPERANDS; operand++)
-        if (outer->stride[operand] != inner->stride[operand] * inner->length)
-            return false;
-    return true;
-}
-
 static int compare_in_y(const void *a, const void *b)
 {
     const int64_t first = ((const wk_loop *)a)->stride[WK_Y], second = ((const wk_loop *)b)->stride[WK_Y];
@@ -40,7 +32,7 @@ static void merge_axes(wk_loop *axes, int count, bool keeps_channels)
     qsort(axes + 1, (size_t)count - 1, sizeof *axes, compare_in_y);
     for (int inner = keeps_channels; inner < count; inner++)
         for (int outer = inner + 1; outer < count && axes[inner].length > 1; outer++)
-            if (continues(&axes[inner], &axes[outer])) {
+            if (wk_loop_continues(&axes[inner], &axes[outer])) {
                 axes[inner].length *= axes[outer].length;
                 axes[outer].length = 1;
             }
@@ -155,7 +147,7 @@ void wk_divide_gemm(const wk_problem *problem, wk_parts *parts)
 
 bool wk_problem_lacks_terms(const wk_problem *problem)
 {
-    return wk_tensor_elements(&problem->operand[WK_X]) == 0;
+    return wk_is_sum_of_products(problem->op) && wk_tensor_elements(&problem->operand[WK_X]) == 0;
 }
 
 void wk_divide_without_terms(const wk_problem *problem, wk_parts *parts)

@@ -8,7 +8,7 @@
 
 #include <string.h>
 
-static const wk_signature signature = {"conv", WK_SUM_OPERANDS("x", "w", "y")};
+static const wk_signature signature = WK_SUM_SIGNATURE("conv", "x", "w", "y");
 
 static wk_status check_transposed(const wk_conv_desc *desc)
 {

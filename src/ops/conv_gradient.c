@@ -8,9 +8,9 @@
 #include "ops/epilogue.h"
 #include "ops/sums.h"
 
-static const wk_signature from_dy = {"conv_gradient", WK_SUM_OPERANDS("dy", "w", "result")};
-static const wk_signature from_x_and_dy = {"conv_gradient", WK_SUM_OPERANDS("x", "dy", "result")};
-static const wk_signature from_dy_and_x = {"conv_gradient", WK_SUM_OPERANDS("dy", "x", "result")};
+static const wk_signature from_dy = WK_SUM_SIGNATURE("conv_gradient", "dy", "w", "result");
+static const wk_signature from_x_and_dy = WK_SUM_SIGNATURE("conv_gradient", "x", "dy", "result");
+static const wk_signature from_dy_and_x = WK_SUM_SIGNATURE("conv_gradient", "dy", "x", "result");
 
 /* Gives the problem its operation and inputs, and returns a tensor of the result's shape. */
 static wk_tensor choose_operation(const wk_conv_desc *layer, wk_gradient gradient,
@@ -43,7 +43,7 @@ static wk_tensor choose_operation(const wk_conv_desc *layer, wk_gradient gradien
 
 static wk_status check_floating(const char *name, const wk_tensor *tensor)
 {
-    if (wk_dtype_is_integer(tensor->dtype))
+    if (!wk_dtype_is_wide_float(tensor->dtype) && !wk_dtype_is_fp8(tensor->dtype))
         return wk_fail(WK_ERR_INVALID, "conv_gradient: %s is %s; gradients are floating-point", name,
                        wk_dtype_name(tensor->dtype));
     return WK_OK;

@@ -25,8 +25,7 @@ wk_status wk_check_channel_values(const char *name, const wk_tensor *values, int
 static wk_status check_bias(const wk_tensor *bias, const wk_tensor *x, int64_t channels)
 {
     WK_TRY(wk_check_channel_values("the bias", bias, channels));
-    const bool is_float = bias->dtype == WK_F32 || bias->dtype == WK_F16 || bias->dtype == WK_BF16;
-    if (!is_float && !(bias->dtype == WK_S32 && wk_dtype_is_integer(x->dtype)))
+    if (!wk_dtype_is_wide_float(bias->dtype) && !(bias->dtype == WK_S32 && wk_dtype_is_integer(x->dtype)))
         return wk_fail(
             WK_ERR_INVALID,
             "the bias is %s and x is %s; a bias must be f32, f16 or bf16, or s32 with integer inputs",
@@ -55,6 +54,10 @@ static wk_status read_operands(const wk_epilogue *epilogue, int64_t channels,
                                const wk_tensor *operands[WK_OPERANDS])
 {
     const wk_tensor *y = operands[WK_Y];
+    if (y->dtype == WK_S64 || y->dtype == WK_BOOL)
+        return wk_fail(WK_ERR_INVALID,
+                       "the output is %s; a sum of products is stored in any type but s64 and bool",
+                       wk_dtype_name(y->dtype));
     if (epilogue->bias)
         WK_TRY(check_bias(epilogue->bias, operands[WK_X], channels));
     if (epilogue->addend)

@@ -4,12 +4,13 @@
 #include "core/tensor.h"
 #include "ops/entry.h"
 #include "ops/epilogue.h"
+#include "ops/operands.h"
 #include "ops/sums.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-static const wk_signature signature = {"gemm", WK_SUM_OPERANDS("a", "b", "y")};
+static const wk_signature signature = WK_SUM_SIGNATURE("gemm", "a", "b", "y");
 
 /* Counting from the last axis, which is 0. A tensor has length 1 along an axis that it lacks. */
 static int64_t length_from_end(const wk_tensor *tensor, int place)
@@ -59,20 +60,6 @@ static wk_tensor broadcast(const wk_tensor *tensor, int rank, const int64_t *sha
     return view;
 }
 
-static wk_status broadcast_addend(const wk_tensor *addend, const wk_tensor *y, wk_tensor *view)
-{
-    char has[WK_SHAPE_TEXT_BYTES], needs[WK_SHAPE_TEXT_BYTES];
-    WK_TRY(wk_tensor_check("the addend", addend));
-    for (int place = 0; place < addend->rank; place++)
-        if (place >= y->rank || (length_from_end(addend, place) != 1 &&
-                                 length_from_end(addend, place) != length_from_end(y, place)))
-            return wk_fail(WK_ERR_INVALID, "the addend has shape %s; it must broadcast to %s",
-                           wk_shape_text(addend->rank, addend->shape, has),
-                           wk_shape_text(y->rank, y->shape, needs));
-    *view = broadcast(addend, y->rank, y->shape);
-    return WK_OK;
-}
-
 static wk_status set_operand(wk_problem *problem, wk_operand operand, const wk_tensor *tensor,
                              const wk_tensor *y, int64_t terms)
 {
@@ -112,7 +99,8 @@ static wk_status make_problem(const void *given, wk_problem *problem)
     if (desc.epilogue)
         WK_TRY(wk_read_struct("the epilogue", desc.epilogue, &epilogue));
     if (epilogue.addend) {
-        WK_TRY(broadcast_addend(epilogue.addend, &y, &addend));
+        WK_TRY(wk_tensor_check("the addend", epilogue.addend));
+        WK_TRY(wk_broadcast("the addend", epilogue.addend, y.rank, y.shape, &addend));
         epilogue.addend = &addend;
     }
     WK_TRY(wk_read_epilogue(&epilogue, length_from_end(&y, 0), operands, problem));

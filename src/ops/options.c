@@ -76,12 +76,16 @@ static wk_status read_capability(const wk_device_info *device, int32_t given, in
 static bool sums_are_exact(const wk_problem *problem)
 {
     const wk_tensor *x = &problem->operand[WK_X];
+    if (!wk_is_sum_of_products(problem->op))
+        return problem->op == WK_OP_MAP || problem->op == WK_OP_HISTOGRAM;
     const int64_t terms = problem->op == WK_OP_GEMM ? x->shape[x->rank - 1] : wk_problem_terms(problem);
     return wk_dtype_is_integer(x->dtype) && terms <= INT32_MAX / (UINT8_MAX * UINT8_MAX);
 }
 
 static bool require_binds(const wk_problem *problem)
 {
+    if (!wk_is_sum_of_products(problem->op))
+        return problem->op == WK_OP_ATTENTION || problem->op == WK_OP_ATTENTION_GRADIENT;
     return problem->op != WK_OP_CHANNEL_SUMS && problem->conv.groups <= 1;
 }
 

@@ -12,9 +12,10 @@ wk_status wk_read_types(const wk_tensor *const operands[WK_OPERANDS], wk_math ma
     const wk_dtype x = operands[WK_X]->dtype, w = operands[WK_W]->dtype;
     const bool mix = (wk_dtype_is_byte_integer(x) && wk_dtype_is_byte_integer(w)) ||
                      (wk_dtype_is_fp8(x) && wk_dtype_is_fp8(w));
-    if (x == WK_S32 || (w != x && !mix))
+    if (x == WK_S32 || x == WK_S64 || x == WK_BOOL || (w != x && !mix))
         return wk_fail(WK_ERR_INVALID,
-                       "%s: %s is %s and %s is %s; they must have the same type, any but s32, except that s8 "
+                       "%s: %s is %s and %s is %s; they must have the same type, any but s32, s64 and bool, "
+                       "except that s8 "
                        "mixes with u8 and f8e4m3 with f8e5m2",
                        names->name, names->operand[WK_X], wk_dtype_name(x), names->operand[WK_W],
                        wk_dtype_name(w));

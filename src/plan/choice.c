@@ -108,8 +108,9 @@ static wk_status choose(wk_request request, int64_t own_limit, const wk_plan_opt
         wk_note_declines(&request, notes);
         return WK_OK;
     }
-    WK_TRY(request.problem->batch_invariant ? list_invariant_candidates(&request, &choice->order, list, notes)
-                                            : wk_list_candidates(&request, list, notes));
+    WK_TRY(wk_has_invariant_order(request.problem)
+               ? list_invariant_candidates(&request, &choice->order, list, notes)
+               : wk_list_candidates(&request, list, notes));
     list->is_narrowed &= caller_limits || request.pin[0];
     rank_and_explain(list, notes);
 

@@ -5,3 +5,9 @@
 
 /* Gives a family, with a pin on each of its knobs that orders sums. */
 wk_status wk_choose_invariant_order(const wk_device *device, const wk_problem *problem, wk_config *order);
+
+/* The families of the other operations keep batch_invariant themselves. */
+static inline bool wk_has_invariant_order(const wk_problem *problem)
+{
+    return problem->batch_invariant && wk_is_sum_of_products(problem->op);
+}

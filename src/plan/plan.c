@@ -4,6 +4,7 @@
 #include "core/status.h"
 #include "core/tensor.h"
 #include "plan/families.h"
+#include "plan/invariance.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -29,7 +30,9 @@ static bool overlaps(const wk_plan *plan, const wk_buffers *buffers, wk_operand 
 {
     const void *written = buffers->operand[output], *data = buffers->operand[other];
     if (data == written)
-        return other != WK_ADDEND || output != WK_Y ||
+        return !(plan->problem.signature->may_be_y >> other & 1) || output != WK_Y ||
+               wk_dtype_bits(plan->problem.operand[other].dtype) !=
+                   wk_dtype_bits(plan->problem.operand[WK_Y].dtype) ||
                !wk_tensor_same_layout(&plan->problem.operand[other], &plan->problem.operand[WK_Y]);
     return plan->extent[other].gapless && plan->extent[output].gapless &&
            ranges_meet(data, plan->extent[other].bytes, written, plan->extent[output].bytes);
@@ -45,9 +48,11 @@ static wk_status check_operands(const wk_plan *plan, const wk_buffers *buffers)
         for (int output = WK_OPERANDS - 1; output >= WK_Y && output > operand; output--)
             if (plan->extent[output].bytes > 0 &&
                 overlaps(plan, buffers, (wk_operand)output, (wk_operand)operand))
-                return wk_fail(WK_ERR_INVALID,
-                               "%s overlaps %s; only an addend that is %s itself may share its memory",
-                               names[output], names[operand], names[output]);
+                return wk_fail(
+                    WK_ERR_INVALID, "%s overlaps %s; %s", names[output], names[operand],
+                    output == WK_Y && plan->problem.signature->may_be_y >> operand & 1
+                        ? "they may share memory only with the same address, layout and size of element"
+                        : "they must not share memory");
     }
     return WK_OK;
 }
@@ -150,7 +155,8 @@ wk_status wk_plan_list_choices(const wk_plan *plan, wk_choice_visitor *visit, vo
 
     const wk_part *part = &plan->parts.items[plan->main_part];
     const wk_request request = {plan->device, &part->problem, "", plan->workspace_limit,
-                                part->problem.batch_invariant ? &plan->choices[plan->main_part].order : NULL};
+                                wk_has_invariant_order(&part->problem) ? &plan->choices[plan->main_part].order
+                                                                       : NULL};
     wk_config_list list = {0};
     wk_text choice = {0};
     wk_status status = wk_list_candidates(&request, &list, NULL);

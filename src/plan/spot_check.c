@@ -13,6 +13,16 @@ static wk_expectation *const expectations[] = {
     [WK_OP_CONV_FORWARD] = wk_expect_sums,
     [WK_OP_WEIGHT_GRADIENT] = wk_expect_sums,
     [WK_OP_CHANNEL_SUMS] = wk_expect_sums,
+    [WK_OP_MAP] = wk_expect_map,
+    [WK_OP_REDUCE] = wk_expect_reduce,
+    [WK_OP_HISTOGRAM] = wk_expect_histogram,
+    [WK_OP_POOL] = wk_expect_pool,
+    [WK_OP_SOFTMAX] = wk_expect_rows,
+    [WK_OP_SOFTMAX_GRADIENT] = wk_expect_rows,
+    [WK_OP_NORM] = wk_expect_rows,
+    [WK_OP_NORM_GRADIENT] = wk_expect_rows,
+    [WK_OP_ATTENTION] = wk_expect_attention,
+    [WK_OP_ATTENTION_GRADIENT] = wk_expect_attention,
 };
 
 bool wk_spot_check_knows(wk_op op)
@@ -39,7 +49,9 @@ static void place_spots(wk_spots *spots)
 void wk_spot_check_prepare(wk_spot_check *check, wk_problem *problem)
 {
     memset(check, 0, sizeof *check);
-    for (wk_operand output = WK_Y; output < WK_OPERANDS && wk_problem_has(problem, output); output++) {
+    for (wk_operand output = WK_Y; output < WK_OPERANDS; output++) {
+        if (!wk_problem_has(problem, output))
+            continue;
         check->of[output - WK_Y].elements = wk_operand_elements(problem, output);
         place_spots(&check->of[output - WK_Y]);
     }
@@ -54,7 +66,7 @@ static wk_status fetch(const wk_spot_check *check, const wk_scratch *scratch, in
     const int bits = wk_dtype_bits(y->dtype);
     const int64_t first_bit = wk_tensor_offset(y, spots->spot[spot].index) * bits,
                   skipped = first_bit % 8 / bits;
-    _Alignas(4) unsigned char bytes[WK_SPOT_LENGTH * 4];
+    _Alignas(8) unsigned char bytes[WK_SPOT_LENGTH * 8];
     WK_TRY(wk_download(scratch->device, bytes, scratch->memory[WK_Y + output] + first_bit / 8,
                        wk_divide_up((skipped + spots->length) * bits, 8), scratch->stream));
     for (int step = 0; step < spots->length; step++)

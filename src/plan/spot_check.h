@@ -29,6 +29,10 @@ typedef void wk_expectation(wk_spot_check *check, wk_problem *problem);
  * those without the problem's expression, which the host cannot evaluate. */
 wk_expectation wk_expect_sums;
 
+/* For the other operations, each in its own expected_NAME.c. */
+wk_expectation wk_expect_map, wk_expect_reduce, wk_expect_histogram, wk_expect_pool, wk_expect_rows,
+    wk_expect_attention;
+
 /* An operation without a check is not tuned. */
 bool wk_spot_check_knows(wk_op op);
 

@@ -17,6 +17,7 @@ from ctypes import (
 
 MAX_RANK = 8
 MAX_SPATIAL = 3
+MAX_MAP_INPUTS = 6
 
 
 class Status(enum.IntEnum):
@@ -39,6 +40,8 @@ class Dtype(enum.IntEnum):
     U8 = 7
     F8E4M3 = 8
     F8E5M2 = 9
+    S64 = 10
+    BOOL = 11
 
 
 class Effort(enum.IntEnum):
@@ -81,6 +84,33 @@ class Gradient(enum.IntEnum):
     DATA_GRADIENT = 1
     WEIGHT_GRADIENT = 2
     BIAS_GRADIENT = 3
+
+
+class MapOp(enum.IntEnum):
+    COPY = 0
+    ADD = 1
+    MULTIPLY = 2
+    SQUARE = 3
+    EXPRESSION = 4
+
+
+class ReduceOp(enum.IntEnum):
+    SUM = 0
+    SUM_OF_MAGNITUDES = 1
+    MIN = 2
+    MAX = 3
+    ARGMAX = 4
+    MEAN = 5
+
+
+class PoolKind(enum.IntEnum):
+    MAX = 0
+    AVERAGE = 1
+
+
+class NormKind(enum.IntEnum):
+    LAYER = 0
+    RMS = 1
 
 
 class Tensor(ctypes.Structure):
@@ -277,14 +307,306 @@ class GemmArgs(Growable):
     )
 
 
-Desc = ConvDesc | ConvGradientDesc | GemmDesc
-Args = ConvArgs | ConvGradientArgs | GemmArgs
+class MapDesc(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("op", c_int),
+        ("inputs", POINTER(Tensor) * MAX_MAP_INPUTS),
+        ("y", POINTER(Tensor)),
+        ("alpha", c_float),
+        ("activation", c_int),
+        ("parameter", c_float * 2),
+        ("in_zero_point", c_int32),
+        ("out_zero_point", c_int32),
+        ("out_scale", POINTER(Tensor)),
+        ("expression", c_char_p),
+    )
+
+    @staticmethod
+    def defaults() -> dict[str, object]:
+        return {"alpha": 1.0}
+
+
+class MapArgs(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("inputs", c_void_p * MAX_MAP_INPUTS),
+        ("y", c_void_p),
+        ("out_scale", c_void_p),
+    )
+
+
+class ReduceDesc(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("op", c_int),
+        ("x", POINTER(Tensor)),
+        ("y", POINTER(Tensor)),
+        ("axis_count", c_int32),
+        ("axes", c_int32 * MAX_RANK),
+        ("variance", POINTER(Tensor)),
+        ("correction", c_int32),
+        ("last_of_ties", c_bool),
+    )
+
+
+class ReduceArgs(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("x", c_void_p),
+        ("y", c_void_p),
+        ("variance", c_void_p),
+    )
+
+
+class HistogramDesc(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("x", POINTER(Tensor)),
+        ("y", POINTER(Tensor)),
+        ("lowest", c_float),
+        ("highest", c_float),
+    )
+
+    @staticmethod
+    def defaults() -> dict[str, object]:
+        return {"highest": 1.0}
+
+
+class HistogramArgs(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("x", c_void_p),
+        ("y", c_void_p),
+    )
+
+
+class PoolDesc(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("kind", c_int),
+        ("x", POINTER(Tensor)),
+        ("y", POINTER(Tensor)),
+        ("is_global", c_bool),
+        ("window", c_int64 * MAX_SPATIAL),
+        ("stride", c_int64 * MAX_SPATIAL),
+        ("dilation", c_int64 * MAX_SPATIAL),
+        ("pad_before", c_int64 * MAX_SPATIAL),
+        ("pad_after", c_int64 * MAX_SPATIAL),
+        ("ceil_mode", c_bool),
+        ("count_padding", c_bool),
+        ("indices", POINTER(Tensor)),
+    )
+
+    @staticmethod
+    def defaults() -> dict[str, object]:
+        return {"window": (1, 1, 1), "stride": (1, 1, 1), "dilation": (1, 1, 1)}
+
+
+class PoolArgs(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("x", c_void_p),
+        ("y", c_void_p),
+        ("indices", c_void_p),
+    )
+
+
+class SoftmaxDesc(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("x", POINTER(Tensor)),
+        ("y", POINTER(Tensor)),
+        ("axis", c_int32),
+        ("logarithm", c_bool),
+    )
+
+    @staticmethod
+    def defaults() -> dict[str, object]:
+        return {"axis": -1}
+
+
+class SoftmaxArgs(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("x", c_void_p),
+        ("y", c_void_p),
+    )
+
+
+class SoftmaxGradientDesc(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("softmax", POINTER(SoftmaxDesc)),
+        ("dy", POINTER(Tensor)),
+        ("dx", POINTER(Tensor)),
+    )
+
+
+class SoftmaxGradientArgs(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("y", c_void_p),
+        ("dy", c_void_p),
+        ("dx", c_void_p),
+    )
+
+
+class NormDesc(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("kind", c_int),
+        ("x", POINTER(Tensor)),
+        ("y", POINTER(Tensor)),
+        ("axis", c_int32),
+        ("epsilon", c_float),
+        ("scale", POINTER(Tensor)),
+        ("bias", POINTER(Tensor)),
+        ("mean", POINTER(Tensor)),
+        ("inverse_deviation", POINTER(Tensor)),
+    )
+
+    @staticmethod
+    def defaults() -> dict[str, object]:
+        return {"axis": -1, "epsilon": 1e-5}
+
+
+class NormArgs(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("x", c_void_p),
+        ("scale", c_void_p),
+        ("bias", c_void_p),
+        ("y", c_void_p),
+        ("mean", c_void_p),
+        ("inverse_deviation", c_void_p),
+    )
+
+
+class NormGradientDesc(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("norm", POINTER(NormDesc)),
+        ("dy", POINTER(Tensor)),
+        ("dx", POINTER(Tensor)),
+        ("dscale", POINTER(Tensor)),
+        ("dbias", POINTER(Tensor)),
+    )
+
+
+class NormGradientArgs(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("x", c_void_p),
+        ("scale", c_void_p),
+        ("mean", c_void_p),
+        ("inverse_deviation", c_void_p),
+        ("dy", c_void_p),
+        ("dx", c_void_p),
+        ("dscale", c_void_p),
+        ("dbias", c_void_p),
+    )
+
+
+class AttentionDesc(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("query", POINTER(Tensor)),
+        ("key", POINTER(Tensor)),
+        ("value", POINTER(Tensor)),
+        ("y", POINTER(Tensor)),
+        ("mask", POINTER(Tensor)),
+        ("causal", c_bool),
+        ("scale", POINTER(c_float)),
+        ("log_sum_exp", POINTER(Tensor)),
+    )
+
+
+class AttentionArgs(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("query", c_void_p),
+        ("key", c_void_p),
+        ("value", c_void_p),
+        ("mask", c_void_p),
+        ("y", c_void_p),
+        ("log_sum_exp", c_void_p),
+    )
+
+
+class AttentionGradientDesc(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("attention", POINTER(AttentionDesc)),
+        ("dy", POINTER(Tensor)),
+        ("dquery", POINTER(Tensor)),
+        ("dkey", POINTER(Tensor)),
+        ("dvalue", POINTER(Tensor)),
+    )
+
+
+class AttentionGradientArgs(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("query", c_void_p),
+        ("key", c_void_p),
+        ("value", c_void_p),
+        ("mask", c_void_p),
+        ("y", c_void_p),
+        ("log_sum_exp", c_void_p),
+        ("dy", c_void_p),
+        ("dquery", c_void_p),
+        ("dkey", c_void_p),
+        ("dvalue", c_void_p),
+    )
+
+
+Desc = (
+    ConvDesc
+    | ConvGradientDesc
+    | GemmDesc
+    | MapDesc
+    | ReduceDesc
+    | HistogramDesc
+    | PoolDesc
+    | SoftmaxDesc
+    | SoftmaxGradientDesc
+    | NormDesc
+    | NormGradientDesc
+    | AttentionDesc
+    | AttentionGradientDesc
+)
+Args = (
+    ConvArgs
+    | ConvGradientArgs
+    | GemmArgs
+    | MapArgs
+    | ReduceArgs
+    | HistogramArgs
+    | PoolArgs
+    | SoftmaxArgs
+    | SoftmaxGradientArgs
+    | NormArgs
+    | NormGradientArgs
+    | AttentionArgs
+    | AttentionGradientArgs
+)
 
 # Each has the functions NAME_plan, NAME_run and NAME.
 OPERATIONS: dict[str, tuple[type[Desc], type[Args]]] = {
     "conv": (ConvDesc, ConvArgs),
     "conv_gradient": (ConvGradientDesc, ConvGradientArgs),
     "gemm": (GemmDesc, GemmArgs),
+    "map": (MapDesc, MapArgs),
+    "reduce": (ReduceDesc, ReduceArgs),
+    "histogram": (HistogramDesc, HistogramArgs),
+    "pool": (PoolDesc, PoolArgs),
+    "softmax": (SoftmaxDesc, SoftmaxArgs),
+    "softmax_gradient": (SoftmaxGradientDesc, SoftmaxGradientArgs),
+    "norm": (NormDesc, NormArgs),
+    "norm_gradient": (NormGradientDesc, NormGradientArgs),
+    "attention": (AttentionDesc, AttentionArgs),
+    "attention_gradient": (AttentionGradientDesc, AttentionGradientArgs),
 }
 
 ChoiceVisitor = ctypes.CFUNCTYPE(None, c_void_p, c_char_p, c_double)
@@ -322,6 +644,9 @@ FUNCTIONS: dict[str, tuple[type | None, tuple[type, ...]]] = {
     "plan_destroy": (None, (_HANDLE,)),
     "conv_output_shape": (STATUS, (POINTER(ConvDesc), _SHAPE)),
     "gemm_output_shape": (STATUS, (POINTER(GemmDesc), _SHAPE)),
+    "map_output_shape": (STATUS, (POINTER(MapDesc), POINTER(c_int32), _SHAPE)),
+    "pool_output_shape": (STATUS, (POINTER(PoolDesc), _SHAPE)),
+    "tensor_permute": (STATUS, (POINTER(Tensor), POINTER(c_int32), POINTER(Tensor))),
     "pack_filter": (STATUS, (_HANDLE, _DATA, _DATA, _STREAM)),
 }
 for _name, (_desc, _args) in OPERATIONS.items():

@@ -68,7 +68,8 @@ static uint16_t encode(short_format format, double value)
 
 bool ref_is_integer(wk_dtype dtype)
 {
-    return dtype == WK_S32 || dtype == WK_S8 || dtype == WK_S4 || dtype == WK_U8;
+    return dtype == WK_S32 || dtype == WK_S8 || dtype == WK_S4 || dtype == WK_U8 || dtype == WK_S64 ||
+           dtype == WK_BOOL;
 }
 
 bool ref_is_fp8(wk_dtype dtype)
@@ -97,19 +98,25 @@ double ref_highest(wk_dtype dtype)
         return 448;
     case WK_F8E5M2:
         return 57344;
+    case WK_S64:
+        return 0x1p63; /* the double nearest to it */
+    case WK_BOOL:
+        return 1;
     }
     return NAN;
 }
 
 double ref_lowest(wk_dtype dtype)
 {
-    if (dtype == WK_U8)
+    if (dtype == WK_U8 || dtype == WK_BOOL)
         return 0;
     return ref_is_integer(dtype) ? -ref_highest(dtype) - 1 : -ref_highest(dtype);
 }
 
 double ref_round(wk_dtype dtype, double value)
 {
+    if (dtype == WK_BOOL)
+        return value != 0;
     if (ref_is_integer(dtype))
         return isnan(value) ? 0 : fmin(fmax(rint(value), ref_lowest(dtype)), ref_highest(dtype));
     if (ref_is_fp8(dtype) && fabs(value) > ref_highest(dtype))
@@ -135,6 +142,10 @@ double ref_load(wk_dtype dtype, const void *data, int64_t index)
         return decode(format_of(dtype), ((const uint8_t *)data)[index]);
     case WK_U8:
         return ((const uint8_t *)data)[index];
+    case WK_BOOL:
+        return ((const uint8_t *)data)[index] != 0;
+    case WK_S64:
+        return (double)((const int64_t *)data)[index];
     case WK_S32:
         return ((const int32_t *)data)[index];
     case WK_S8:
@@ -164,7 +175,11 @@ void ref_store(wk_dtype dtype, void *data, int64_t index, double value)
         ((uint8_t *)data)[index] = (uint8_t)encode(format_of(dtype), rounded);
         break;
     case WK_U8:
+    case WK_BOOL:
         ((uint8_t *)data)[index] = (uint8_t)rounded;
+        break;
+    case WK_S64:
+        ((int64_t *)data)[index] = rounded < 0x1p63 ? (int64_t)rounded : INT64_MAX;
         break;
     case WK_S32:
         ((int32_t *)data)[index] = (int32_t)rounded;

@@ -1,6 +1,6 @@
-/* Single elements of any type, as doubles, which hold every value of every type exactly. Written apart from
- * the library's conversions, so that each checks the other. An index counts elements, so it reaches the
- * nibbles of s4. */
+/* Single elements of any type, as doubles, which hold every value of every type but s64 exactly. Written
+ * apart from the library's conversions, so that each checks the other. An index counts elements, so it
+ * reaches the nibbles of s4. */
 #pragma once
 
 #include "warpknit.h"

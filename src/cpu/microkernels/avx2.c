@@ -26,7 +26,8 @@
 
 const wk_microkernels *wk_microkernels_avx2(void)
 {
-    static const wk_microkernels set = {"vfmadd231ps", multiply_reals, multiply_integers, widen, finish};
+    static const wk_microkernels set = {"vfmadd231ps", multiply_reals, multiply_integers,
+                                        widen,         narrow,         finish};
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &set : NULL;
 }
 

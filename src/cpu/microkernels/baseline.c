@@ -5,7 +5,7 @@
 
 const wk_microkernels *wk_microkernels_baseline(void)
 {
-    static const wk_microkernels set = {"portable f32 multiply-add", multiply_reals, multiply_integers, widen,
-                                        finish};
+    static const wk_microkernels set = {
+        "portable f32 multiply-add", multiply_reals, multiply_integers, widen, narrow, finish};
     return &set;
 }

@@ -48,6 +48,7 @@ typedef struct {
     wk_multiply_tile *multiply_reals;
     wk_multiply_tile *multiply_integers; /* accumulating saturates */
     void (*widen)(const wk_row *row, int64_t count, float *values);
+    void (*narrow)(const float *values, int64_t count, const wk_row *row); /* s4: as the epilogue's output */
     /* Destroys the sums. `scratch` has room for 2 * count floats. */
     void (*finish)(const wk_row_epilogue *epilogue, wk_sum *sums, int64_t count, float *scratch);
 } wk_microkernels;

@@ -155,6 +155,11 @@ static void widen(const wk_row *row, int64_t count, float *restrict values)
         for (int64_t i = 0; i < count; i++)
             values[i] = from_f16((int16_t)(((const int8_t *)data)[first + i * stride] * 256));
         break;
+    case WK_S64:
+    case WK_BOOL:
+        for (int64_t i = 0; i < count; i++)
+            values[i] = wk_load_float(row->dtype, data, first + i * stride);
+        break;
     case WK_S4:
         widen_s4(data, first, count, values);
         break;
@@ -201,6 +206,8 @@ static void narrow(const float *restrict values, int64_t count, const wk_row *ro
         break;
     case WK_F8E4M3:
     case WK_F8E5M2:
+    case WK_S64:
+    case WK_BOOL:
         for (int64_t i = 0; i < count; i++)
             wk_store_float(row->dtype, data, first + i * stride, values[i]);
         break;
