@@ -11,6 +11,7 @@
  *   GROUP     channels in a group, of x and of y: 2, 4 or a multiple of 8
  *   OCTETS    of y, in a warp
  *   W_PAIRS   two input channels of w are one aligned access
+ *   W_SKEW    w's groups have a skew, as those of a data gradient do
  *   RUN, BLOCKS
  * Ordering:  if a warp has whole groups, its results may take the place of inputs that no later run reads.
  * Numerics:  slots are added in one order, whatever the configuration. See also parts/redo_nans.cuh. */
@@ -44,13 +45,19 @@ INLINE slot_place place_of_slot(int slot)
     return place;
 }
 
+INLINE const char *skewed_filter(const direct_args *args, int channel)
+{
+    return W_SKEW ? args->w + 2 * (channel / GROUP * args->w_skew) : args->w;
+}
+
 /* As B operands, in which a lane has two input channels of one output channel. In an octet of several groups,
  * the lanes whose two belong to another group hold zeros. */
 INLINE void load_filter(warp_filter filter, const direct_args *args, int first_channel)
 {
     const tensor_strides *strides = &args->w_strides;
-    const char *own = args->w + 2 * ((first_channel + quad_row()) * strides->image +
-                                     quad_column() % GROUP * strides->channel);
+    const char *own =
+        skewed_filter(args, first_channel + quad_row()) +
+        2 * ((first_channel + quad_row()) * strides->image + quad_column() % GROUP * strides->channel);
     const bool exists =
         quad_row() / GROUP == quad_column() / GROUP && first_channel + quad_row() < args->channels;
     UNROLL
@@ -125,7 +132,7 @@ INLINE float sum_term_by_term(const sum_source *source, u32 index)
     for (int term = 0; term < SLOTS * GROUP; term++) {
         const slot_place tap = place_of_slot(term / GROUP);
         const u32 weight =
-            load_element(W_TYPE, args->w,
+            load_element(W_TYPE, skewed_filter(args, channel),
                          offset_of_pixel(&args->w_strides, channel, tap.depth, tap.height, tap.width) +
                              term % GROUP * args->w_strides.channel);
         sum = fma_f32(patch_element(window + slot_offset((int)index / 4, tap) + 2 * (u32)(term % GROUP)),

@@ -107,6 +107,14 @@ PINNED = {
         "parts=forward",
     ),
     "as a product": (GradientCase(of="weight", c=6, k=4, groups=2, filter=1, beta=0.5), "parts=forward"),
+    "data, groups that share an octet": (
+        GradientCase(c=24, k=24, groups=6, pad=1, beta=0.5),
+        "parts=phases family=conv_grouped",
+    ),
+    "data, groups of two octets": (
+        GradientCase("bf16", c=48, k=48, groups=3, pad=1, **CHANNELS_FIRST),
+        "parts=phases family=conv_grouped",
+    ),
     "bias, channels last": (GradientCase(of="bias", n=9, k=200, c=1), "split_k=3"),
     "bias in very many slices": (GradientCase(of="bias", n=900, k=6, c=1), "split_k=150"),
     "bias, channels first": (

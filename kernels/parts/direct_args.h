@@ -32,4 +32,5 @@ typedef struct {
     int block_tiles;
     int x_zero_point;
     epilogue_args epilogue;
+    long long w_skew; /* in elements: see wk_problem */
 } direct_args;

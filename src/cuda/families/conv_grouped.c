@@ -66,6 +66,8 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
     if (group < 2 || group > MOST_GROUP || (OCTET % group != 0 && group % OCTET != 0) ||
         problem->conv.k != problem->conv.c)
         return "needs groups of 2, 4, or a multiple of 8 channels up to 48, in x and in y";
+    if (problem->group_skew[WK_X] != 0 || wk_epilogue_has_group_skews(problem))
+        return "needs the channels of each group to follow those of the one before, but in w";
     if (problem->conv.groups == 1 && group > 2 * OCTET)
         return "leaves a single group of over 16 channels to the dense families";
     if (wk_problem_terms(problem) / wk_min(group, OCTET) > MOST_FILTER_REGISTERS)
@@ -171,6 +173,7 @@ static void define(const wk_direct_view *view, const int32_t *knob, wk_kernel_sp
     wk_add_defines(spec, (wk_define[]){{"GROUP", warp.group},
                                        {"OCTETS", warp.octets},
                                        {"W_PAIRS", warp.w_pairs},
+                                       {"W_SKEW", view->problem->group_skew[WK_W] != 0},
                                        {"RUN", knob[RUN]},
                                        {0}});
 }
@@ -178,6 +181,7 @@ static void define(const wk_direct_view *view, const int32_t *knob, wk_kernel_sp
 const wk_direct_family wk_conv_grouped = {
     .family = {.name = "conv_grouped",
                .tensor_cores = true,
+               .takes_group_skews = true,
                .knobs = knobs,
                .supports = supports,
                WK_DIRECT_FUNCTIONS},

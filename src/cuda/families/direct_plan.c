@@ -213,6 +213,7 @@ static direct_args arguments(const wk_direct_view *view, const int32_t *knob, co
         .block_tiles = layout->block_tiles,
         .x_zero_point = problem->x_zero_point,
         .epilogue = wk_epilogue_args(problem),
+        .w_skew = problem->group_skew[WK_W],
     };
     args.epilogue.y_strides = wk_strides_of(&view->y);
     args.epilogue.addend_strides = wk_strides_of(&view->addend);
