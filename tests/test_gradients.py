@@ -115,6 +115,13 @@ PINNED = {
         GradientCase("bf16", c=48, k=48, groups=3, pad=1, **CHANNELS_FIRST),
         "parts=phases family=conv_grouped",
     ),
+    **{
+        f"data, 3D groups, {family}": (
+            GradientCase(c=96, k=48, groups=3, image=(3, 4, 5), filter=(2, 3, 2), pad=1),
+            f"parts=phases family={family}",
+        )
+        for family in ["conv_mma", "conv_wgmma"]
+    },
     "bias, channels last": (GradientCase(of="bias", n=9, k=200, c=1), "split_k=3"),
     "bias in very many slices": (GradientCase(of="bias", n=900, k=6, c=1), "split_k=150"),
     "bias, channels first": (

@@ -172,6 +172,12 @@ bool wk_problem_has_group_skews(const wk_problem *problem);
 /* Likewise, in an operand other than x and w. */
 bool wk_epilogue_has_group_skews(const wk_problem *problem);
 
+/* Or none has. It is so in a data gradient. */
+static inline bool wk_only_filter_has_group_skew(const wk_problem *problem)
+{
+    return problem->group_skew[WK_X] == 0 && !wk_epilogue_has_group_skews(problem);
+}
+
 /* The axis of an operand that runs through the channels of all groups. */
 static inline int wk_grouped_axis(wk_operand operand)
 {

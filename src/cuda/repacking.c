@@ -83,6 +83,25 @@ static partition partition_of(const wk_repack_job *job)
     return parts;
 }
 
+/* A repacking knows no groups. So groups with a skew become its images, and their filters its planes; the
+ * filter's own planes must then continue its rows. */
+bool wk_filter_repacking(const wk_problem *problem, const wk_tensor *to, wk_repack_job *job)
+{
+    *job = (wk_repack_job){.from = wk_filter_as_given(problem), .to = *to};
+    if (problem->group_skew[WK_W] == 0)
+        return true;
+    wk_tensor *from = &job->from;
+    const int64_t planes = from->shape[WK_AXIS_DEPTH], rows = from->shape[WK_AXIS_HEIGHT];
+    const int64_t row_stride = from->strides[rows > 1 ? WK_AXIS_HEIGHT : WK_AXIS_DEPTH];
+    if (planes > 1 && from->strides[WK_AXIS_DEPTH] != rows * row_stride)
+        return false;
+    wk_tensor_set_axis(from, WK_AXIS_HEIGHT, planes * rows, row_stride);
+    wk_tensor_set_axis(from, WK_AXIS_DEPTH, problem->conv.k / problem->conv.groups, from->strides[0]);
+    wk_tensor_set_axis(from, 0, problem->conv.groups, wk_group_stride(problem, WK_W));
+    job->to = wk_channels_last_like(from, to->dtype, to->shape[WK_AXIS_CHANNEL]);
+    return true;
+}
+
 bool wk_repack_fits(const wk_repack_job *job)
 {
     const partition parts = partition_of(job);

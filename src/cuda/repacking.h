@@ -23,6 +23,9 @@ typedef struct {
     wk_launch_shape launch;
 } wk_repack;
 
+/* The job that copies the problem's filter, with its group skew, to `to`. False if there is none. */
+bool wk_filter_repacking(const wk_problem *problem, const wk_tensor *to, wk_repack_job *job);
+
 /* Whether the kernel's 32-bit indices suffice. */
 bool wk_repack_fits(const wk_repack_job *job);
 

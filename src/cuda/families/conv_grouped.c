@@ -66,7 +66,7 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
     if (group < 2 || group > MOST_GROUP || (OCTET % group != 0 && group % OCTET != 0) ||
         problem->conv.k != problem->conv.c)
         return "needs groups of 2, 4, or a multiple of 8 channels up to 48, in x and in y";
-    if (problem->group_skew[WK_X] != 0 || wk_epilogue_has_group_skews(problem))
+    if (!wk_only_filter_has_group_skew(problem))
         return "needs the channels of each group to follow those of the one before, but in w";
     if (problem->conv.groups == 1 && group > 2 * OCTET)
         return "leaves a single group of over 16 channels to the dense families";

@@ -56,6 +56,12 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
         return "takes f32 only with WK_MATH_TF32";
     if ((dtype == WK_F32 || dtype == WK_BF16) && problem->compute_capability < 80)
         return "needs compute capability 8.0 or later for bf16 and tf32";
+    if (!wk_only_filter_has_group_skew(problem))
+        return "needs the channels of each group to follow those of the one before, but in w";
+    const wk_tensor plain = wk_plain_filter(problem);
+    wk_repack_job job;
+    if (!wk_filter_repacking(problem, &plain, &job))
+        return "cannot copy this view of a 3D filter with groups";
     return wk_conv_geometry_limit(problem);
 }
 
@@ -63,14 +69,16 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
 
 static wk_repack_job repack_job(const wk_problem *problem)
 {
-    const wk_tensor given = wk_filter_as_given(problem);
-    return (wk_repack_job){.from = given, .to = wk_plain_filter(problem)};
+    const wk_tensor plain = wk_plain_filter(problem);
+    wk_repack_job job;
+    (void)wk_filter_repacking(problem, &plain, &job); /* see supports */
+    return job;
 }
 
 /* As the main kernel finds it. */
 static wk_tensor filter_of(const wk_problem *problem, const int32_t *knob)
 {
-    return knob[REPACK_W] ? repack_job(problem).to : wk_filter_as_given(problem);
+    return knob[REPACK_W] ? wk_plain_filter(problem) : wk_filter_as_given(problem);
 }
 
 static wk_mma_product product_of(const wk_problem *problem, const int32_t *knob)
@@ -103,19 +111,22 @@ static void collect(void *context, wk_config *config)
         wk_config_list_add(c->list, config, c->pins);
 }
 
-/* Every tile of rows reads the whole filter, so one in a layout that is slow to read is worth a copy. */
+/* Every tile of rows reads the whole filter, so one in a layout that is slow to read is worth a copy. One
+ * with a group skew needs it. */
 static void candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
                        wk_config_list *list)
 {
     collector c = {problem, device, pins, list};
     wk_config base = {0};
     const wk_mma_product as_given = product_of(problem, base.knob);
-    wk_mma_search(&as_given, &device->info, &base, pins, collect, &c);
+    const bool has_skew = problem->group_skew[WK_W] != 0;
+    if (!has_skew)
+        wk_mma_search(&as_given, &device->info, &base, pins, collect, &c);
 
     base.knob[REPACK_W] = 1;
     const wk_repack_job job = repack_job(problem);
     const wk_mma_product repacked = product_of(problem, base.knob);
-    const bool helps = repacked.b.access > as_given.b.access || as_given.b.skipped > 0;
+    const bool helps = has_skew || repacked.b.access > as_given.b.access || as_given.b.skipped > 0;
     if (!wk_repack_fits(&job) || !(helps || pins->knob[REPACK_W] == 1))
         return;
     base.workspace_bytes = wk_tensor_bytes(&job.to);
@@ -266,6 +277,7 @@ const wk_family wk_conv_mma = {
     .op = WK_OP_CONV_FORWARD,
     .device_kind = WK_CUDA,
     .tensor_cores = true,
+    .takes_group_skews = true,
     .knobs = knobs,
     .supports = supports,
     .candidates = candidates,

@@ -133,15 +133,6 @@ static void arrange_windows(const wk_problem *problem, wk_wgmma_operands *operan
     view_as_plain(w.dtype, job->to.shape, 1, operands);
 }
 
-/* A repacking knows no groups. So groups with a skew become its images, and their filters its planes. */
-static void repack_by_groups(const wk_problem *problem, wk_repack_job *job)
-{
-    const int64_t filters = problem->conv.k / problem->conv.groups;
-    wk_tensor_set_axis(&job->from, WK_AXIS_DEPTH, filters, job->from.strides[0]);
-    wk_tensor_set_axis(&job->from, 0, problem->conv.groups, wk_group_stride(problem, WK_W));
-    job->to = wk_channels_last_like(&job->from, job->to.dtype, job->to.shape[WK_AXIS_CHANNEL]);
-}
-
 static bool arrange_filter(const wk_problem *problem, wk_wgmma_operands *operands)
 {
     const wk_tensor *w = &problem->operand[WK_W], padded = wk_wgmma_filter(problem);
@@ -156,10 +147,7 @@ static bool arrange_filter(const wk_problem *problem, wk_wgmma_operands *operand
         return groups == 1 || padded.shape[WK_AXIS_CHANNEL] == w->shape[WK_AXIS_CHANNEL];
     }
     operands->w.repacked = true;
-    operands->w.job = (wk_repack_job){.from = *w, .to = padded};
-    if (problem->group_skew[WK_W] != 0)
-        repack_by_groups(problem, &operands->w.job);
-    return problem->group_skew[WK_W] == 0 || w->shape[WK_AXIS_DEPTH] == 1;
+    return wk_filter_repacking(problem, &padded, &operands->w.job);
 }
 
 static void arrange_pixels(wk_wgmma_operands *operands)
@@ -193,7 +181,7 @@ bool wk_wgmma_takes_groups(const wk_problem *problem)
     const int64_t filter_bits =
         conv->c / conv->groups * wk_max(wk_dtype_bits(problem->operand[WK_X].dtype), 8);
     return conv->groups == 1 || (conv->k / conv->groups % 32 == 0 && filter_bits % 256 == 0 &&
-                                 problem->group_skew[WK_X] == 0 && !wk_epilogue_has_group_skews(problem));
+                                 wk_only_filter_has_group_skew(problem));
 }
 
 /* That takes one pointwise image, and one bias and scale for all groups. No larger batch could follow it. */
