@@ -5,7 +5,8 @@
 #include "arch/numbers.cuh"
 #include "parts/dtype.h"
 
-/* Element `index` of packed words, the first in the lowest bits, moved to the top of a word. */
+/* Element `index` of packed words, the first in the lowest bits, moved to the top of a word. Not s64.
+ */
 INLINE u32 element_at_top(int type, const u32 *words, int index)
 {
     const int bits = TYPE_BITS(type), in_word = 32 / bits;
@@ -18,9 +19,24 @@ INLINE s32 unpack_integer(int type, const u32 *words, int index)
     return type == TYPE_U8 ? (s32)(at_top >> 24) : (s32)at_top >> (32 - TYPE_BITS(type));
 }
 
+INLINE s64 unpack_s64(const u32 *words, int index)
+{
+    return (s64)((u64)words[2 * index + 1] << 32 | words[2 * index]);
+}
+
+INLINE void set_s64(u32 *words, int index, s64 value)
+{
+    words[2 * index] = (u32)value;
+    words[2 * index + 1] = (u32)((u64)value >> 32);
+}
+
 INLINE float unpack(int type, const u32 *words, int index)
 {
+    if (type == TYPE_S64)
+        return (float)unpack_s64(words, index);
     const u32 at_top = element_at_top(type, words, index);
+    if (type == TYPE_BOOL)
+        return at_top >> 24 != 0;
     if (TYPE_IS_INTEGER(type))
         return (float)unpack_integer(type, words, index);
     if (type == TYPE_F32)
@@ -33,7 +49,17 @@ INLINE float unpack(int type, const u32 *words, int index)
         (u16)(at_top >> 16 & (type == TYPE_F8E5M2 ? 0xFF00 : 0xFFFF))); /* e5m2 is f16 cut short */
 }
 
-/* Two elements as they lie in memory: TYPE_BITS / 4 bytes of these words. */
+/* As round_to_s32. A float that is too large for that has no fraction. */
+INLINE s64 round_to_s64(float value)
+{
+    const float end = 9223372036854775808.0F;
+    const s64 highest = 0x7FFFFFFFFFFFFFFF;
+    if (value >= 1 << 30 || value <= -(1 << 30))
+        return value >= end ? highest : value <= -end ? -highest - 1 : (s64)value;
+    return round_to_s32(value);
+}
+
+/* Two elements of any type but s64 as they lie in memory: TYPE_BITS / 4 bytes of these words. */
 typedef struct {
     u32 words[2];
 } element_pair;
@@ -68,6 +94,8 @@ INLINE element_pair pack_pair(int type, float first, float second)
         pair.words[0] = pack_u8(round_to_s32(first), round_to_s32(second));
     else if (type == TYPE_S4)
         pair.words[0] = round_to_s4_pair(first, second);
+    else if (type == TYPE_BOOL)
+        pair.words[0] = (first != 0 ? 1 : 0) | (second != 0 ? 0x100 : 0);
     else if (type == TYPE_S32) {
         pair.words[0] = (u32)round_to_s32(first);
         pair.words[1] = (u32)round_to_s32(second);
@@ -81,7 +109,7 @@ INLINE s64 byte_offset(int type, s64 elements)
     return type == TYPE_S4 ? elements >> 1 : elements * (TYPE_BITS(type) / 8);
 }
 
-/* One element, in the low bits. */
+/* One element of any type but s64, in the low bits. */
 INLINE u32 load_element(int type, const char *data, s64 index)
 {
     u32 word;
