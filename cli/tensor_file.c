@@ -83,6 +83,8 @@ static wk_dtype carrier_of(wk_dtype dtype)
 
 static npy_type npy_type_of(wk_dtype dtype)
 {
+    if (dtype == WK_BOOL)
+        return (npy_type){NPY_BOOL, 1};
     const npy_kind kind = dtype == WK_U8 ? NPY_UNSIGNED : ref_is_integer(dtype) ? NPY_SIGNED : NPY_FLOAT;
     return (npy_type){kind, wk_dtype_bits(carrier_of(dtype)) / 8};
 }
@@ -97,6 +99,16 @@ static wk_dtype nearest_dtype(npy_type type)
     if (type.kind != NPY_FLOAT)
         return travels_as(WK_U8, type) ? WK_U8 : WK_S8;
     return type.bytes == 2 ? WK_F16 : WK_F32;
+}
+
+wk_dtype tensor_file_dtype(const tensor_file *file)
+{
+    const npy_type type = file->array.type;
+    if (type.kind == NPY_BOOL)
+        return WK_BOOL;
+    if (type.kind == NPY_FLOAT || type.bytes == 1)
+        return nearest_dtype(type);
+    return type.bytes == 2 || travels_as(WK_S32, type) ? WK_S32 : WK_S64;
 }
 
 /* NumPy makes float64 and int64 when nobody chose a type, so they give way to the other file's. */
@@ -225,22 +237,21 @@ static exit_status load_row(const tensor_file *file, const wk_tensor *view, int6
     const int64_t from = row_offset(view->rank, array->strides, index);
     const int64_t to = row_offset(view->rank, view->strides, index);
 
-    const bool same_bits = carrier_of(dtype) == dtype && travels_as(dtype, array->type) && !array->big_endian;
-    if (same_bits && array->strides[last] == 1 && view->strides[last] == 1) {
-        const int bytes = array->type.bytes;
-        memcpy((uint8_t *)data + to * bytes, array->data + from * bytes, (size_t)(view->shape[last] * bytes));
+    if (carrier_of(dtype) == dtype && travels_as(dtype, array->type)) {
+        npy_copy(array, from, array->strides[last], view->shape[last],
+                 (uint8_t *)data + to * array->type.bytes, view->strides[last]);
         return EXIT_OK;
     }
     for (int64_t i = 0; i < view->shape[last]; i++) {
         const double value = npy_load(array, from + i * array->strides[last]);
-        if (!same_bits && !is_in_range(dtype, value)) {
+        if (!is_in_range(dtype, value)) {
             index[last] = i;
             return fail_for_file(file,
                                  "holds %.10g at [%s]; %s holds %.10g to %.10g, and --dtype chooses the type",
                                  value, format_tuple(index, view->rank).text, wk_dtype_name(dtype),
                                  ref_lowest(dtype), ref_highest(dtype));
         }
-        *rounded += !same_bits && !isnan(value) && ref_round(dtype, value) != value;
+        *rounded += !isnan(value) && ref_round(dtype, value) != value;
         ref_store(dtype, data, to + i * view->strides[last], value);
     }
     return EXIT_OK;
@@ -279,9 +290,12 @@ static void write_row(FILE *stream, const wk_tensor *view, const void *data, int
         return;
     }
     for (int64_t i = 0; i < length; i++) {
-        _Alignas(float) uint8_t element[sizeof(float)];
-        ref_store(carrier, element, 0, ref_load(view->dtype, data, offset + i * stride));
-        fwrite_unlocked(element, (size_t)bytes, 1, stream);
+        const int64_t index = offset + i * stride;
+        _Alignas(float) uint8_t widened[sizeof(float)];
+        if (carrier != view->dtype)
+            ref_store(carrier, widened, 0, ref_load(view->dtype, data, index));
+        fwrite_unlocked(carrier == view->dtype ? (const uint8_t *)data + index * bytes : widened,
+                        (size_t)bytes, 1, stream);
     }
 }
 

@@ -39,6 +39,9 @@ exit_status tensor_file_expect_whole(const tensor_file *file, double lowest, dou
 #define fail_for_file(file, format, ...) \
     fail(EXIT_BAD_INPUT, "--%s=%s " format, (file)->flag, (file)->path, __VA_ARGS__)
 
+/* The type that holds the file's values; float64 gives f32. */
+wk_dtype tensor_file_dtype(const tensor_file *file);
+
 /* The type for the first of two inputs, when no flag names it. Theirs must agree, but s8 mixes with u8. */
 exit_status tensor_file_common_dtype(const tensor_file *a, const tensor_file *b, wk_dtype *dtype);
 

@@ -264,6 +264,21 @@ double npy_load(const npy_array *array, int64_t offset)
     return bytes == 4 ? value.f32 : value.f64;
 }
 
+void npy_copy(const npy_array *array, int64_t offset, int64_t stride, int64_t count, uint8_t *to,
+              int64_t to_stride)
+{
+    const int bytes = array->type.bytes;
+    if (stride == 1 && to_stride == 1 && !array->big_endian) {
+        memcpy(to, array->data + offset * bytes, (size_t)(count * bytes));
+        return;
+    }
+    for (int64_t i = 0; i < count; i++) {
+        const uint64_t bits =
+            load_bits(array->data + (offset + i * stride) * bytes, bytes, array->big_endian);
+        memcpy(to + i * to_stride * bytes, &bits, (size_t)bytes);
+    }
+}
+
 /* ---- Writing --------------------------------------------------------------------------------------- */
 
 void npy_write_header(FILE *stream, npy_type type, int rank, const int64_t *shape)
