@@ -4,22 +4,27 @@
 
 #define AT(member) offsetof(common_flags, member)
 
+/* clang-format off */
+#define RUNNING_FLAGS(dtypes, out_dtypes)                                                                       \
+    {"device", FLAG_TEXT, AT(device), "auto|cpu|cuda:N", "where to run; auto takes a GPU if there is one",      \
+     .fallback = "auto"},                                                                                       \
+    {"dtype", FLAG_CHOICE, AT(dtype), dtypes, .help = "the inputs' type; files are converted to it"},           \
+    {"out-dtype", FLAG_CHOICE, AT(out_dtype), out_dtypes, .help = "the result's type (default the inputs')"},   \
+    {"ref-check", FLAG_SWITCH, AT(ref_check), .help = "compare the result with a plain reference on the host"}, \
+    {"perf-check", FLAG_SWITCH, AT(perf_check), .help = "time repeated runs (the default without files)"},      \
+    {"iterations", FLAG_INTEGER, AT(iterations), "N", "how many runs are timed", "20", 1},                      \
+    {"tag", FLAG_TEXT, AT(tag), "TEXT", .help = "start each row of the CSV with this"},                         \
+    {"json", FLAG_SWITCH, AT(json), .help = "print one JSON object in place of the CSV"}
+/* clang-format on */
+
 const flag running_flags[] = {
-    {"device", FLAG_TEXT, AT(device), "auto|cpu|cuda:N", "where to run; auto takes a GPU if there is one",
-     .fallback = "auto"},
-    {"dtype", FLAG_CHOICE, AT(dtype), "f32|tf32|f16|bf16|f8e4m3|f8e5m2|s8|u8|s4",
-     .help = "the inputs' type; files are converted to it"},
-    {"out-dtype", FLAG_CHOICE, AT(out_dtype), "f32|f16|bf16|f8e4m3|f8e5m2|s32|s8|u8|s4",
-     .help = "the result's type (default the inputs')"},
+    RUNNING_FLAGS("f32|tf32|f16|bf16|f8e4m3|f8e5m2|s8|u8|s4", "f32|f16|bf16|f8e4m3|f8e5m2|s32|s8|u8|s4"),
     {"fast-accumulate", FLAG_SWITCH, AT(fast_accumulate), .help = "let fp8 sums keep only about 14 bits"},
-    {"ref-check", FLAG_SWITCH, AT(ref_check),
-     .help = "compare the result with a plain reference on the host"},
-    {"perf-check", FLAG_SWITCH, AT(perf_check), .help = "time repeated runs (the default without files)"},
-    {"iterations", FLAG_INTEGER, AT(iterations), "N", "how many runs are timed", "20", 1},
-    {"tag", FLAG_TEXT, AT(tag), "TEXT", .help = "start each row of the CSV with this"},
-    {"json", FLAG_SWITCH, AT(json), .help = "print one JSON object in place of the CSV"},
     {0},
 };
+
+#define ALL_DTYPES "f32|f16|bf16|f8e4m3|f8e5m2|s64|s32|s8|u8|s4|bool"
+const flag tensor_running_flags[] = {RUNNING_FLAGS(ALL_DTYPES, ALL_DTYPES), {0}};
 
 const flag planning_flags[] = {
     {"explain", FLAG_SWITCH, AT(explain), .help = "say what was chosen and why"},

@@ -11,8 +11,9 @@ typedef struct {
     flag_value explain, tune, tune_candidates, workspace_limit, family, tile, stages, split_k, pin;
 } common_flags;
 
-/* Two groups for a command's syntax, both over a common_flags. */
-extern const flag running_flags[];
+/* Groups for a command's syntax, over a common_flags. The first two are alternatives. */
+extern const flag running_flags[];        /* for sums of products */
+extern const flag tensor_running_flags[]; /* for the rest */
 extern const flag planning_flags[];
 
 /* The type that a flag such as --dtype names (f32 for tf32), or `otherwise` if the flag was not given. */

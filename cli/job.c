@@ -7,22 +7,23 @@
 /* A job whose result nobody looks at is only timed, and the host never holds its tensors. */
 static bool result_matters(const job *j)
 {
-    return j->session->flags->ref_check.on || j->output_path || j->workspace_prefix;
+    for (int i = 0; i < JOB_MAX_RESULTS; i++)
+        if (j->results[i].path)
+            return true;
+    return j->session->flags->ref_check.on || j->workspace_prefix;
 }
 
 static bool needs_host_copy(const job *j, const operand *o)
 {
-    if (o == &j->result)
-        return result_matters(j);
-    return o->file || j->session->flags->ref_check.on || j->workspace_prefix;
+    return o->file || o->path || j->session->flags->ref_check.on || j->workspace_prefix;
 }
 
 /* With `host_only`, the bytes of the copies that a GPU's operands have on the host. */
 static double operand_bytes(const job *j, bool host_only)
 {
     double bytes = 0;
-    for (int i = 0; i <= JOB_MAX_INPUTS; i++) {
-        const operand *o = i < JOB_MAX_INPUTS ? &j->inputs[i] : &j->result;
+    for (int i = 0; i < JOB_MAX_OPERANDS; i++) {
+        const operand *o = job_operand(j, i);
         if (o->role && (!host_only || (j->session->info.is_gpu && needs_host_copy(j, o))))
             bytes += (double)wk_tensor_bytes(&o->tensor);
     }
@@ -68,7 +69,9 @@ static exit_status allocate(job *j)
     for (operand *o = j->inputs; o < j->inputs + JOB_MAX_INPUTS; o++)
         if (o->role)
             TRY(operand_allocate(o, s, needs_host_copy(j, o)));
-    TRY(operand_allocate(&j->result, s, needs_host_copy(j, &j->result)));
+    for (operand *o = j->results; o < j->results + JOB_MAX_RESULTS; o++)
+        if (o->role)
+            TRY(operand_allocate(o, s, needs_host_copy(j, o)));
     if (j->to_pack)
         TRY(from_library(wk_allocate(s->device, j->info.packed_filter_bytes, &j->packed)));
     return from_library(wk_allocate(s->device, j->info.workspace_bytes, &j->workspace));
@@ -79,16 +82,27 @@ static exit_status pack(const job *j)
     return j->to_pack ? from_library(wk_pack_filter(j->plan, j->to_pack->device, j->packed, NULL)) : EXIT_OK;
 }
 
+static exit_status derive_inputs(const job *j)
+{
+    if (j->derive)
+        TRY(from_library(j->derive(j)));
+    for (const operand *o = j->inputs; o < j->inputs + JOB_MAX_INPUTS; o++)
+        if (o->is_derived)
+            TRY(operand_download(o, j->session));
+    return EXIT_OK;
+}
+
 static exit_status fill_inputs(job *j)
 {
     show_progress("filling");
     for (unsigned i = 0; i < JOB_MAX_INPUTS; i++) {
         operand *o = &j->inputs[i];
-        if (!o->role)
+        if (!o->role || o->is_derived)
             continue;
         const bool as_described = o->file || result_matters(j);
         TRY(as_described ? operand_fill(o, j->session, i) : operand_fill_for_timing(o, j->session, i));
     }
+    TRY(derive_inputs(j));
     return pack(j);
 }
 
@@ -138,11 +152,11 @@ static exit_status time_launches(const job *j, int64_t runs, double *millisecond
 static exit_status measure(const job *j, report_row *row)
 {
     const common_flags *flags = j->session->flags;
-    if (result_matters(j))
-        TRY(operand_poison(&j->result, j->session));
+    for (int i = 0; result_matters(j) && i < JOB_MAX_RESULTS; i++)
+        TRY(operand_poison(&j->results[i], j->session));
     TRY(time_launches(j, 1, &row->milliseconds));
-    if (result_matters(j))
-        TRY(operand_download(&j->result, j->session));
+    for (int i = 0; i < JOB_MAX_RESULTS; i++)
+        TRY(operand_download(&j->results[i], j->session));
     if (flags->ref_check.on)
         TRY(job_check(j, &row->check));
 
@@ -189,7 +203,8 @@ static exit_status run_once(job *j, wk_tensor_cores tensor_cores)
     const session *s = j->session;
     for (int i = 0; i < JOB_MAX_INPUTS; i++)
         operand_free(&j->inputs[i], s);
-    operand_free(&j->result, s);
+    for (int i = 0; i < JOB_MAX_RESULTS; i++)
+        operand_free(&j->results[i], s);
     wk_free(s->device, j->workspace);
     wk_free(s->device, j->packed);
     wk_plan_destroy(j->plan);

@@ -6,14 +6,16 @@
 
 #include "reference/reference.h"
 
-enum { JOB_MAX_INPUTS = 8, JOB_TEXT_BYTES = 2048 };
+enum { JOB_MAX_INPUTS = 8, JOB_MAX_RESULTS = 3, JOB_TEXT_BYTES = 2048 };
+enum { JOB_MAX_OPERANDS = JOB_MAX_INPUTS + JOB_MAX_RESULTS };
 
 typedef struct job job;
 
 typedef struct {
     wk_status (*plan)(const job *j, wk_plan **plan);
     wk_status (*launch)(const job *j);
-    /* Compares the host's copies within a budget of multiplications. False if memory runs out. */
+    /* Compares the host's copies within a budget of multiplications. `found` has a report for each result,
+     * and starts as zeros. False if memory runs out. */
     bool (*check)(const job *j, int64_t budget, ref_report *found);
 } job_methods;
 
@@ -25,7 +27,7 @@ struct job {
     const char *name;
     char problem[JOB_TEXT_BYTES];
     char sizes[JOB_TEXT_BYTES]; /* the operation's own fields of the CSV */
-    const char *axis_letters;   /* of the result, in logical order */
+    const char *axis_letters;   /* of the result, in logical order, or NULL */
     double operations;
     double full_range_alpha; /* up to this alpha random data need not be narrowed */
     bool rounds_to_zero;     /* alpha is so small that random data gives zeros */
@@ -33,11 +35,14 @@ struct job {
     bool uses_files;         /* then it runs once unless told otherwise */
 
     operand inputs[JOB_MAX_INPUTS];
-    operand result;
-    const operand *to_pack; /* NULL, or the input that launches take from `packed` */
+    union {
+        operand results[JOB_MAX_RESULTS];
+        operand result; /* the first */
+    };
+    wk_status (*derive)(const job *j); /* NULL, or what writes the inputs that are derived from the others */
+    const operand *to_pack;            /* NULL, or the input that launches take from `packed` */
 
     file_layout layout;
-    const char *output_path;      /* or NULL */
     const char *workspace_prefix; /* or NULL; every operand is saved as PREFIX_ROLE.npy */
 
     /* What job_run makes. */
@@ -48,6 +53,12 @@ struct job {
     void *packed;
     double milliseconds;
 };
+
+/* The inputs and then the results. Those that the problem lacks have no role. */
+static inline const operand *job_operand(const job *j, int i)
+{
+    return i < JOB_MAX_INPUTS ? &j->inputs[i] : &j->results[i - JOB_MAX_INPUTS];
+}
 
 /* Once, or twice under --compare-tensor-cores. */
 exit_status job_run(job *j);

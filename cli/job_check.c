@@ -7,10 +7,15 @@
 /* Multiplications that the reference does in about a second. */
 static const int64_t budget = 500000000;
 
-static void name_first_wrong(const job *j, const ref_report *found)
+static void name_first_wrong(const job *j, const operand *result, const ref_report *found)
 {
     char element[JOB_TEXT_BYTES] = "";
-    for (int axis = 0; j->axis_letters[axis]; axis++)
+    if (!j->axis_letters) {
+        append(element, sizeof element, "%s[", result->role);
+        append_list(element, sizeof element, found->index, result->tensor.rank, ", ");
+        append(element, sizeof element, "]");
+    }
+    for (int axis = 0; j->axis_letters && j->axis_letters[axis]; axis++)
         append(element, sizeof element, "%s%c=%" PRId64, axis ? " " : "", j->axis_letters[axis],
                found->index[axis]);
     char allowed[JOB_TEXT_BYTES] = "";
@@ -42,21 +47,34 @@ static void note_weaknesses(const job *j, const ref_report *found)
              100 * (double)found->saturated / (double)found->checked);
 }
 
+static void say_extent(const operand *result, bool is_named, const ref_report *found)
+{
+    const char *of = is_named ? " of the " : "", *role = is_named ? result->role : "";
+    if (found->checked == found->elements)
+        say("check", "all %" PRId64 " elements%s%s", found->elements, of, role);
+    else
+        say("check",
+            "a sample of %" PRId64 " of the %" PRId64 " elements%s%s: corners, edges and random ones",
+            found->checked, found->elements, of, role);
+}
+
 exit_status job_check(const job *j, check_verdict *verdict)
 {
     show_progress("checking");
-    ref_report found;
-    if (!j->methods->check(j, budget, &found))
+    ref_report found[JOB_MAX_RESULTS] = {0};
+    if (!j->methods->check(j, budget, found))
         return fail(EXIT_BAD_INPUT, "too little memory on the host for the reference");
 
-    if (found.checked == found.elements)
-        say("check", "all %" PRId64 " elements", found.elements);
-    else
-        say("check", "a sample of %" PRId64 " of the %" PRId64 " elements: corners, edges and random ones",
-            found.checked, found.elements);
-    note_weaknesses(j, &found);
-    *verdict = found.wrong ? CHECK_FAILED : CHECK_PASSED;
-    if (found.wrong)
-        name_first_wrong(j, &found);
+    *verdict = CHECK_PASSED;
+    for (int i = 0; i < JOB_MAX_RESULTS; i++) {
+        if (!j->results[i].role)
+            continue;
+        say_extent(&j->results[i], i > 0, &found[i]);
+        note_weaknesses(j, &found[i]);
+        if (found[i].wrong) {
+            *verdict = CHECK_FAILED;
+            name_first_wrong(j, &j->results[i], &found[i]);
+        }
+    }
     return EXIT_OK;
 }

@@ -1,7 +1,7 @@
 /* --output and --save-workspace. No file replaces an older one until all of them are on disk. */
 #include "job.h"
 
-enum { MAX_FILES = JOB_MAX_INPUTS + 2 };
+enum { MAX_FILES = JOB_MAX_OPERANDS + JOB_MAX_RESULTS };
 
 typedef struct {
     const operand *source;
@@ -13,16 +13,17 @@ typedef struct {
 static int list_files(const job *j, bool result_is_wrong, saved_file *files)
 {
     int count = 0;
-    for (int i = 0; j->workspace_prefix && i <= JOB_MAX_INPUTS; i++) {
-        const operand *o = i < JOB_MAX_INPUTS ? &j->inputs[i] : &j->result;
+    for (int i = 0; j->workspace_prefix && i < JOB_MAX_OPERANDS; i++) {
+        const operand *o = job_operand(j, i);
         if (!o->role)
             continue;
         saved_file *file = &files[count++];
         *file = (saved_file){.source = o, .path = file->made_path};
         append(file->made_path, sizeof file->made_path, "%s_%s.npy", j->workspace_prefix, o->role);
     }
-    if (j->output_path && !result_is_wrong)
-        files[count++] = (saved_file){.source = &j->result, .path = j->output_path};
+    for (const operand *o = j->results; o < j->results + JOB_MAX_RESULTS; o++)
+        if (o->path && !result_is_wrong)
+            files[count++] = (saved_file){.source = o, .path = o->path};
     return count;
 }
 

@@ -95,7 +95,7 @@ exit_status operand_poison(const operand *o, const session *s)
 
 exit_status operand_download(const operand *o, const session *s)
 {
-    if (o->host == o->device)
+    if (!o->host || o->host == o->device)
         return EXIT_OK;
     return from_library(wk_download(s->device, o->host, o->device, wk_tensor_bytes(&o->tensor), NULL));
 }

@@ -11,6 +11,8 @@ typedef struct {
     double spread;           /* which has this spread in a run whose result is looked at */
     double centre;           /* and then lies around this zero point */
     int64_t rounded;         /* values of the file that the type cannot hold exactly */
+    bool is_derived;         /* an input that the job computes from the others */
+    const char *path;        /* where a result is saved, or NULL */
     void *device;
     void *host; /* NULL if the host needs no copy; on the CPU the same as `device` */
 } operand;
@@ -30,4 +32,5 @@ bool operand_is_narrowed(const operand *o);
 /* Fills a result with NaN, or an unlikely integer, so that an element that is never written fails a check. */
 exit_status operand_poison(const operand *o, const session *s);
 
+/* Does nothing if the host has no copy. */
 exit_status operand_download(const operand *o, const session *s);

@@ -80,7 +80,7 @@ static double draw(wk_dtype dtype, double spread, double centre, uint64_t *state
 void random_pattern(wk_dtype dtype, double spread, double centre, uint64_t seed, void *pattern, int64_t bytes)
 {
     enum { WORD_BYTES = 4 };
-    _Alignas(WORD_BYTES) uint8_t palette[PALETTE_WORDS][WORD_BYTES] = {0};
+    _Alignas(int64_t) uint8_t palette[PALETTE_WORDS][WORD_BYTES] = {0};
     uint64_t state = seed;
     const int64_t elements = (int64_t)sizeof palette * 8 / wk_dtype_bits(dtype);
     for (int64_t i = 0; i < elements; i++)

@@ -24,14 +24,16 @@ static void add_csv(const report *r, const report_row *row)
     const char *tag = r->flags->tag.text;
     const bool compares = r->flags->compare_tensor_cores.on;
     if (r->count == 0)
-        fprintf(r->rows, "%sLayer,%s,Runtime,GFLOPs%s\n", tag ? "Name," : "", r->size_columns,
-                compares ? ",TensorCores,Instruction" : "");
+        fprintf(r->rows, "%sLayer,%s,Runtime,GFLOPs%s%s\n", tag ? "Name," : "", r->size_columns,
+                r->shows_bandwidth ? ",GBps" : "", compares ? ",TensorCores,Instruction" : "");
     if (tag) {
         text_write_csv(r->rows, tag);
         fputc(',', r->rows);
     }
     text_write_csv(r->rows, row->name);
     fprintf(r->rows, ",%s,%g,%g", row->sizes, row->milliseconds, rate(row->operations, row->milliseconds));
+    if (r->shows_bandwidth)
+        fprintf(r->rows, ",%g", rate(row->bytes, row->milliseconds));
     if (compares) {
         fputs(row->plan->tensor_cores ? ",true," : ",false,", r->rows);
         text_write_csv(r->rows, row->plan->instruction);

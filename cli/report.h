@@ -26,6 +26,7 @@ typedef struct {
     size_t held_size;
     int64_t count;
     bool failed;
+    bool shows_bandwidth; /* in a further column of the CSV */
 } report;
 
 /* `size_columns` heads the rows' sizes, such as "M,N,K". A report without rows prints nothing. */

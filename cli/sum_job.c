@@ -79,8 +79,8 @@ void sum_job_start(job *j, const sum_problem *p, const sum_request *r)
     j->has_user_code = r->flags->expression.given;
     j->uses_files = sum_uses_files(r->flags);
     j->layout = r->layout;
-    j->output_path = r->flags->output.text;
     add_operands(j, p, &r->files);
+    j->result.path = r->flags->output.text;
     append(j->problem, JOB_TEXT_BYTES, "%s dtype=%s out-dtype=%s", p->command,
            flag_math(&r->flags->common) == WK_MATH_TF32 ? "tf32" : wk_dtype_name(p->x.tensor.dtype),
            wk_dtype_name(p->y.dtype));

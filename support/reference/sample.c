@@ -110,3 +110,14 @@ int64_t ref_sample_channel(const ref_sample *sample, const wk_tensor *y, int64_t
 {
     return draw(j, sample->channels, y->shape[1], i);
 }
+
+int64_t ref_sample_size(int64_t total, int64_t cost, int64_t budget)
+{
+    enum { FEWEST = 3 };
+    return budget == INT64_MAX ? total : clamp(budget / clamp(cost, 1, INT64_MAX), FEWEST, total);
+}
+
+int64_t ref_sample_unit(int64_t i, int64_t count, int64_t total)
+{
+    return draw(i, count, total, -1);
+}

@@ -19,3 +19,9 @@ int64_t ref_sample_channel(const ref_sample *sample, const wk_tensor *y, int64_t
 
 /* The pixels of all images. */
 int64_t ref_pixels(const wk_tensor *y);
+
+/* For other operations: how many of `total` units of work, such as elements or rows, a budget pays for when
+ * each costs `cost` multiplications, and which is the i-th of those `count`. They rise from the first unit to
+ * the last, and are the same on every call. */
+int64_t ref_sample_size(int64_t total, int64_t cost, int64_t budget);
+int64_t ref_sample_unit(int64_t i, int64_t count, int64_t total);
