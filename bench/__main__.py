@@ -1,4 +1,4 @@
-"""Measures warpknit beside cuDNN and cuBLAS on the tables of bench/shapes. Needs a Hopper GPU and PyTorch.
+"""Measures warpknit beside cuDNN, cuBLAS, PyTorch and a device copy. Needs a Hopper GPU and PyTorch.
 
 Both sides replay graphs over random operands that rotate through more memory than L2 holds. They take
 turns, times are medians, and the output of every graph is checked. The status is 1 if anything failed to
@@ -18,22 +18,26 @@ from pathlib import Path
 
 from support.python.binding import PlanOptions, build_folder
 
+from .case_report import CASE_GROUPS, CASE_SECTIONS
 from .product_work import PRODUCT_GROUPS, PRODUCT_WORK
 from .report import Results, summary
 from .work import GROUPS, WORK
 
 GROUPS.update(PRODUCT_GROUPS)
 WORK.update(PRODUCT_WORK)
-SECTIONS = ["host", *WORK]
+SECTIONS = ["host", *WORK, *CASE_SECTIONS]
+MEMBERS = {name: list(group) for name, group in GROUPS.items()} | CASE_GROUPS
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python3 -m bench", description=__doc__)
     add = parser.add_argument
-    groups = ", ".join(f"{name} (or any of {' '.join(group)})" for name, group in GROUPS.items())
+    groups = ", ".join(f"{name} (or any of {' '.join(group)})" for name, group in MEMBERS.items())
     add("sections", nargs="*", metavar="SECTION", help=f"host, {groups}; all by default")
     add("--json", type=Path, metavar="FILE", help="write every figure there, anew after each section")
     add("--layers", metavar="A,B", help="only these layers of the tables, such as conv_3,depthwise7")
+    add("--cases", metavar="A,B", default="", help="of memory and attention, rows whose names start so")
+    add("--no-triton", action="store_true", help="leave out torch.compile, which takes seconds for each row")
     add("--default-only", action="store_true", help="a quick look: default plans, one layout, fewer rounds")
     add(
         "--candidates",
@@ -44,7 +48,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--cudnn-seconds", type=float, default=60, help="how long cuDNN may go on compiling int8 engines")
     arguments = parser.parse_args()
 
-    arguments.sections = [one for name in arguments.sections or SECTIONS for one in GROUPS.get(name, [name])]
+    everything = CASE_SECTIONS if arguments.cases else ["host", *WORK] if arguments.layers else SECTIONS
+    arguments.sections = [
+        one for name in arguments.sections or everything for one in MEMBERS.get(name, [name])
+    ]
     chosen = [work for name, work in WORK.items() if name in arguments.sections] or WORK.values()
     names = list(dict.fromkeys(layer.name for work in chosen for layer in work.layers()))
     arguments.layers = arguments.layers.split(",") if arguments.layers else names
@@ -83,12 +90,17 @@ def main(scratch: Path) -> int:
             if name == "host":
                 measure_host(scratch, results)
             else:
-                from . import convolution, products  # late, since the rest needs no PyTorch
+                from . import case_bench, convolution, products  # late, since the rest needs no PyTorch
 
                 bench = bench or convolution.start(
                     arguments.candidates, arguments.cudnn_seconds, arguments.default_only, results
                 )
-                (products.beside(bench) if name in PRODUCT_WORK else bench).run(name, WORK[name], layers)
+                if name in CASE_SECTIONS:
+                    starts = tuple(arguments.cases.split(","))
+                    cases = [one for one in case_bench.cases_of(name) if one.name.startswith(starts)]
+                    case_bench.CaseBench(bench, not arguments.no_triton).run(name, cases)
+                else:
+                    (products.beside(bench) if name in PRODUCT_WORK else bench).run(name, WORK[name], layers)
         except Exception as error:
             traceback.print_exc()
             results.fail(name, f"{type(error).__name__}: {error}")

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from .case_report import CaseRow, case_lines, verdict
 from .work import WORK, Peer, Work
 
 # What is measured on the host: its description, the bar and the goal. Less is better.
@@ -67,7 +68,8 @@ class Row:
 class Results:
     machine: dict[str, str] = field(default_factory=dict)
     host: dict[str, float] = field(default_factory=dict)
-    rows: dict[str, list[Row]] = field(default_factory=dict)  # by section, as are the next two
+    rows: dict[str, list[Row]] = field(default_factory=dict)  # by section, as are the next three
+    cases: dict[str, list[CaseRow]] = field(default_factory=dict)
     failures: dict[str, list[str]] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
     cudnn_int8_us: dict[str, dict[str, float]] = field(default_factory=dict)  # by layer and API
@@ -76,10 +78,6 @@ class Results:
     def fail(self, section: str, reason: str) -> None:
         self.failures.setdefault(section, []).append(reason)
         print(f"FAILED {reason}")
-
-
-def verdict(meets_bar: bool, meets_goal: bool) -> str:
-    return "MISSED" if not meets_bar else "goal" if meets_goal else "bar"
 
 
 def mean_of(ratios: Iterable[float | None]) -> float | None:
@@ -137,6 +135,7 @@ def summary(results: Results) -> str:
             f"{'':12}layers   mean  worst {'':13}no-PDL   best  {'bar/goal':30} default",
         ]
     lines += [line for name, rows in results.rows.items() if rows for line in section_lines(name, rows)]
+    lines += [line for name, rows in results.cases.items() if rows for line in case_lines(name, rows)]
     for key, (what, bar, goal) in HOST.items():
         if (value := results.host.get(key)) is not None:
             lines.append(

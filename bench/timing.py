@@ -4,12 +4,23 @@ import gc
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 
 from .operands import Operands
 
-Call = Callable[[int], None]  # launches the convolution of one copy of the operands into the current stream
+Call = Callable[[int], None]  # launches the work on one copy of the operands into the current stream
+
+
+class Rotation(Protocol):
+    """Copies of some operands, and what their outputs should be."""
+
+    copies: int
+
+    def poison(self) -> None: ...
+
+    def check(self, who: str, *, peer: bool) -> None: ...
 
 
 @dataclass
@@ -18,7 +29,7 @@ class Side:
 
     name: str
     call: Call
-    operands: Operands
+    operands: Rotation
     peer: bool = False
     collect: Callable[[], None] = lambda: None  # brings the outputs to the operands, if calls do not
 
@@ -30,7 +41,9 @@ class Replay:
         operands = side.operands
         self.side = side  # owns memory that the graph uses
         side.call(0)  # searches, loads and allocates, none of which can be captured
-        least_us = max(operands.layer.floor_us(operands.dtype, "", operands.pool.mode), rough_us(side) / 4)
+        least_us = rough_us(side) / 4
+        if isinstance(operands, Operands):
+            least_us = max(operands.layer.floor_us(operands.dtype, "", operands.pool.mode), least_us)
         self.launches = operands.copies * max(1, int(min(64, 2000 / least_us)) // operands.copies)
         self.graph = torch.cuda.CUDAGraph()
         gc.disable()  # destroying an old graph meanwhile would spoil the capture
