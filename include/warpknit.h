@@ -152,6 +152,11 @@ WK_API wk_status wk_system_get_info(wk_system_info *info);
 WK_API wk_status wk_allocate(wk_device *device, int64_t bytes, void **memory);
 WK_API void wk_free(wk_device *device, void *memory);
 
+/* Likewise, but host memory that is pinned, so that every GPU copies it at the full speed of its bus. Free it
+ * through the same device. The CPU gives ordinary memory. */
+WK_API wk_status wk_allocate_pinned(wk_device *device, int64_t bytes, void **memory);
+WK_API void wk_free_pinned(wk_device *device, void *memory);
+
 /* Copies come after the work that is already in `stream`, and are complete when the call returns. */
 WK_API wk_status wk_upload(wk_device *device, void *to, const void *from_host, int64_t bytes,
                            wk_stream stream);
@@ -911,6 +916,107 @@ WK_API wk_status wk_attention_gradient_run(const wk_plan *plan, const wk_attenti
 WK_API wk_status wk_attention_gradient(wk_device *device, const wk_attention_gradient_desc *desc,
                                        const wk_attention_gradient_args *args, const wk_plan_options *options,
                                        wk_stream stream);
+
+/* ---- Pipelines: a batch on the host, of any size, through any number of devices ----------------------- */
+
+/* Cuts a batch into chunks of samples and deals them to its devices as they have room. On each device the
+ * stages of successive chunks overlap: before, upload, compute, download, after. One run at a time. */
+typedef struct wk_pipeline wk_pipeline;
+
+typedef enum wk_array_role {
+    WK_ARRAY_INPUT = 1,
+    WK_ARRAY_OUTPUT = 2,   /* `compute` writes all of its chunk's bytes */
+    WK_ARRAY_IN_PLACE = 3, /* both */
+    WK_ARRAY_WHOLE = 4 /* no part of the batch: each device has all of it, as of a filter or a workspace */
+} wk_array_role;
+
+/* This struct will not grow. */
+typedef struct wk_array {
+    wk_array_role role;
+    int64_t bytes; /* of each sample, which follow one another without gaps; or of a whole array */
+} wk_array;
+
+typedef struct wk_pipeline_desc {
+    size_t size;
+    wk_device *const *devices; /* they outlive the pipeline; one may come more than once */
+    int32_t device_count;
+    const wk_array *arrays;
+    int32_t array_count;
+    int64_t chunk_samples; /* see wk_pipeline_suggest_chunk */
+    int32_t depth;         /* how many chunks a device has room for; 1 overlaps nothing */
+} wk_pipeline_desc;
+#define WK_PIPELINE_DESC_INIT                            \
+    {                                                    \
+        sizeof(wk_pipeline_desc), NULL, 0, NULL, 0, 0, 6 \
+    }
+
+/* What a callback is given. Later releases may add to its end. */
+typedef struct wk_chunk {
+    int64_t first;   /* its first sample's place in the batch */
+    int64_t samples; /* chunk_samples, or fewer in the last chunk */
+    wk_device *device;
+    int32_t device_index;
+    /* For `compute`: the stream for its work, and the chunk of each array on the device, aligned to 256
+     * bytes. There is always room for chunk_samples, so one plan can serve the last chunk too. */
+    wk_stream stream;
+    void *const *data;
+    /* The chunk of each array on the host: `before` may write the inputs, and `after` may read the outputs.
+     */
+    void *const *host;
+} wk_chunk;
+
+/* Called on a thread of the library's, in which the device's context is current. For one device it gets one
+ * chunk at a time, in the batch's order; other callbacks and other devices run meanwhile. Any status but
+ * WK_OK stops the run, which returns it. */
+typedef wk_status wk_chunk_callback(void *context, const wk_chunk *chunk);
+
+typedef struct wk_pipeline_args {
+    size_t size;
+    int64_t samples;
+    /* Each array's data, or NULL: then a whole array is uninitialised, and of any other the pipeline keeps
+     * just the chunks, for `before` to fill and `after` to read. Memory that is not pinned costs a copy. */
+    void *const *host;
+    wk_chunk_callback *before;  /* or NULL */
+    wk_chunk_callback *compute; /* puts the chunk's work into its stream, and need not wait */
+    wk_chunk_callback *after;   /* or NULL */
+    void *context;
+} wk_pipeline_args;
+#define WK_PIPELINE_ARGS_INIT                                     \
+    {                                                             \
+        sizeof(wk_pipeline_args), 0, NULL, NULL, NULL, NULL, NULL \
+    }
+
+/* One device's part in a run. Each stage's time is the sum over that device's chunks. */
+typedef struct wk_pipeline_report {
+    size_t size;
+    int64_t samples;
+    double elapsed_ms; /* of the whole run, on all devices */
+    double before_ms;  /* with the copying of inputs into pinned memory */
+    double upload_ms;
+    double compute_ms;
+    double download_ms;
+    double after_ms; /* with the copying of outputs out of pinned memory */
+} wk_pipeline_report;
+#define WK_PIPELINE_REPORT_INIT                         \
+    {                                                   \
+        sizeof(wk_pipeline_report), 0, 0, 0, 0, 0, 0, 0 \
+    }
+
+/* A value for desc->chunk_samples, which it ignores, that suits a batch of this many samples. */
+WK_API wk_status wk_pipeline_suggest_chunk(const wk_pipeline_desc *desc, int64_t samples,
+                                           int64_t *chunk_samples);
+
+WK_API wk_status wk_pipeline_create(const wk_pipeline_desc *desc, wk_pipeline **pipeline);
+
+/* Returns when no device and no callback is at work any more. After a failure some outputs may be written. */
+WK_API wk_status wk_pipeline_run(wk_pipeline *pipeline, const wk_pipeline_args *args);
+
+/* Of the latest run. */
+WK_API wk_status wk_pipeline_get_report(const wk_pipeline *pipeline, int32_t device_index,
+                                        wk_pipeline_report *report);
+
+/* NULL is ignored. */
+WK_API void wk_pipeline_destroy(wk_pipeline *pipeline);
 
 #ifdef __cplusplus
 }

@@ -62,6 +62,7 @@ def test_constants_have_the_headers_values():
         header.ReduceOp: "REDUCE_",
         header.PoolKind: "POOL_",
         header.NormKind: "NORM_",
+        header.ArrayRole: "ARRAY_",
     }
     ours = {prefix + member.name: member.value for enum, prefix in prefixes.items() for member in enum}
     assert ours == {name: int(value) for name, value in re.findall(r"WK_(\w+) =\s+(\d+)", HEADER)}

@@ -11,20 +11,31 @@ typedef enum { WK_CPU = 1, WK_CUDA } wk_device_kind;
 /* Puts call number `index` of a timed series into `stream`. */
 typedef wk_status wk_timed_call(void *context, int index, wk_stream stream);
 
+typedef wk_status wk_allocator(wk_device *device, int64_t bytes, void **memory);
+typedef wk_status wk_copier(wk_device *device, void *to, const void *from, int64_t bytes, wk_stream stream);
+
+/* What a device makes of memory that is said to be the host's. */
+typedef enum { WK_HOST_PAGEABLE, WK_HOST_PINNED, WK_NOT_HOST } wk_host_memory;
+
 /* Every function may be called from any thread, with any context current. The public wrappers have checked
  * the arguments, and never pass zero bytes. */
 typedef struct {
     wk_device_kind kind;
     void (*close)(wk_device *device);
 
-    wk_status (*allocate)(wk_device *device, int64_t bytes, void **memory);
+    /* Makes the device current in a thread of the library's own, for the rest of its life. */
+    wk_status (*adopt_thread)(wk_device *device);
+
+    wk_allocator *allocate;
     void (*release)(wk_device *device, void *memory);
     wk_status (*allocate_in_stream)(wk_device *device, int64_t bytes, wk_stream stream, void **memory);
     void (*release_in_stream)(wk_device *device, void *memory, wk_stream stream);
-    wk_status (*upload)(wk_device *device, void *to, const void *from, int64_t bytes, wk_stream stream);
-    wk_status (*download)(wk_device *device, void *to, const void *from, int64_t bytes, wk_stream stream);
-    /* Within the device, in stream order. */
-    wk_status (*copy)(wk_device *device, void *to, const void *from, int64_t bytes, wk_stream stream);
+    wk_allocator *allocate_pinned;
+    void (*release_pinned)(wk_device *device, void *memory);
+    wk_status (*classify)(wk_device *device, const void *memory, int64_t bytes, wk_host_memory *kind);
+    wk_copier *upload, *download;
+    wk_copier *start_upload, *start_download; /* these do not wait, if the host's memory is pinned */
+    wk_copier *copy;                          /* within the device, in stream order */
 
     /* A stream that never waits for the legacy stream, for work of the library's own. */
     wk_status (*stream_create)(wk_device *device, wk_stream *stream);
@@ -34,7 +45,10 @@ typedef struct {
 
     wk_status (*timer_create)(wk_device *device, void **timer);
     wk_status (*timer_start)(wk_device *device, void *timer, wk_stream stream);
-    wk_status (*timer_stop)(wk_device *device, void *timer, wk_stream stream, double *milliseconds);
+    wk_status (*timer_end)(wk_device *device, void *timer, wk_stream stream);
+    /* With these two, a stream or the host waits for the timer's latest end. */
+    wk_status (*timer_await)(wk_device *device, void *timer, wk_stream stream);
+    wk_status (*timer_read)(wk_device *device, void *timer, double *milliseconds);
     void (*timer_destroy)(wk_device *device, void *timer);
 
     /* Runs calls 0 to calls - 1 back to back, `rounds` times after a warm-up, and gives each round's time

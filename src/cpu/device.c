@@ -1,6 +1,7 @@
 /* The CPU as a device: its memory is the host's, and all work is complete when the call returns. */
 #include "cpu/cpu.h"
 
+#include "core/clock.h"
 #include "core/status.h"
 #include "cpu/machine.h"
 #include "cpu/threads.h"
@@ -10,7 +11,6 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 typedef struct {
     wk_device base;
@@ -68,6 +68,14 @@ static void release_in_stream(wk_device *device, void *memory, wk_stream stream)
     release(device, memory);
 }
 
+/* The CPU copies any memory as fast as any other. */
+static wk_status classify(wk_device *device, const void *memory, int64_t bytes, wk_host_memory *kind)
+{
+    (void)device, (void)memory, (void)bytes;
+    *kind = WK_HOST_PINNED;
+    return WK_OK;
+}
+
 static wk_status copy(wk_device *device, void *to, const void *from, int64_t bytes, wk_stream stream)
 {
     (void)device, (void)stream;
@@ -103,31 +111,41 @@ static bool is_capturing(wk_device *device, wk_stream stream)
 
 /* ---- Time ------------------------------------------------------------------------------------------ */
 
-static int64_t nanoseconds(void)
+typedef struct {
+    int64_t start, end;
+} interval;
+
+static wk_status timer_allocate(wk_device *device, void **timer)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+    return allocate(device, sizeof(interval), timer);
 }
 
 static wk_status timer_start(wk_device *device, void *timer, wk_stream stream)
 {
     (void)device, (void)stream;
-    *(int64_t *)timer = nanoseconds();
+    ((interval *)timer)->start = wk_nanoseconds();
     return WK_OK;
 }
 
-static wk_status timer_stop(wk_device *device, void *timer, wk_stream stream, double *milliseconds)
+static wk_status timer_end(wk_device *device, void *timer, wk_stream stream)
 {
     (void)device, (void)stream;
-    *milliseconds = (double)(nanoseconds() - *(int64_t *)timer) / 1e6;
+    ((interval *)timer)->end = wk_nanoseconds();
     return WK_OK;
 }
 
-static wk_status timer_allocate(wk_device *device, void **timer)
+static wk_status timer_await(wk_device *device, void *timer, wk_stream stream)
 {
-    WK_TRY(allocate(device, sizeof(int64_t), timer));
-    return timer_start(device, *timer, NULL);
+    (void)device, (void)timer, (void)stream;
+    return WK_OK;
+}
+
+static wk_status timer_read(wk_device *device, void *timer, double *milliseconds)
+{
+    (void)device;
+    const interval *timed = timer;
+    *milliseconds = (double)(timed->end - timed->start) / 1e6;
+    return WK_OK;
 }
 
 static wk_status time_calls(wk_device *device, wk_stream stream, wk_timed_call *call, void *context,
@@ -136,15 +154,21 @@ static wk_status time_calls(wk_device *device, wk_stream stream, wk_timed_call *
     (void)device;
     WK_TRY(call(context, 0, stream));
     for (int round = 0; round < rounds; round++) {
-        const int64_t start = nanoseconds();
+        const int64_t start = wk_nanoseconds();
         for (int index = 0; index < calls; index++)
             WK_TRY(call(context, index, stream));
-        microseconds[round] = (double)(nanoseconds() - start) / 1e3 / calls;
+        microseconds[round] = (double)(wk_nanoseconds() - start) / 1e3 / calls;
     }
     return WK_OK;
 }
 
 /* ---- The device ------------------------------------------------------------------------------------ */
+
+static wk_status adopt_thread(wk_device *device)
+{
+    (void)device;
+    return WK_OK;
+}
 
 static void close_device(wk_device *device)
 {
@@ -154,12 +178,18 @@ static void close_device(wk_device *device)
 static const wk_backend backend = {
     .kind = WK_CPU,
     .close = close_device,
+    .adopt_thread = adopt_thread,
     .allocate = allocate,
     .release = release,
     .allocate_in_stream = allocate_in_stream,
     .release_in_stream = release_in_stream,
+    .allocate_pinned = allocate,
+    .release_pinned = release,
+    .classify = classify,
     .upload = copy,
     .download = copy,
+    .start_upload = copy,
+    .start_download = copy,
     .copy = copy,
     .stream_create = stream_create,
     .stream_destroy = stream_destroy,
@@ -167,7 +197,9 @@ static const wk_backend backend = {
     .is_capturing = is_capturing,
     .timer_create = timer_allocate,
     .timer_start = timer_start,
-    .timer_stop = timer_stop,
+    .timer_end = timer_end,
+    .timer_await = timer_await,
+    .timer_read = timer_read,
     .timer_destroy = release,
     .time_calls = time_calls,
     .packed_filter_bytes = wk_cpu_packed_filter_bytes,

@@ -44,6 +44,11 @@ static bool is_capturing(wk_device *device, wk_stream stream)
            capture != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+static wk_status adopt_thread(wk_device *device)
+{
+    return WK_CU(cuCtxPushCurrent, wk_gpu_of(device)->context);
+}
+
 static void close_gpu(wk_device *device)
 {
     wk_gpu *gpu = wk_gpu_of(device);
@@ -56,12 +61,18 @@ static void close_gpu(wk_device *device)
 static const wk_backend backend = {
     .kind = WK_CUDA,
     .close = close_gpu,
+    .adopt_thread = adopt_thread,
     .allocate = wk_cuda_allocate,
     .release = wk_cuda_release,
     .allocate_in_stream = wk_cuda_allocate_in_stream,
     .release_in_stream = wk_cuda_release_in_stream,
+    .allocate_pinned = wk_cuda_allocate_pinned,
+    .release_pinned = wk_cuda_release_pinned,
+    .classify = wk_cuda_classify,
     .upload = wk_cuda_upload,
     .download = wk_cuda_download,
+    .start_upload = wk_cuda_start_upload,
+    .start_download = wk_cuda_start_download,
     .copy = wk_cuda_copy,
     .stream_create = stream_create,
     .stream_destroy = stream_destroy,
@@ -69,7 +80,9 @@ static const wk_backend backend = {
     .is_capturing = is_capturing,
     .timer_create = wk_cuda_timer_create,
     .timer_start = wk_cuda_timer_start,
-    .timer_stop = wk_cuda_timer_stop,
+    .timer_end = wk_cuda_timer_end,
+    .timer_await = wk_cuda_timer_await,
+    .timer_read = wk_cuda_timer_read,
     .timer_destroy = wk_cuda_timer_destroy,
     .time_calls = wk_cuda_time_calls,
     .packed_filter_bytes = wk_cuda_packed_filter_bytes,

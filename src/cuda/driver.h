@@ -44,6 +44,15 @@ typedef enum {
     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 } CUfunction_attribute;
 
+typedef enum {
+    CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
+    CU_POINTER_ATTRIBUTE_IS_MANAGED = 8,
+    CU_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11,
+    CU_POINTER_ATTRIBUTE_RANGE_SIZE = 12
+} CUpointer_attribute;
+
+enum { CU_MEMHOSTALLOC_PORTABLE = 1 };
+typedef enum { CU_MEMORYTYPE_HOST = 1, CU_MEMORYTYPE_DEVICE = 2 } CUmemorytype;
 typedef enum { CU_STREAM_NON_BLOCKING = 1 } CUstream_flags;
 typedef enum { CU_EVENT_DEFAULT = 0 } CUevent_flags;
 typedef enum { CU_STREAM_CAPTURE_STATUS_NONE = 0, CU_STREAM_CAPTURE_STATUS_ACTIVE = 1 } CUstreamCaptureStatus;
@@ -98,59 +107,63 @@ typedef enum { CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0 } CUtensorMapFloatOOBfill;
 
 /* X(name, exported symbol, parameters...). Each returns a CUresult, and every driver from CUDA 12.0 on has
  * them all; that is why cuEventElapsedTime is not the _v2 of later headers. */
-#define WK_DRIVER_FUNCTIONS(X)                                                                              \
-    X(cuInit, cuInit, unsigned)                                                                             \
-    X(cuDriverGetVersion, cuDriverGetVersion, int *)                                                        \
-    X(cuGetErrorName, cuGetErrorName, CUresult, const char **)                                              \
-    X(cuGetErrorString, cuGetErrorString, CUresult, const char **)                                          \
-    X(cuDeviceGetCount, cuDeviceGetCount, int *)                                                            \
-    X(cuDeviceGet, cuDeviceGet, CUdevice *, int)                                                            \
-    X(cuDeviceGetName, cuDeviceGetName, char *, int, CUdevice)                                              \
-    X(cuDeviceGetAttribute, cuDeviceGetAttribute, int *, CUdevice_attribute, CUdevice)                      \
-    X(cuDeviceTotalMem, cuDeviceTotalMem_v2, size_t *, CUdevice)                                            \
-    X(cuDevicePrimaryCtxRetain, cuDevicePrimaryCtxRetain, CUcontext *, CUdevice)                            \
-    X(cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2, CUdevice)                                    \
-    X(cuCtxGetCurrent, cuCtxGetCurrent, CUcontext *)                                                        \
-    X(cuCtxPushCurrent, cuCtxPushCurrent_v2, CUcontext)                                                     \
-    X(cuCtxPopCurrent, cuCtxPopCurrent_v2, CUcontext *)                                                     \
-    X(cuCtxGetDevice, cuCtxGetDevice, CUdevice *)                                                           \
-    X(cuMemGetInfo, cuMemGetInfo_v2, size_t *, size_t *)                                                    \
-    X(cuMemAlloc, cuMemAlloc_v2, CUdeviceptr *, size_t)                                                     \
-    X(cuMemFree, cuMemFree_v2, CUdeviceptr)                                                                 \
-    X(cuMemAllocAsync, cuMemAllocAsync, CUdeviceptr *, size_t, CUstream)                                    \
-    X(cuMemFreeAsync, cuMemFreeAsync, CUdeviceptr, CUstream)                                                \
-    X(cuMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2, CUdeviceptr, const void *, size_t, CUstream)                 \
-    X(cuMemcpyDtoHAsync, cuMemcpyDtoHAsync_v2, void *, CUdeviceptr, size_t, CUstream)                       \
-    X(cuMemcpyDtoDAsync, cuMemcpyDtoDAsync_v2, CUdeviceptr, CUdeviceptr, size_t, CUstream)                  \
-    X(cuStreamCreate, cuStreamCreate, CUstream *, unsigned)                                                 \
-    X(cuStreamDestroy, cuStreamDestroy_v2, CUstream)                                                        \
-    X(cuStreamSynchronize, cuStreamSynchronize, CUstream)                                                   \
-    X(cuStreamIsCapturing, cuStreamIsCapturing, CUstream, CUstreamCaptureStatus *)                          \
-    X(cuStreamBeginCapture, cuStreamBeginCapture_v2, CUstream, CUstreamCaptureMode)                         \
-    X(cuStreamEndCapture, cuStreamEndCapture, CUstream, CUgraph *)                                          \
-    X(cuThreadExchangeStreamCaptureMode, cuThreadExchangeStreamCaptureMode, CUstreamCaptureMode *)          \
-    X(cuGraphInstantiate, cuGraphInstantiateWithFlags, CUgraphExec *, CUgraph, unsigned long long)          \
-    X(cuGraphLaunch, cuGraphLaunch, CUgraphExec, CUstream)                                                  \
-    X(cuGraphExecDestroy, cuGraphExecDestroy, CUgraphExec)                                                  \
-    X(cuGraphDestroy, cuGraphDestroy, CUgraph)                                                              \
-    X(cuEventCreate, cuEventCreate, CUevent *, unsigned)                                                    \
-    X(cuEventDestroy, cuEventDestroy_v2, CUevent)                                                           \
-    X(cuEventRecord, cuEventRecord, CUevent, CUstream)                                                      \
-    X(cuEventSynchronize, cuEventSynchronize, CUevent)                                                      \
-    X(cuEventElapsedTime, cuEventElapsedTime, float *, CUevent, CUevent)                                    \
-    X(cuModuleLoadData, cuModuleLoadData, CUmodule *, const void *)                                         \
-    X(cuModuleUnload, cuModuleUnload, CUmodule)                                                             \
-    X(cuModuleGetFunction, cuModuleGetFunction, CUfunction *, CUmodule, const char *)                       \
-    X(cuFuncGetAttribute, cuFuncGetAttribute, int *, CUfunction_attribute, CUfunction)                      \
-    X(cuFuncSetAttribute, cuFuncSetAttribute, CUfunction, CUfunction_attribute, int)                        \
-    X(cuLaunchKernelEx, cuLaunchKernelEx, const CUlaunchConfig *, CUfunction, void **, void **)             \
-    X(cuTensorMapEncodeTiled, cuTensorMapEncodeTiled, CUtensorMap *, CUtensorMapDataType, uint32_t, void *, \
-      const uint64_t *, const uint64_t *, const uint32_t *, const uint32_t *, CUtensorMapInterleave,        \
-      CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill)                                  \
-    X(cuTensorMapEncodeIm2col, cuTensorMapEncodeIm2col, CUtensorMap *, CUtensorMapDataType, uint32_t,       \
-      void *, const uint64_t *, const uint64_t *, const int *, const int *, uint32_t, uint32_t,             \
-      const uint32_t *, CUtensorMapInterleave, CUtensorMapSwizzle, CUtensorMapL2promotion,                  \
-      CUtensorMapFloatOOBfill)                                                                              \
+#define WK_DRIVER_FUNCTIONS(X)                                                                               \
+    X(cuInit, cuInit, unsigned)                                                                              \
+    X(cuDriverGetVersion, cuDriverGetVersion, int *)                                                         \
+    X(cuGetErrorName, cuGetErrorName, CUresult, const char **)                                               \
+    X(cuGetErrorString, cuGetErrorString, CUresult, const char **)                                           \
+    X(cuDeviceGetCount, cuDeviceGetCount, int *)                                                             \
+    X(cuDeviceGet, cuDeviceGet, CUdevice *, int)                                                             \
+    X(cuDeviceGetName, cuDeviceGetName, char *, int, CUdevice)                                               \
+    X(cuDeviceGetAttribute, cuDeviceGetAttribute, int *, CUdevice_attribute, CUdevice)                       \
+    X(cuDeviceTotalMem, cuDeviceTotalMem_v2, size_t *, CUdevice)                                             \
+    X(cuDevicePrimaryCtxRetain, cuDevicePrimaryCtxRetain, CUcontext *, CUdevice)                             \
+    X(cuDevicePrimaryCtxRelease, cuDevicePrimaryCtxRelease_v2, CUdevice)                                     \
+    X(cuCtxGetCurrent, cuCtxGetCurrent, CUcontext *)                                                         \
+    X(cuCtxPushCurrent, cuCtxPushCurrent_v2, CUcontext)                                                      \
+    X(cuCtxPopCurrent, cuCtxPopCurrent_v2, CUcontext *)                                                      \
+    X(cuCtxGetDevice, cuCtxGetDevice, CUdevice *)                                                            \
+    X(cuMemGetInfo, cuMemGetInfo_v2, size_t *, size_t *)                                                     \
+    X(cuMemAlloc, cuMemAlloc_v2, CUdeviceptr *, size_t)                                                      \
+    X(cuMemFree, cuMemFree_v2, CUdeviceptr)                                                                  \
+    X(cuMemAllocAsync, cuMemAllocAsync, CUdeviceptr *, size_t, CUstream)                                     \
+    X(cuMemFreeAsync, cuMemFreeAsync, CUdeviceptr, CUstream)                                                 \
+    X(cuMemHostAlloc, cuMemHostAlloc, void **, size_t, unsigned)                                             \
+    X(cuMemFreeHost, cuMemFreeHost, void *)                                                                  \
+    X(cuPointerGetAttributes, cuPointerGetAttributes, unsigned, CUpointer_attribute *, void **, CUdeviceptr) \
+    X(cuMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2, CUdeviceptr, const void *, size_t, CUstream)                  \
+    X(cuMemcpyDtoHAsync, cuMemcpyDtoHAsync_v2, void *, CUdeviceptr, size_t, CUstream)                        \
+    X(cuMemcpyDtoDAsync, cuMemcpyDtoDAsync_v2, CUdeviceptr, CUdeviceptr, size_t, CUstream)                   \
+    X(cuStreamCreate, cuStreamCreate, CUstream *, unsigned)                                                  \
+    X(cuStreamDestroy, cuStreamDestroy_v2, CUstream)                                                         \
+    X(cuStreamSynchronize, cuStreamSynchronize, CUstream)                                                    \
+    X(cuStreamWaitEvent, cuStreamWaitEvent, CUstream, CUevent, unsigned)                                     \
+    X(cuStreamIsCapturing, cuStreamIsCapturing, CUstream, CUstreamCaptureStatus *)                           \
+    X(cuStreamBeginCapture, cuStreamBeginCapture_v2, CUstream, CUstreamCaptureMode)                          \
+    X(cuStreamEndCapture, cuStreamEndCapture, CUstream, CUgraph *)                                           \
+    X(cuThreadExchangeStreamCaptureMode, cuThreadExchangeStreamCaptureMode, CUstreamCaptureMode *)           \
+    X(cuGraphInstantiate, cuGraphInstantiateWithFlags, CUgraphExec *, CUgraph, unsigned long long)           \
+    X(cuGraphLaunch, cuGraphLaunch, CUgraphExec, CUstream)                                                   \
+    X(cuGraphExecDestroy, cuGraphExecDestroy, CUgraphExec)                                                   \
+    X(cuGraphDestroy, cuGraphDestroy, CUgraph)                                                               \
+    X(cuEventCreate, cuEventCreate, CUevent *, unsigned)                                                     \
+    X(cuEventDestroy, cuEventDestroy_v2, CUevent)                                                            \
+    X(cuEventRecord, cuEventRecord, CUevent, CUstream)                                                       \
+    X(cuEventSynchronize, cuEventSynchronize, CUevent)                                                       \
+    X(cuEventElapsedTime, cuEventElapsedTime, float *, CUevent, CUevent)                                     \
+    X(cuModuleLoadData, cuModuleLoadData, CUmodule *, const void *)                                          \
+    X(cuModuleUnload, cuModuleUnload, CUmodule)                                                              \
+    X(cuModuleGetFunction, cuModuleGetFunction, CUfunction *, CUmodule, const char *)                        \
+    X(cuFuncGetAttribute, cuFuncGetAttribute, int *, CUfunction_attribute, CUfunction)                       \
+    X(cuFuncSetAttribute, cuFuncSetAttribute, CUfunction, CUfunction_attribute, int)                         \
+    X(cuLaunchKernelEx, cuLaunchKernelEx, const CUlaunchConfig *, CUfunction, void **, void **)              \
+    X(cuTensorMapEncodeTiled, cuTensorMapEncodeTiled, CUtensorMap *, CUtensorMapDataType, uint32_t, void *,  \
+      const uint64_t *, const uint64_t *, const uint32_t *, const uint32_t *, CUtensorMapInterleave,         \
+      CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill)                                   \
+    X(cuTensorMapEncodeIm2col, cuTensorMapEncodeIm2col, CUtensorMap *, CUtensorMapDataType, uint32_t,        \
+      void *, const uint64_t *, const uint64_t *, const int *, const int *, uint32_t, uint32_t,              \
+      const uint32_t *, CUtensorMapInterleave, CUtensorMapSwizzle, CUtensorMapL2promotion,                   \
+      CUtensorMapFloatOOBfill)                                                                               \
     X(cuTensorMapReplaceAddress, cuTensorMapReplaceAddress, CUtensorMap *, void *)
 
 typedef struct {

@@ -13,14 +13,17 @@ wk_status wk_cuda_allocate(wk_device *device, int64_t bytes, void **memory);
 void wk_cuda_release(wk_device *device, void *memory);
 wk_status wk_cuda_allocate_in_stream(wk_device *device, int64_t bytes, wk_stream stream, void **memory);
 void wk_cuda_release_in_stream(wk_device *device, void *memory, wk_stream stream);
-wk_status wk_cuda_upload(wk_device *device, void *to, const void *from, int64_t bytes, wk_stream stream);
-wk_status wk_cuda_download(wk_device *device, void *to, const void *from, int64_t bytes, wk_stream stream);
-wk_status wk_cuda_copy(wk_device *device, void *to, const void *from, int64_t bytes, wk_stream stream);
+wk_status wk_cuda_allocate_pinned(wk_device *device, int64_t bytes, void **memory);
+void wk_cuda_release_pinned(wk_device *device, void *memory);
+wk_status wk_cuda_classify(wk_device *device, const void *memory, int64_t bytes, wk_host_memory *kind);
+wk_copier wk_cuda_upload, wk_cuda_download, wk_cuda_start_upload, wk_cuda_start_download, wk_cuda_copy;
 
 /* timing.c */
 wk_status wk_cuda_timer_create(wk_device *device, void **timer);
 wk_status wk_cuda_timer_start(wk_device *device, void *timer, wk_stream stream);
-wk_status wk_cuda_timer_stop(wk_device *device, void *timer, wk_stream stream, double *milliseconds);
+wk_status wk_cuda_timer_end(wk_device *device, void *timer, wk_stream stream);
+wk_status wk_cuda_timer_await(wk_device *device, void *timer, wk_stream stream);
+wk_status wk_cuda_timer_read(wk_device *device, void *timer, double *milliseconds);
 void wk_cuda_timer_destroy(wk_device *device, void *timer);
 wk_status wk_cuda_time_calls(wk_device *device, wk_stream stream, wk_timed_call *call, void *context,
                              int calls, int rounds, double *microseconds);

@@ -40,21 +40,35 @@ wk_status wk_cuda_timer_create(wk_device *device, void **timer)
     return status;
 }
 
-wk_status wk_cuda_timer_start(wk_device *device, void *timer, wk_stream stream)
+static wk_status record(wk_device *device, CUevent event, wk_stream stream)
 {
-    const CUevent *events = timer;
     wk_gpu_scope scope;
     WK_TRY(wk_gpu_enter(device, &scope));
-    return wk_gpu_leave(&scope, WK_CU(cuEventRecord, events[0], stream));
+    return wk_gpu_leave(&scope, WK_CU(cuEventRecord, event, stream));
 }
 
-wk_status wk_cuda_timer_stop(wk_device *device, void *timer, wk_stream stream, double *milliseconds)
+wk_status wk_cuda_timer_start(wk_device *device, void *timer, wk_stream stream)
 {
-    const CUevent *events = timer;
+    return record(device, ((CUevent *)timer)[0], stream);
+}
+
+wk_status wk_cuda_timer_end(wk_device *device, void *timer, wk_stream stream)
+{
+    return record(device, ((CUevent *)timer)[1], stream);
+}
+
+wk_status wk_cuda_timer_await(wk_device *device, void *timer, wk_stream stream)
+{
+    wk_gpu_scope scope;
+    WK_TRY(wk_gpu_enter(device, &scope));
+    return wk_gpu_leave(&scope, WK_CU(cuStreamWaitEvent, stream, ((CUevent *)timer)[1], 0));
+}
+
+wk_status wk_cuda_timer_read(wk_device *device, void *timer, double *milliseconds)
+{
     wk_gpu_scope scope;
     WK_TRY(wk_gpu_enter_relaxed(device, &scope));
-    const wk_status status = WK_CU(cuEventRecord, events[1], stream);
-    return wk_gpu_leave(&scope, status == WK_OK ? read_intervals(events, 1, 1, milliseconds) : status);
+    return wk_gpu_leave(&scope, read_intervals(timer, 1, 1, milliseconds));
 }
 
 void wk_cuda_timer_destroy(wk_device *device, void *timer)

@@ -93,21 +93,38 @@ static wk_status check_bytes(const wk_device *device, int64_t bytes)
                       : wk_fail(WK_ERR_INVALID, "bytes is %" PRId64 "; it must not be negative", bytes);
 }
 
-wk_status wk_allocate(wk_device *device, int64_t bytes, void **memory)
+static wk_status allocate_with(wk_allocator *allocate, wk_device *device, int64_t bytes, void **memory)
 {
     void *allocated = NULL;
-    WK_TRY(check_bytes(device, bytes));
     WK_TRY(wk_check_given("memory", memory));
     if (bytes > 0)
-        WK_TRY(device->backend->allocate(device, bytes, &allocated));
+        WK_TRY(allocate(device, bytes, &allocated));
     *memory = allocated;
     return WK_OK;
+}
+
+wk_status wk_allocate(wk_device *device, int64_t bytes, void **memory)
+{
+    WK_TRY(check_bytes(device, bytes));
+    return allocate_with(device->backend->allocate, device, bytes, memory);
 }
 
 void wk_free(wk_device *device, void *memory)
 {
     if (device && memory)
         device->backend->release(device, memory);
+}
+
+wk_status wk_allocate_pinned(wk_device *device, int64_t bytes, void **memory)
+{
+    WK_TRY(check_bytes(device, bytes));
+    return allocate_with(device->backend->allocate_pinned, device, bytes, memory);
+}
+
+void wk_free_pinned(wk_device *device, void *memory)
+{
+    if (device && memory)
+        device->backend->release_pinned(device, memory);
 }
 
 static wk_status check_copy(const wk_device *device, const void *to, const void *from, int64_t bytes)
@@ -167,7 +184,8 @@ wk_status wk_timer_stop(wk_timer *timer, wk_stream stream, double *milliseconds)
     WK_TRY(wk_check_given("milliseconds", milliseconds));
     if (!timer->started)
         return wk_fail(WK_ERR_INVALID, "the timer was never started");
-    return timer->device->backend->timer_stop(timer->device, timer->handle, stream, milliseconds);
+    WK_TRY(timer->device->backend->timer_end(timer->device, timer->handle, stream));
+    return timer->device->backend->timer_read(timer->device, timer->handle, milliseconds);
 }
 
 void wk_timer_destroy(wk_timer *timer)

@@ -113,6 +113,13 @@ class NormKind(enum.IntEnum):
     RMS = 1
 
 
+class ArrayRole(enum.IntEnum):
+    INPUT = 1
+    OUTPUT = 2
+    IN_PLACE = 3
+    WHOLE = 4
+
+
 class Tensor(ctypes.Structure):
     _fields_ = (
         ("dtype", c_int),
@@ -561,6 +568,66 @@ class AttentionGradientArgs(Growable):
     )
 
 
+class Array(ctypes.Structure):
+    _fields_ = (("role", c_int), ("bytes", c_int64))
+
+
+class PipelineDesc(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("devices", POINTER(c_void_p)),
+        ("device_count", c_int32),
+        ("arrays", POINTER(Array)),
+        ("array_count", c_int32),
+        ("chunk_samples", c_int64),
+        ("depth", c_int32),
+    )
+
+    @staticmethod
+    def defaults() -> dict[str, object]:
+        return {"depth": 6}
+
+
+class Chunk(ctypes.Structure):
+    _fields_ = (
+        ("first", c_int64),
+        ("samples", c_int64),
+        ("device", c_void_p),
+        ("device_index", c_int32),
+        ("stream", c_void_p),
+        ("data", POINTER(c_void_p)),
+        ("host", POINTER(c_void_p)),
+    )
+
+
+ChunkCallback = ctypes.CFUNCTYPE(c_int, c_void_p, POINTER(Chunk))
+
+
+class PipelineArgs(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("samples", c_int64),
+        ("host", POINTER(c_void_p)),
+        ("before", ChunkCallback),
+        ("compute", ChunkCallback),
+        ("after", ChunkCallback),
+        ("context", c_void_p),
+    )
+
+
+class PipelineReport(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("samples", c_int64),
+        ("elapsed_ms", c_double),
+        ("before_ms", c_double),
+        ("upload_ms", c_double),
+        ("compute_ms", c_double),
+        ("download_ms", c_double),
+        ("after_ms", c_double),
+    )
+
+
 Desc = (
     ConvDesc
     | ConvGradientDesc
@@ -632,6 +699,8 @@ FUNCTIONS: dict[str, tuple[type | None, tuple[type, ...]]] = {
     "system_get_info": (STATUS, (POINTER(SystemInfo),)),
     "allocate": (STATUS, (_HANDLE, c_int64, _NEW_HANDLE)),
     "free": (None, (_HANDLE, _DATA)),
+    "allocate_pinned": (STATUS, (_HANDLE, c_int64, _NEW_HANDLE)),
+    "free_pinned": (None, (_HANDLE, _DATA)),
     "upload": (STATUS, (_HANDLE, _DATA, _DATA, c_int64, _STREAM)),
     "download": (STATUS, (_HANDLE, _DATA, _DATA, c_int64, _STREAM)),
     "synchronize": (STATUS, (_HANDLE, _STREAM)),
@@ -647,6 +716,11 @@ FUNCTIONS: dict[str, tuple[type | None, tuple[type, ...]]] = {
     "map_output_shape": (STATUS, (POINTER(MapDesc), POINTER(c_int32), _SHAPE)),
     "pool_output_shape": (STATUS, (POINTER(PoolDesc), _SHAPE)),
     "tensor_permute": (STATUS, (POINTER(Tensor), POINTER(c_int32), POINTER(Tensor))),
+    "pipeline_suggest_chunk": (STATUS, (POINTER(PipelineDesc), c_int64, POINTER(c_int64))),
+    "pipeline_create": (STATUS, (POINTER(PipelineDesc), _NEW_HANDLE)),
+    "pipeline_run": (STATUS, (_HANDLE, POINTER(PipelineArgs))),
+    "pipeline_get_report": (STATUS, (_HANDLE, c_int32, POINTER(PipelineReport))),
+    "pipeline_destroy": (None, (_HANDLE,)),
     "pack_filter": (STATUS, (_HANDLE, _DATA, _DATA, _STREAM)),
 }
 for _name, (_desc, _args) in OPERATIONS.items():

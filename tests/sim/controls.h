@@ -15,5 +15,8 @@ WK_API int64_t wk_sim_live_allocations(void);
 /* Modules, streams, events, graphs and holds on a primary context. */
 WK_API int64_t wk_sim_live_handles(void);
 
+/* Pieces of work that streams were given, and that nothing has waited for yet. */
+WK_API int64_t wk_sim_held_work(void);
+
 /* Picks the order in which blocks, warps and lanes run and copies land, in every launch from now on. */
 WK_API void wk_sim_set_seed(uint64_t seed);

@@ -150,6 +150,14 @@ int64_t wk_sim_live_allocations(void)
     return count;
 }
 
+int64_t wk_sim_held_work(void)
+{
+    pthread_mutex_lock(&lock);
+    const int64_t count = sim_held_count();
+    pthread_mutex_unlock(&lock);
+    return count;
+}
+
 int64_t wk_sim_live_handles(void)
 {
     pthread_mutex_lock(&lock);

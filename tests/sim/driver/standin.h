@@ -1,5 +1,5 @@
-/* What the files of the driver stand-in share. One lock covers every call, and work is done before the
- * call that enqueues it returns, unless its stream is being captured. */
+/* What the files of the driver stand-in share. One lock covers every call. Work is done before the call that
+ * enqueues it returns, unless its stream is being captured or is non-blocking: see held.c. */
 #pragma once
 
 #include "cuda/driver.h"
@@ -118,9 +118,27 @@ typedef CUresult sim_work(const void *data);
 
 CUresult sim_enqueue(CUstream stream, sim_work *work, const void *data, size_t bytes);
 /* Checks a stream that is to take work. `graph` is the one being captured from it, or NULL. */
+CUresult sim_check_stream(CUstream stream, CUgraph *graph);
+/* The same for work that is done at once, so first it does what the stream holds. */
 CUresult sim_use_stream(CUstream stream, CUgraph *graph);
 /* For a call that allocates or waits, which a capture may forbid. */
 CUresult sim_check_no_capture(void);
+
+/* ---- held.c ---- */
+
+/* All the work that a stream had been given at some moment. The stream may be gone. */
+typedef struct {
+    CUstream stream;
+    u64 ticket;
+} sim_point;
+
+sim_point sim_now(CUstream stream);
+CUresult sim_hold(CUstream stream, sim_work *work, const void *data, size_t bytes);
+/* Does the work up to a sim_point, and gives the first failure. */
+sim_work sim_reach;
+/* Does all the work of the current context. */
+void sim_reach_all(void);
+int64_t sim_held_count(void);
 
 /* ---- graphs.c ---- */
 

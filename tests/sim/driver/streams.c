@@ -17,6 +17,7 @@ struct CUstream_st {
 struct CUevent_st {
     sim_handle handle;
     bool recorded, captured;
+    sim_point point;
 };
 
 static _Thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
@@ -62,7 +63,7 @@ CUresult sim_check_no_capture(void)
                : CUDA_SUCCESS;
 }
 
-CUresult sim_use_stream(CUstream stream, CUgraph *graph)
+CUresult sim_check_stream(CUstream stream, CUgraph *graph)
 {
     *graph = NULL;
     if (is_default(stream)) {
@@ -77,11 +78,25 @@ CUresult sim_use_stream(CUstream stream, CUgraph *graph)
     return CUDA_SUCCESS;
 }
 
+static CUresult finish(CUstream stream)
+{
+    const sim_point now = sim_now(stream);
+    return sim_reach(&now);
+}
+
+CUresult sim_use_stream(CUstream stream, CUgraph *graph)
+{
+    TRY(sim_check_stream(stream, graph));
+    return *graph ? CUDA_SUCCESS : finish(stream);
+}
+
 CUresult sim_enqueue(CUstream stream, sim_work *work, const void *data, size_t bytes)
 {
     CUgraph graph;
-    TRY(sim_use_stream(stream, &graph));
-    return graph ? sim_graph_add(graph, work, data, bytes, false) : work(data);
+    TRY(sim_check_stream(stream, &graph));
+    if (graph)
+        return sim_graph_add(graph, work, data, bytes, false);
+    return is_default(stream) || stream->blocking ? work(data) : sim_hold(stream, work, data, bytes);
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags)
@@ -100,6 +115,7 @@ CUresult cuStreamDestroy_v2(CUstream stream)
     TRY(sim_check(stream, STREAM));
     if (stream->capture)
         sim_graph_destroy(stream->capture);
+    finish(stream);
     sim_destroy(stream);
     return sim_released();
 }
@@ -196,7 +212,8 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
     ENTER(CONTEXT);
     CUgraph graph;
     TRY(sim_check(event, EVENT));
-    TRY(sim_use_stream(stream, &graph));
+    TRY(sim_check_stream(stream, &graph));
+    event->point = sim_now(stream);
     event->recorded = true;
     event->captured = graph != NULL;
     return CUDA_SUCCESS;
@@ -213,7 +230,17 @@ CUresult cuEventSynchronize(CUevent event)
 {
     ENTER(CONTEXT);
     TRY(check_event(event));
-    return sim_check_no_capture();
+    TRY(sim_check_no_capture());
+    return sim_reach(&event->point);
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
+{
+    ENTER(CONTEXT);
+    if (flags != 0)
+        return sim_refuse(ERROR_NOT_SUPPORTED, "the simulator does not model wait flags %u", flags);
+    TRY(check_event(event));
+    return sim_enqueue(stream, sim_reach, &event->point, sizeof event->point);
 }
 
 /* The simulator is no source of timings: every interval is the same. */
