@@ -6,7 +6,7 @@ import re
 import pytest
 
 from cases import INPUT_TYPES, Case, benchmark_layers
-from covering import cover, family_table
+from covering import cover, family_table, first_of_each_family
 from disassembly import cuobjdump, instructions_in
 from product_cases import GemmCase, GradientCase
 from support.python.binding import TensorCores
@@ -153,8 +153,8 @@ def test_no_kernel_holds_a_matrix_instruction_when_they_are_forbidden(cpu, pose_
 @pytest.mark.long
 @pytest.mark.parametrize("dtype", ["f16", "s4"])
 def test_what_is_offered_compiles(pose_as, simulated_chip, dtype):
-    """The simulator's compiler knows nothing of registers, and one rejected candidate ends a tuning."""
-    offers = cover(simulated_chip(90, 132), dtype, 24)
+    """The simulator's compiler knows nothing of registers. On a GPU, test_tile_edges.py compiles the rest."""
+    offers = first_of_each_family(cover(simulated_chip(90, 132), dtype, 0), 3)
     with pose_as(90) as device:
         for case, epilogue, choice in offers:
             plan = try_plan(device, case.but(**epilogue), pin=choice) or try_plan(device, case, pin=choice)
@@ -163,8 +163,11 @@ def test_what_is_offered_compiles(pose_as, simulated_chip, dtype):
 
 
 def default_problems(chip, dtype):
-    """On Hopper all the benchmark layers; elsewhere a few, with a layer for each direct family."""
+    """On Hopper all the benchmark layers; elsewhere a few, with a layer for each direct family. A type whose
+    kernels are another's but for the instruction's name gets a few too."""
     layers = benchmark_layers(dtype)
+    if dtype in ("bf16", "u8", "f8e5m2"):
+        return {name: layers[name] for name in ["conv_1", "conv_7", "conv_15"]}
     if chip == 90 and dtype != "f16":
         return layers
     direct = {
