@@ -1,6 +1,5 @@
 """Attention and its gradient on every device: what must hold whichever family runs them."""
 
-import numpy as np
 import pytest
 
 from attention_cases import Attention, check
