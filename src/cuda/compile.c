@@ -64,7 +64,7 @@ static wk_status write_source(compilation *job)
         if (strcmp(spec->defines[i].name, "WGMMA_N") == 0)
             write_wgmma_operands(&job->source, spec->defines[i].value / 2);
     if (spec->expression)
-        WK_TRY(wk_write_expression(spec->expression, &job->source));
+        WK_TRY(wk_write_expression(spec, &job->source));
 
     for (int i = wk_header_count; i < wk_source_count; i++)
         if (strcmp(wk_source_names[i], job->file) == 0) {

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-#define REFUSAL "the epilogue's expression \"%s\" does not compile: "
+#define REFUSAL "the expression \"%s\" does not compile: "
 
 /* Whatever could end the function, or hide a bracket from the count. */
 static const char *const forbidden[] = {"/*", "//", "\\", "\"", "'", "#", ";", "{", "}", "<%", "%>", "%:"};
@@ -16,7 +16,7 @@ static wk_status check_stays_inside(const char *expression)
     for (size_t i = 0; i < sizeof forbidden / sizeof *forbidden; i++)
         if (strstr(expression, forbidden[i]))
             return wk_fail(WK_ERR_COMPILE,
-                           REFUSAL "it holds %s, and must be one C expression in v, without comments, "
+                           REFUSAL "it holds %s, and must be one C expression, without comments, "
                                    "quotes, braces, semicolons or directives",
                            expression, forbidden[i]);
     int open = 0;
@@ -29,19 +29,34 @@ static wk_status check_stays_inside(const char *expression)
     return open ? wk_fail(WK_ERR_COMPILE, REFUSAL "a ( is never closed", expression) : WK_OK;
 }
 
-wk_status wk_write_expression(const char *expression, wk_text *source)
+static int map_inputs(const wk_kernel_spec *spec)
 {
-    WK_TRY(check_stays_inside(expression));
-    wk_text_print(source,
-                  "#include \"arch/base.cuh\"\n"
-                  "#ifndef INFINITY\n" /* NVRTC has the functions of math.h, but not its macros */
-                  "#define INFINITY __int_as_float(0x7F800000)\n"
-                  "#define NAN __int_as_float(0x7FFFFFFF)\n"
-                  "#endif\n"
-                  "#define USER_EXPRESSION user_expression(v)\n"
-                  "INLINE float user_expression(float v) { return\n"
-                  "#line 1 \"" WK_EXPRESSION_FILE "\"\n"
-                  "(%s); }\n",
-                  expression);
+    for (int i = 0; i < WK_MAX_DEFINES && spec->defines[i].name; i++)
+        if (strcmp(spec->defines[i].name, "MAP_INPUTS") == 0)
+            return spec->defines[i].value;
+    return 0;
+}
+
+static void write_call_and_head(int inputs, wk_text *source)
+{
+    wk_text_print(source, "#define USER_EXPRESSION user_expression(%s", inputs ? "v[0]" : "v");
+    for (int i = 1; i < inputs; i++)
+        wk_text_print(source, ", v[%d]", i);
+    wk_text_print(source, ")\nINLINE float user_expression(float %c", inputs ? 'a' : 'v');
+    for (int i = 1; i < inputs; i++)
+        wk_text_print(source, ", float %c", 'a' + i);
+    wk_text_print(source, ")");
+}
+
+wk_status wk_write_expression(const wk_kernel_spec *spec, wk_text *source)
+{
+    WK_TRY(check_stays_inside(spec->expression));
+    wk_text_print(source, "#include \"arch/base.cuh\"\n"
+                          "#ifndef INFINITY\n" /* NVRTC has the functions of math.h, but not its macros */
+                          "#define INFINITY __int_as_float(0x7F800000)\n"
+                          "#define NAN __int_as_float(0x7FFFFFFF)\n"
+                          "#endif\n");
+    write_call_and_head(map_inputs(spec), source);
+    wk_text_print(source, " { return\n#line 1 \"" WK_EXPRESSION_FILE "\"\n(%s); }\n", spec->expression);
     return WK_OK;
 }
