@@ -192,6 +192,10 @@ static bool parse_flag(const flag_syntax *syntax, char *const **next, char *cons
         text = *(*next)++;
     if (!*text && f->kind != FLAG_SWITCH)
         return refuse(error, "--%s needs a value: --%s=%s", f->name, f->name, f->placeholder);
+    if (f->kind == FLAG_TEXTS && value->count == FLAG_MAX_LIST)
+        return refuse(error, "--%s is given more than %d times", f->name, FLAG_MAX_LIST);
+    if (f->kind == FLAG_TEXTS)
+        value->texts[value->count++] = text;
     value->given = true;
     return parse_value(f, text, value) || refuse_value(f, text, error);
 }

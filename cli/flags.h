@@ -17,6 +17,7 @@ typedef enum {
     FLAG_NUMBER,  /* sets `number` */
     FLAG_CHOICE,  /* one of the words of the placeholder, "a|b|c": sets `integer` to its position */
     FLAG_TEXT,
+    FLAG_TEXTS,   /* may be repeated: sets `texts` and `count` */
     FLAG_OPERAND, /* a word that is no flag, such as a file: sets `text` */
     FLAG_REST     /* all that follows a bare --: sets `words` and `count` */
 } flag_kind;
@@ -30,6 +31,7 @@ typedef struct {
     float number;
     int count;
     int64_t list[FLAG_MAX_LIST];
+    const char *texts[FLAG_MAX_LIST];
     char *const *words;
 } flag_value;
 
@@ -63,7 +65,7 @@ typedef struct {
 } flag_error;
 
 /* Reads the arguments that follow the command into `values`, which starts as zeros and then points into
- * `argv`. Both --k=8 and --k 8 are accepted, and the last of a repeated flag counts. */
+ * `argv`. Both --k=8 and --k 8 are accepted, and but for FLAG_TEXTS the last of a repeated flag counts. */
 flags_result flags_parse(const flag_syntax *syntax, int argc, char *const *argv, void *values,
                          flag_error *error);
 

@@ -32,8 +32,7 @@ static exit_status open_input(tensor_job *t, int slot, const char *role, const c
     TRY(tensor_file_open(file, role, path, t->job.layout));
     if (file->array.rank > WK_MAX_RANK)
         return fail_for_file(file, "has %d axes; it must have at most %d", file->array.rank, WK_MAX_RANK);
-    wk_dtype own;
-    TRY(tensor_file_common_dtype(file, file, &own));
+    const wk_dtype own = tensor_file_dtype(file);
     TRY(lay_out(t, &t->job.inputs[slot], role, dtype ? dtype : flag_dtype(&t->flags->dtype, own),
                 file->array.rank, file->shape));
     t->job.inputs[slot].file = file;
