@@ -10,29 +10,41 @@
 
 #define RUN_WORDS(type, count) (((count)*TYPE_BITS(type) + 31) / 32)
 
+/* Where the access that starts at `element` lies. */
 INLINE s64 byte_of_access(int type, int access, s64 first, s64 stride, int element)
 {
     return access > 1 ? byte_offset(type, first) + byte_offset(type, element)
                       : byte_offset(type, first + element * stride);
 }
 
+/* Sets zeroed words from `element` on. */
+INLINE void read_access(u32 *words, int type, int element, int access, const char *data, s64 first,
+                        s64 stride, bool exists)
+{
+    const int bits = TYPE_BITS(type), bytes = (access * bits + 7) / 8;
+    u32 *const to = &words[element * bits / 32], part = 0;
+    load_strided_if(exists, bytes < 4 ? &part : to,
+                    data + byte_of_access(type, access, first, stride, element), 0, 0, bytes);
+    if (access * bits == 4)
+        part = part >> 4 * (u32)((first + element * stride) & 1) & 15;
+    *to |= part << element * bits % 32;
+}
+
+INLINE void clear_elements(u32 *words, int type, int count)
+{
+    UNROLL
+    for (int word = 0; word < RUN_WORDS(type, count); word++)
+        words[word] = 0;
+}
+
 /* Leaves zeros for the absent. Unpack only after starting all the loads that are to be in flight together. */
 INLINE void read_elements(u32 *words, int type, int count, int access, const char *data, s64 first,
                           s64 stride, int present)
 {
-    const int bits = TYPE_BITS(type), bytes = (access * bits + 7) / 8;
+    clear_elements(words, type, count);
     UNROLL
-    for (int word = 0; word < RUN_WORDS(type, count); word++)
-        words[word] = 0;
-    UNROLL
-    for (int element = 0; element < count; element += access) {
-        u32 *const to = &words[element * bits / 32], part = 0;
-        load_strided_if(element < present, bytes < 4 ? &part : to,
-                        data + byte_of_access(type, access, first, stride, element), 0, 0, bytes);
-        if (access * bits == 4)
-            part = part >> 4 * (u32)((first + element * stride) & 1) & 15;
-        *to |= part << element * bits % 32;
-    }
+    for (int element = 0; element < count; element += access)
+        read_access(words, type, element, access, data, first, stride, element < present);
 }
 
 /* An access of s4 has at least two elements. */

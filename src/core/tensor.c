@@ -46,6 +46,32 @@ wk_tensor wk_tensor_channels_last(wk_dtype dtype, int rank, const int64_t *shape
     return without_gaps(dtype, rank, shape, rank > 1 ? 1 : 0);
 }
 
+wk_status wk_tensor_permute(const wk_tensor *tensor, const int32_t *axes, wk_tensor *view)
+{
+    WK_TRY(wk_tensor_check("permute: the tensor", tensor));
+    WK_TRY(wk_check_given("permute: view", view));
+    const int rank = tensor->rank;
+    if (rank > 0)
+        WK_TRY(wk_check_given("permute: axes", axes));
+    wk_tensor permuted = *tensor;
+    unsigned taken = 0;
+    for (int place = 0; place < rank; place++) {
+        if (axes[place] < -rank || axes[place] >= rank)
+            return wk_fail(WK_ERR_INVALID, "permute: axes[%d] is %d; with %d axes it must be from %d to %d",
+                           place, axes[place], rank, -rank, rank - 1);
+        const int axis = (axes[place] + rank) % rank;
+        if (taken >> axis & 1)
+            return wk_fail(WK_ERR_INVALID,
+                           "permute: axes[%d] is %d, which names axis %d again; each must come once", place,
+                           axes[place], axis);
+        taken |= 1U << axis;
+        permuted.shape[place] = tensor->shape[axis];
+        permuted.strides[place] = tensor->strides[axis];
+    }
+    *view = permuted;
+    return WK_OK;
+}
+
 int64_t wk_tensor_elements(const wk_tensor *tensor)
 {
     int64_t elements = 1;

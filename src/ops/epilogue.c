@@ -9,7 +9,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { LARGEST_OUT_ZERO_POINT = 1 << 24 }; /* f32 holds it exactly */
+enum { LARGEST_ZERO_POINT = 1 << 24 }; /* f32 holds it exactly */
 
 wk_status wk_check_channel_values(const char *name, const wk_tensor *values, int64_t channels)
 {
@@ -74,11 +74,10 @@ static wk_status read_operands(const wk_epilogue *epilogue, int64_t channels,
     return WK_OK;
 }
 
-/* Keeps only the parameters that the activation reads. */
-static wk_status read_activation(const wk_epilogue *epilogue, wk_problem *problem)
+wk_status wk_read_activation(wk_activation activation, const float parameter[2], wk_problem *problem)
 {
-    const double first = epilogue->parameter[0], second = epilogue->parameter[1];
-    const wk_activation activation = problem->activation = epilogue->activation;
+    const double first = parameter[0], second = parameter[1];
+    problem->activation = activation;
     if ((unsigned)activation > WK_SIGMOID)
         return wk_fail(WK_ERR_INVALID,
                        "the activation is %d; it must be from WK_IDENTITY (0) to WK_SIGMOID (%d)",
@@ -89,30 +88,35 @@ static wk_status read_activation(const wk_epilogue *epilogue, wk_problem *proble
     if (activation == WK_LEAKY_RELU && !isfinite(first))
         return wk_fail(WK_ERR_INVALID, "the slope of the leaky ReLU is %g; it must be finite", first);
     if (activation == WK_CLAMP || activation == WK_LEAKY_RELU)
-        problem->parameter[0] = epilogue->parameter[0];
+        problem->parameter[0] = parameter[0];
     if (activation == WK_CLAMP)
-        problem->parameter[1] = epilogue->parameter[1];
+        problem->parameter[1] = parameter[1];
     return WK_OK;
 }
 
 /* The rest is for the compiler to judge. */
-static wk_status read_expression(const char *expression, wk_problem *problem)
+wk_status wk_read_expression(const char *expression, wk_problem *problem)
 {
     const size_t length = strlen(expression);
-    if (problem->activation != WK_IDENTITY)
-        return wk_fail(WK_ERR_INVALID,
-                       "the epilogue has both an activation and an expression; give only one");
     if (length >= WK_EXPRESSION_BYTES)
         return wk_fail(WK_ERR_INVALID, "the expression has %zu characters; at most %d are allowed", length,
                        WK_EXPRESSION_BYTES - 1);
     if (strspn(expression, " \t") == length)
-        return wk_fail(WK_ERR_INVALID, "the expression is empty; it must be C, such as \"v > 0 ? v : 0\"");
+        return wk_fail(WK_ERR_INVALID, "the expression is empty; it must be C, such as \"%s\"",
+                       problem->op == WK_OP_MAP ? "a * b + 1" : "v > 0 ? v : 0");
     for (size_t index = 0; index < length; index++)
         if (iscntrl((unsigned char)expression[index]) && expression[index] != '\t')
             return wk_fail(WK_ERR_INVALID,
                            "the expression has the control character %d at offset %zu; it must be one line",
                            expression[index], index);
     memcpy(problem->expression, expression, length + 1);
+    return WK_OK;
+}
+
+wk_status wk_check_zero_point(const char *name, int32_t zero_point)
+{
+    if (zero_point < -LARGEST_ZERO_POINT || zero_point > LARGEST_ZERO_POINT)
+        return wk_fail(WK_ERR_INVALID, "%s is %d; it must be from -2^24 to 2^24", name, zero_point);
     return WK_OK;
 }
 
@@ -123,12 +127,13 @@ wk_status wk_read_epilogue(const wk_epilogue *given, int64_t channels, const wk_
     if (given)
         WK_TRY(wk_read_struct("the epilogue", given, &epilogue));
     WK_TRY(read_operands(&epilogue, channels, operands));
-    WK_TRY(read_activation(&epilogue, problem));
+    WK_TRY(wk_read_activation(epilogue.activation, epilogue.parameter, problem));
+    if (epilogue.expression && epilogue.activation != WK_IDENTITY)
+        return wk_fail(WK_ERR_INVALID,
+                       "the epilogue has both an activation and an expression; give only one");
     if (epilogue.expression)
-        WK_TRY(read_expression(epilogue.expression, problem));
-    if (epilogue.out_zero_point < -LARGEST_OUT_ZERO_POINT || epilogue.out_zero_point > LARGEST_OUT_ZERO_POINT)
-        return wk_fail(WK_ERR_INVALID, "out_zero_point is %d; it must be from -2^24 to 2^24",
-                       epilogue.out_zero_point);
+        WK_TRY(wk_read_expression(epilogue.expression, problem));
+    WK_TRY(wk_check_zero_point("out_zero_point", epilogue.out_zero_point));
 
     problem->alpha = epilogue.alpha;
     problem->beta = epilogue.beta;
