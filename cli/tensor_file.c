@@ -200,6 +200,18 @@ exit_status tensor_file_expect_whole(const tensor_file *file, double lowest, dou
     return EXIT_OK;
 }
 
+exit_status tensor_file_zero_point(const tensor_file *file, double lowest, double highest,
+                                   int32_t *zero_point)
+{
+    if (!file->path)
+        return EXIT_OK;
+    if (tensor_file_count(file) != 1)
+        return fail_for_file(file, "holds %" PRId64 " values; it must hold one", tensor_file_count(file));
+    TRY(tensor_file_expect_whole(file, lowest, highest));
+    *zero_point = (int32_t)tensor_file_first(file, 0);
+    return EXIT_OK;
+}
+
 void tensor_file_close(tensor_file *file)
 {
     file_release(&file->contents);

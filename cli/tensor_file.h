@@ -35,6 +35,10 @@ double tensor_file_first(const tensor_file *file, double otherwise);
 /* Fails unless all the values are whole numbers in this range. */
 exit_status tensor_file_expect_whole(const tensor_file *file, double lowest, double highest);
 
+/* Reads the one whole number, in this range, that the file must hold if it was given. */
+exit_status tensor_file_zero_point(const tensor_file *file, double lowest, double highest,
+                                   int32_t *zero_point);
+
 /* Reports a problem with a file as "--flag=path text". */
 #define fail_for_file(file, format, ...) \
     fail(EXIT_BAD_INPUT, "--%s=%s " format, (file)->flag, (file)->path, __VA_ARGS__)
