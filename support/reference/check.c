@@ -21,7 +21,7 @@ void ref_unravel(int64_t number, int rank, const int64_t *shape, int64_t *index)
     }
 }
 
-int64_t ref_offset(const wk_tensor *tensor, int rank, const int64_t *index)
+int64_t ref_broadcast_offset(const wk_tensor *tensor, int rank, const int64_t *index)
 {
     int64_t offset = 0;
     for (int axis = 0; axis < tensor->rank; axis++)
@@ -32,7 +32,7 @@ int64_t ref_offset(const wk_tensor *tensor, int rank, const int64_t *index)
 
 double ref_at(const wk_tensor *tensor, const void *data, int rank, const int64_t *index)
 {
-    return ref_load(tensor->dtype, data, ref_offset(tensor, rank, index));
+    return ref_load(tensor->dtype, data, ref_broadcast_offset(tensor, rank, index));
 }
 
 ref_report ref_report_start(const wk_tensor *tensor)
@@ -51,7 +51,7 @@ void ref_expect(ref_report *report, const wk_tensor *tensor, const void *data, c
         lowest = 0;
     /* A bool that was never written is not to pass for true. */
     const double got =
-        ref_load(dtype == WK_BOOL ? WK_U8 : dtype, data, ref_offset(tensor, tensor->rank, index));
+        ref_load(dtype == WK_BOOL ? WK_U8 : dtype, data, ref_broadcast_offset(tensor, tensor->rank, index));
     const bool passes = isnan(lowest) && isnan(expected.value) ? isnan(got) : got >= lowest && got <= highest;
     report->checked++;
     if (passes || isinf(expected.tolerance) || report->wrong++ > 0)
