@@ -66,12 +66,6 @@ typedef struct {
     u32 w_held[W_PASSES * PIECE_WORDS(W_TYPE, W_PIECE, W_ACCESS)];
 } operand_loaders;
 
-/* Lets the compiler drop the upper half of all that leads to an offset. */
-INLINE s64 narrowed(s64 offset)
-{
-    return SMALL_OFFSETS ? (s32)offset : offset;
-}
-
 /* ---- Rows ---- */
 
 /* Moves the masks up, to make room for the bits of another axis. */

@@ -8,6 +8,9 @@
 #include "arch/memory.cuh"
 #include "arch/mma.cuh"
 #include "parts/mma_shape.cuh"
+#ifdef TRANSPOSED_STAGES
+#include "parts/mma_transposed.cuh"
+#endif
 
 enum {
     SLICE_WORDS = SLICE_BYTES / 16, /* that a lane holds of a row */
@@ -54,8 +57,13 @@ INLINE void load_fragment(u32 *words, int count, u32 stage, u32 lane_offset, int
 
 INLINE void load_fragments(fragments *to, u32 stage, int slice)
 {
+#ifdef TRANSPOSED_STAGES
+    load_transposed_fragment(to->a, A_WORDS, false, stage, warp_first_row(), slice);
+    load_transposed_fragment(to->b, B_WORDS, true, stage + B_OFFSET, warp_first_column(), slice);
+#else
     load_fragment(to->a, A_WORDS, stage, lane_offset_in_a(), slice);
     load_fragment(to->b, B_WORDS, stage, lane_offset_in_b(), slice);
+#endif
 }
 
 /* Widening changes the order of the terms, but in the same way for A and B. */

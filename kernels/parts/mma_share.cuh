@@ -11,6 +11,9 @@
 #include "arch/strided.cuh"
 #include "parts/elements.cuh"
 #include "parts/mma_shape.cuh"
+#ifdef TRANSPOSED_STAGES
+#include "parts/mma_transposed.cuh"
+#endif
 
 /* Copies start in each slice before the block meets. With two stages, a late one would be waited for at once.
  */
@@ -47,9 +50,13 @@ INLINE int share_first_term(share_shape shape)
 /* A pass has a multiple of 8 rows, after which the swizzle repeats. */
 INLINE u32 place_of_piece(share_shape shape, u32 tile, int pass)
 {
+#ifdef TRANSPOSED_STAGES
+    return tile + place_of_pass(shape.rows, shape.piece, pass);
+#else
     const int first =
         share_first_row(shape) * ROW_BYTES + share_first_term(shape) * TYPE_BITS(shape.type) / 8;
     return tile + swizzled((u32)first, ROW_BYTES) + (u32)(pass * PASS_ROWS(shape.piece) * ROW_BYTES);
+#endif
 }
 
 INLINE bool is_copied_directly(share_shape shape)
@@ -85,6 +92,12 @@ INLINE spaced_rows find_spaced_rows(share_shape shape, const char *tile, s64 spa
 }
 
 /* ---- Accesses ---- */
+
+/* Lets the compiler drop the upper half of all that leads to an offset. */
+INLINE s64 narrowed(s64 offset)
+{
+    return SMALL_OFFSETS ? (s32)offset : offset;
+}
 
 /* One comes from `base + index * stride`, which takes a single instruction. */
 typedef struct {

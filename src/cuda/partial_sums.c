@@ -6,6 +6,8 @@
 #include "cuda/divisor.h"
 #include "cuda/epilogue.h"
 
+#include <math.h>
+
 static const double launch_microseconds = 2;
 /* Sums that are worth splitting are few, so they stay in the L2 cache. */
 static const double bytes_per_processor_microsecond = 30e3;
@@ -54,6 +56,14 @@ int64_t wk_partial_sums_bytes(const wk_problem *problem, int splits)
     if (pairs_of(problem) > INT32_MAX - PARTIAL_SUMS_THREADS)
         return -1;
     return splits * rows_of(problem) * conv->groups * wk_round_up(conv->k / conv->groups, 2) * 4;
+}
+
+int64_t wk_gradient_workspace_bound(const wk_problem *problem)
+{
+    const wk_tensor *operand = problem->operand;
+    const double bytes = wk_tensor_element_bytes(&operand[WK_X]) + wk_tensor_element_bytes(&operand[WK_W]) +
+                         wk_tensor_element_bytes(&operand[WK_Y]);
+    return (int64_t)fmin(fmax(2 * bytes, 64e6), 0x1p62);
 }
 
 double wk_partial_sums_microseconds(const wk_problem *problem, const wk_device *device, int splits)

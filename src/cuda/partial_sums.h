@@ -12,6 +12,9 @@ bool wk_needs_partial_sums(const wk_problem *problem, int splits);
 /* The workspace, or -1 if y is too large for it: it must have under 2^32 elements. */
 int64_t wk_partial_sums_bytes(const wk_problem *problem, int splits);
 
+/* The most workspace that a weight gradient may have: twice its tensors, or 64 MB. */
+int64_t wk_gradient_workspace_bound(const wk_problem *problem);
+
 /* For writing the partial sums and for the second kernel. */
 double wk_partial_sums_microseconds(const wk_problem *problem, const wk_device *device, int splits);
 

@@ -49,13 +49,9 @@ static void name_instruction(const wk_problem *problem, const wk_mma_layout *lay
 static const char *supports(const wk_problem *problem, const wk_device *device)
 {
     (void)device;
-    const wk_dtype dtype = problem->operand[WK_X].dtype;
-    if (problem->compute_capability < 75)
-        return "needs compute capability 7.5 or later";
-    if (dtype == WK_F32 && problem->math != WK_MATH_TF32)
-        return "takes f32 only with WK_MATH_TF32";
-    if ((dtype == WK_F32 || dtype == WK_BF16) && problem->compute_capability < 80)
-        return "needs compute capability 8.0 or later for bf16 and tf32";
+    const char *reason = wk_mma_type_limit(problem);
+    if (reason)
+        return reason;
     if (!wk_only_filter_has_group_skew(problem))
         return "needs the channels of each group to follow those of the one before, but in w";
     const wk_tensor plain = wk_plain_filter(problem);
@@ -150,31 +146,18 @@ static wk_kernel_spec main_spec(const wk_problem *problem, const wk_device *devi
     const wk_mma_layout layout = layout_of(problem, device, knob);
     wk_kernel_spec spec =
         wk_spec_with_epilogue("conv_mma", problem, !product.y_by_columns && layout.y_access > 1);
+    wk_mma_add_defines(knob, &layout, &spec);
     wk_add_defines(&spec, (wk_define[]){
-                              {"TILE_M", knob[WK_TILE_M]},
-                              {"TILE_N", knob[WK_TILE_N]},
-                              {"TILE_K", knob[WK_TILE_K]},
-                              {"WARP_M", knob[WK_WARP_M]},
-                              {"WARP_N", knob[WK_WARP_N]},
-                              {"STAGES", knob[WK_MMA_STAGES]},
-                              {"BLOCKS", layout.blocks_per_processor},
-                              {"PERSISTENT", knob[WK_MMA_PERSISTENT]},
                               {"STAGED_STORE", knob[WK_MMA_STORE] == WK_MMA_STAGED},
                               {"MMA_A_TYPE", (int)wk_conv_mma_instruction_type(problem, WK_X)},
                               {"MMA_B_TYPE", (int)wk_conv_mma_instruction_type(problem, WK_W)},
                               {"SUMS_ROWS_OF_A", wk_problem_has(problem, WK_W_ZERO_POINT)},
                               {"SUMS_ROWS_OF_B", problem->x_zero_point != 0},
-                              {"X_PIECE", layout.a.piece},
                               {"X_RUN", layout.a.run},
-                              {"X_ACCESS", layout.a.access},
                               {"X_BY_PIXELS", layout.a.by_rows},
-                              {"X_IS_MATRIX", !layout.a.has_taps},
                               {"SMALL_OFFSETS", wk_conv_mma_has_small_offsets(problem)},
                               {"TAP_MASKS", wk_conv_mma_has_tap_masks(&problem->conv)},
-                              {"W_PIECE", layout.b.piece},
                               {"W_RUN", layout.b.run},
-                              {"W_ACCESS", layout.b.access},
-                              {"W_IS_MATRIX", !layout.b.has_taps},
                               {"Y_ACCESS", layout.y_access},
                               {"Y_BY_PIXELS", product.y_by_columns},
                               {"PARTIAL_SUMS", wk_needs_partial_sums(problem, knob[WK_SPLIT_K])},

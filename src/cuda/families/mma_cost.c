@@ -62,19 +62,15 @@ FITTED struct {
 };
 #define MODEL wk_mma_model
 
+/* Finding a pixel takes about twice the instructions of finding a tap. */
+enum { PIXEL_RUNS = 2 };
 enum { SCHEDULERS = 4, SHARED_BYTES = 128, CYCLES_PER_MICROSECOND = 1700 };
 
-typedef struct {
-    int from_capability;
-    double f16_products, memory_bytes;
-} chip_rates;
-
-/* Of the device that runs the kernel, whatever its target. Only Hopper's are measured. */
-static chip_rates rates_of(const wk_device_info *device)
+wk_chip_rates wk_chip_rates_of(const wk_device_info *device)
 {
-    static const chip_rates chips[] = {{120, 512, 6}, {100, 1024, 26}, {90, 1365, 19},
-                                       {86, 512, 6},  {80, 1024, 9},   {0, 512, 5}};
-    const chip_rates *chip = chips;
+    static const wk_chip_rates chips[] = {{120, 512, 6}, {100, 1024, 26}, {90, 1365, 19},
+                                          {86, 512, 6},  {80, 1024, 9},   {0, 512, 5}};
+    const wk_chip_rates *chip = chips;
     while (chip->from_capability > device->compute_capability)
         chip++;
     return *chip;
@@ -113,7 +109,8 @@ typedef struct {
 static loading loading_of(const wk_mma_product *product, wk_mma_share share, double warps)
 {
     const double accesses = warps * share.passes * share.piece / share.access;
-    const double runs = share.has_taps * warps * share.piece / share.run;
+    const double runs = share.has_taps * warps *
+                        (share.lines > 0 ? PIXEL_RUNS * share.lines : (double)share.piece / share.run);
     const bool is_held = !wk_mma_copies_directly(product, share);
     return (loading){
         .slots = accesses * (MODEL.access_slots + is_held * MODEL.held_slots) + runs * MODEL.run_slots,
@@ -124,13 +121,16 @@ static loading loading_of(const wk_mma_product *product, wk_mma_share share, dou
 
 static double fetch_cycles(const int32_t *knob, const wk_mma_layout *layout)
 {
-    const double rows = knob[WK_TILE_M] * (layout->a.splits_lines ? MODEL.ragged_load_factor : 1) +
+    const bool is_transposed = layout->a.lines > 0;
+    const double rows = knob[WK_TILE_M] * (layout->a.splits_lines ? MODEL.ragged_load_factor : 1) *
+                            (1.0 + layout->a.skipped) +
                         knob[WK_TILE_N] * (1.0 + layout->b.skipped);
-    return rows * layout->row_bytes / MODEL.l2_bytes * (layout->row_bytes < 128 ? MODEL.half_line_factor : 1);
+    return rows * layout->row_bytes / MODEL.l2_bytes *
+           (layout->row_bytes < 128 && !is_transposed ? MODEL.half_line_factor : 1);
 }
 
 /* What a block's step takes of a multiprocessor that has enough other work to hide every latency. */
-static double step_cycles(const wk_mma_product *product, chip_rates chip, const int32_t *knob,
+static double step_cycles(const wk_mma_product *product, wk_chip_rates chip, const int32_t *knob,
                           const wk_mma_layout *layout)
 {
     const double m = knob[WK_TILE_M], n = knob[WK_TILE_N], warps = layout->threads / 32.0;
@@ -181,7 +181,8 @@ static double memory_cycles(const wk_mma_product *product, const wk_device_info 
     const bool drains =
         !knob[WK_MMA_PERSISTENT] && layout->jobs > (int64_t)layout->blocks_per_processor * device->processors;
     const bool splits_sectors = knob[WK_MMA_STORE] == WK_MMA_DIRECT && y_rows_split(product, 32);
-    return product->memory_bytes / (rates_of(device).memory_bytes * MODEL.memory_share * device->processors) *
+    return product->memory_bytes /
+           (wk_chip_rates_of(device).memory_bytes * MODEL.memory_share * device->processors) *
            (drains ? MODEL.drained_factor : 1) * (is_narrow(product, layout->a) ? MODEL.narrow_factor : 1) *
            (splits_sectors ? MODEL.sector_factor : 1);
 }
@@ -196,7 +197,7 @@ static double busiest_cycles(const wk_mma_product *product, const wk_device_info
     const double jobs = fair + persistent * MODEL.uneven_share * (rounds * together - fair);
     const double steps = ceil((double)layout->steps / knob[WK_SPLIT_K]);
 
-    const double step = step_cycles(product, rates_of(device), knob, layout);
+    const double step = step_cycles(product, wk_chip_rates_of(device), knob, layout);
     const double store = store_cycles(product, knob, layout), job = job_cycles(product, knob, layout);
     const double fill = (knob[WK_MMA_STAGES] - 1) * fetch_cycles(knob, layout) * MODEL.fill_share;
     const double alone = steps * softer_maximum(step, waiting_cycles(product, knob, layout, step, steps)) +

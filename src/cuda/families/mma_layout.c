@@ -14,12 +14,24 @@ enum { SHORT_RUN = 8 };
 
 /* Beside the arrays: counters and addresses in the main loop and in each kind of store. */
 enum { LOOP_REGISTERS = 22, PERSISTENT_REGISTERS = 8, DIRECT_REGISTERS = 24, STAGED_REGISTERS = 80 };
-enum { RUN_REGISTERS = 4, DIVISION_REGISTERS = 6 };
+enum { RUN_REGISTERS = 4, TAP_REGISTERS = 5, DIVISION_REGISTERS = 6 };
 enum { STAGED_LOOP_REGISTERS = 6, BLACKWELL_REGISTERS = 14 }; /* what the same loop then takes more */
 enum { LEAST_REGISTERS = 80 };
 
 /* The sums before the zero points are taken out must not saturate: 255 * 255 times this is below 2^31. */
 enum { MOST_TERMS_WITH_ZERO_POINTS = 33025 };
+
+const char *wk_mma_type_limit(const wk_problem *problem)
+{
+    const wk_dtype dtype = problem->operand[WK_X].dtype;
+    if (problem->compute_capability < 75)
+        return "needs compute capability 7.5 or later";
+    if (dtype == WK_F32 && problem->math != WK_MATH_TF32)
+        return "takes f32 only with WK_MATH_TF32";
+    if ((dtype == WK_F32 || dtype == WK_BF16) && problem->compute_capability < 80)
+        return "needs compute capability 8.0 or later for bf16 and tf32";
+    return NULL;
+}
 
 static bool is_power_of_two_within(int value, int least, int most)
 {
@@ -42,6 +54,8 @@ static bool shape_is_legal(const wk_mma_product *product, const int32_t *knob)
 /* Split sums always go straight to the workspace. */
 static bool store_is_legal(const wk_mma_product *product, const int32_t *knob)
 {
+    if (product->is_transposed)
+        return knob[WK_MMA_STORE] == WK_MMA_DIRECT && knob[WK_MMA_PERSISTENT] <= 1;
     if (knob[WK_MMA_STORE] == WK_MMA_DIRECT)
         return knob[WK_MMA_PERSISTENT] <= 1 &&
                (knob[WK_SPLIT_K] > 1 ||
@@ -67,6 +81,11 @@ static bool fit_share(const wk_mma_product *product, int rows, int tile_k, int t
     share->run = (int)wk_min(share->run, share->piece);
     share->access = (int)wk_min(share->access, share->piece);
     share->passes = elements / (int)wk_max(share->piece, 1);
+    if (product->is_transposed) { /* as LINE_THREADS in parts/mma_transposed.cuh */
+        const int bits = rows * product->bits | 1024;
+        share->lines =
+            (int)wk_max((bits & -bits) / product->bits * tile_k / wk_max(share->piece, 1) / threads, 1);
+    }
     return elements * threads == rows * tile_k && share->piece * product->bits >= 32 &&
            threads * share->piece >= 8 * tile_k;
 }
@@ -74,6 +93,9 @@ static bool fit_share(const wk_mma_product *product, int rows, int tile_k, int t
 /* What a loader keeps from step to step. */
 static int kept_registers(wk_mma_share share)
 {
+    if (share.lines > 0)
+        return share.passes / share.lines * (share.has_taps ? TAP_REGISTERS : 1) +
+               share.has_taps * RUN_REGISTERS;
     return share.passes * share.row_registers + share.has_taps * share.piece / share.run * RUN_REGISTERS;
 }
 
@@ -105,7 +127,8 @@ static int registers_of(const wk_mma_product *product, const int32_t *knob, cons
     const int kept = kept_registers(layout->a) + kept_registers(layout->b) +
                      knob[WK_MMA_PERSISTENT] * PERSISTENT_REGISTERS;
     const int converted = product->widening > 1 ? fragments : product->bits == 32 ? fragments / 4 : 0;
-    const int loop = 2 * fragments + converted + product->has_zero_points * rows + kept +
+    const int places = product->is_transposed ? rows * product->bits / 32 : 0; /* of fragments in a stage */
+    const int loop = 2 * fragments + places + converted + product->has_zero_points * rows + kept +
                      loading_registers(product, layout->a) + loading_registers(product, layout->b) +
                      LOOP_REGISTERS + (knob[WK_MMA_STORE] == WK_MMA_STAGED) * STAGED_LOOP_REGISTERS;
     const int store = store_registers(product, knob, layout) + knob[WK_MMA_PERSISTENT] * kept;
@@ -193,4 +216,25 @@ bool wk_mma_lay_out(const wk_mma_product *product, const wk_device_info *device,
         return false;
     return layout->threads <= MOST_THREADS && count_jobs(product, knob, layout) &&
            place_blocks(product, device, knob, layout);
+}
+
+void wk_mma_add_defines(const int32_t *knob, const wk_mma_layout *layout, wk_kernel_spec *spec)
+{
+    wk_add_defines(spec, (wk_define[]){
+                             {"TILE_M", knob[WK_TILE_M]},
+                             {"TILE_N", knob[WK_TILE_N]},
+                             {"TILE_K", knob[WK_TILE_K]},
+                             {"WARP_M", knob[WK_WARP_M]},
+                             {"WARP_N", knob[WK_WARP_N]},
+                             {"STAGES", knob[WK_MMA_STAGES]},
+                             {"BLOCKS", layout->blocks_per_processor},
+                             {"PERSISTENT", knob[WK_MMA_PERSISTENT]},
+                             {"X_PIECE", layout->a.piece},
+                             {"X_ACCESS", layout->a.access},
+                             {"X_IS_MATRIX", !layout->a.has_taps},
+                             {"W_PIECE", layout->b.piece},
+                             {"W_ACCESS", layout->b.access},
+                             {"W_IS_MATRIX", !layout->b.has_taps},
+                             {0},
+                         });
 }

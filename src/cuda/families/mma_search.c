@@ -17,7 +17,7 @@ static const block_shape shapes[] = {
 };
 
 /* A split shorter than this spends more on its start and its end than on its steps. */
-enum { LEAST_SPLIT_STEPS = 4, MOST_PROPOSED_SPLITS = 64 };
+enum { LEAST_SPLIT_STEPS = 4, MOST_PROPOSED_SPLITS = 64, MOST_SPLIT_JOBS = 4 };
 
 /* More stages gain little even for a block that is alone, and each number is another kernel to compile. */
 enum { MOST_STEPS_AHEAD = 3 };
@@ -55,7 +55,9 @@ static int store_wanted(const wk_mma_product *product, const int32_t *knob)
 {
     const bool is_wide = product->y_is_matrix && !product->y_by_columns && product->y_access > 1 &&
                          product->y_access * product->y_bits >= 8 * LEAST_DIRECT_BYTES;
-    return is_wide || knob[WK_SPLIT_K] > 1 || knob[WK_MMA_PERSISTENT] ? WK_MMA_DIRECT : WK_MMA_STAGED;
+    return is_wide || product->is_transposed || knob[WK_SPLIT_K] > 1 || knob[WK_MMA_PERSISTENT]
+               ? WK_MMA_DIRECT
+               : WK_MMA_STAGED;
 }
 
 /* With the number of stages that is modelled best. False if none fits. */
@@ -100,6 +102,20 @@ static bool offer(const search *s, wk_config config, int splits, wk_mma_layout *
     return true;
 }
 
+/* A sum over pixels is long and has few tiles: with the splits that give each multiprocessor 1, 2, ... jobs.
+ */
+static void offer_many_splits(const search *s, const wk_config *config, wk_mma_layout whole)
+{
+    int64_t offered = 1;
+    for (int64_t jobs = 1; jobs <= MOST_SPLIT_JOBS; jobs++) {
+        const int64_t splits =
+            wk_min(jobs * s->device->processors / whole.jobs, whole.steps / LEAST_SPLIT_STEPS);
+        wk_mma_layout layout;
+        if (splits > offered)
+            (void)offer(s, *config, (int)(offered = splits), &layout);
+    }
+}
+
 /* With the fewest splits that are legal, and with enough to fill the GPU if those do not. */
 static void offer_splits(const search *s, const wk_config *config)
 {
@@ -107,6 +123,10 @@ static void offer_splits(const search *s, const wk_config *config)
     wk_mma_layout layout;
     if (!offer(s, *config, pinned_or(s, WK_SPLIT_K, least), &layout) || is_pinned(s, WK_SPLIT_K))
         return;
+    if (s->product->is_transposed) {
+        offer_many_splits(s, config, layout);
+        return;
+    }
     const int64_t room = s->device->processors * wk_min(layout.blocks_per_processor, 2) / layout.jobs;
     const int64_t splits = wk_min(wk_min(room, layout.steps / LEAST_SPLIT_STEPS), MOST_PROPOSED_SPLITS);
     if (splits > least)

@@ -28,6 +28,7 @@ extern const char *const wk_mma_store_words[];
 typedef struct {
     int piece, run, access;
     int passes;        /* the thread's rows, once the tile is known */
+    int lines;         /* where stages are transposed, the terms among which those passes fall */
     int row_registers; /* for each of its rows; none if they are evenly spaced */
     bool has_taps;     /* a term's place takes divisions to find */
     bool by_rows;      /* neighbouring lanes have neighbouring rows */
@@ -39,12 +40,13 @@ typedef struct {
     int target;   /* a compute capability */
     int64_t rows; /* of each of `count` products */
     int columns, terms, count;
-    int bits, y_bits;  /* of an element in memory */
-    int widening;      /* 2 if the instruction's elements have twice the bits, or else 1 */
-    wk_mma_share a, b; /* the widest that the layouts allow */
-    int y_access;      /* the most elements in one store */
-    bool y_by_columns; /* which are adjacent down a column, and not along a row */
-    bool y_is_matrix;  /* its rows are evenly spaced, and so are the addend's */
+    int bits, y_bits;   /* of an element in memory */
+    int widening;       /* 2 if the instruction's elements have twice the bits, or else 1 */
+    wk_mma_share a, b;  /* the widest that the layouts allow */
+    bool is_transposed; /* a piece runs across the rows; the kernel then has a direct store for any y */
+    int y_access;       /* the most elements in one store */
+    bool y_by_columns;  /* which are adjacent down a column, and not along a row */
+    bool y_is_matrix;   /* its rows are evenly spaced, and so are the addend's */
     bool has_zero_points, has_addend;
     int channel_values;  /* that the epilogue holds for each column */
     double memory_bytes; /* the least that must be read and written */
@@ -70,12 +72,27 @@ static inline bool wk_mma_copies_directly(const wk_mma_product *product, wk_mma_
     return wk_mma_has_async_copy(product) && share.access == share.piece;
 }
 
+/* NULL if the target has an instruction for the problem's types, or else the reason. */
+const char *wk_mma_type_limit(const wk_problem *problem);
+
 /* More than one only for long sums with zero points. */
 int64_t wk_mma_least_splits(const wk_mma_product *product, int tile_k);
 
 /* False if the knobs are not legal. */
 bool wk_mma_lay_out(const wk_mma_product *product, const wk_device_info *device, const int32_t *knob,
                     wk_mma_layout *layout);
+
+/* The constants of the main loop, and those that all its loaders have. */
+void wk_mma_add_defines(const int32_t *knob, const wk_mma_layout *layout, wk_kernel_spec *spec);
+
+/* For one multiprocessor and one cycle. */
+typedef struct {
+    int from_capability;
+    double f16_products, memory_bytes;
+} wk_chip_rates;
+
+/* Of the device that runs the kernel, whatever its target. Only Hopper's are measured. */
+wk_chip_rates wk_chip_rates_of(const wk_device_info *device);
 
 /* For the kernel with the main loop alone. */
 double wk_mma_microseconds(const wk_mma_product *product, const wk_device_info *device, const int32_t *knob,
