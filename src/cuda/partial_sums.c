@@ -58,6 +58,13 @@ int64_t wk_partial_sums_bytes(const wk_problem *problem, int splits)
     return splits * rows_of(problem) * conv->groups * wk_round_up(conv->k / conv->groups, 2) * 4;
 }
 
+wk_problem wk_gradient_as_rows(const wk_problem *problem)
+{
+    wk_problem result = wk_gradient_by_taps(problem);
+    result.conv.groups = 1;
+    return result;
+}
+
 int64_t wk_gradient_workspace_bound(const wk_problem *problem)
 {
     const wk_tensor *operand = problem->operand;

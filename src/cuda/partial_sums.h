@@ -3,6 +3,7 @@
 #pragma once
 
 #include "add_partial_sums.h"
+#include "core/arithmetic.h"
 #include "core/problem.h"
 #include "cuda/kernel.h"
 
@@ -11,6 +12,16 @@ bool wk_needs_partial_sums(const wk_problem *problem, int splits);
 
 /* The workspace, or -1 if y is too large for it: it must have under 2^32 elements. */
 int64_t wk_partial_sums_bytes(const wk_problem *problem, int splits);
+
+/* The size of the fewest equal parts that are at most `most` long. */
+static inline int64_t wk_even_part(int64_t length, int64_t most)
+{
+    return wk_divide_up(length, wk_divide_up(length, wk_max(most, 1)));
+}
+
+/* dw as the adder's output, if the partial sums have a row for each tap and channel of a group, with the
+ * filters of all groups in it. */
+wk_problem wk_gradient_as_rows(const wk_problem *problem);
 
 /* The most workspace that a weight gradient may have: twice its tensors, or 64 MB. */
 int64_t wk_gradient_workspace_bound(const wk_problem *problem);

@@ -106,13 +106,6 @@ static bool lay_out(const wk_problem *problem, const int32_t *knob, gradient_lay
     return sums <= MOST_SUMS && span <= MOST_SPAN && layout->blocks > 0;
 }
 
-static wk_problem result_of(const wk_problem *problem)
-{
-    wk_problem result = wk_gradient_by_taps(problem);
-    result.conv.groups = 1;
-    return result;
-}
-
 /* Of the lines that a warp's load touches. */
 static double lines_of(const wk_tensor *tensor, const gradient_layout *layout, double strip_step)
 {
@@ -142,12 +135,6 @@ static double microseconds(const wk_problem *problem, const wk_device *device, c
     return start + sqrt(working * working + waiting * waiting + moving * moving);
 }
 
-/* The size of the fewest equal parts that are at most `most` long. */
-static int64_t even_part(int64_t length, int64_t most)
-{
-    return wk_divide_up(length, wk_divide_up(length, wk_max(most, 1)));
-}
-
 /* With as many slices as fill the GPU once. */
 static void add_if_new(const wk_problem *problem, const wk_device *device, const wk_config *pins,
                        wk_config config, wk_config_list *list, int first)
@@ -163,7 +150,7 @@ static void add_if_new(const wk_problem *problem, const wk_device *device, const
             return;
     if (splits < 1 || splits > layout.strips || splits > INT32_MAX / layout.parts)
         return;
-    const wk_problem result = result_of(problem);
+    const wk_problem result = wk_gradient_as_rows(problem);
     config.workspace_bytes = wk_partial_sums_bytes(&result, splits);
     config.microseconds = microseconds(problem, device, config.knob, &layout) +
                           wk_partial_sums_microseconds(&result, device, splits);
@@ -181,16 +168,16 @@ static void candidates(const wk_problem *problem, const wk_device *device, const
         int32_t *knob = config.knob;
         const int64_t vector = wk_max(knob[VECTOR] = wk_pinned_or(pins, VECTOR, 1 << choice % 3), 1);
         const int64_t most_lanes = channels_adjoin ? 32 << choice / 3 % 2 : 1;
-        knob[WK_TILE_N] = wk_pinned_or(pins, WK_TILE_N,
-                                       vector * even_part(wk_divide_up(problem->conv.k, vector), most_lanes));
+        knob[WK_TILE_N] = wk_pinned_or(
+            pins, WK_TILE_N, vector * wk_even_part(wk_divide_up(problem->conv.k, vector), most_lanes));
         knob[COLUMNS] = wk_pinned_or(
-            pins, COLUMNS, even_part(width->out, wk_min(4 << choice / 6, MOST_SPAN / 2 / width->stride)));
+            pins, COLUMNS, wk_even_part(width->out, wk_min(4 << choice / 6, MOST_SPAN / 2 / width->stride)));
         knob[TAP_COLUMNS] = wk_pinned_or(
             pins, TAP_COLUMNS,
-            even_part(width->filter, wk_min(MOST_SUMS / vector, MOST_SPAN / 2 / width->dilation)));
+            wk_even_part(width->filter, wk_min(MOST_SUMS / vector, MOST_SPAN / 2 / width->dilation)));
         knob[TAP_ROWS] = wk_pinned_or(
             pins, TAP_ROWS,
-            even_part(problem->conv.height.filter, MOST_SUMS / vector / wk_max(knob[TAP_COLUMNS], 1)));
+            wk_even_part(problem->conv.height.filter, MOST_SUMS / vector / wk_max(knob[TAP_COLUMNS], 1)));
         add_if_new(problem, device, pins, config, list, first);
     }
 }
@@ -200,7 +187,8 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
 {
     (void)device;
     const int32_t *knob = config->knob;
-    const wk_problem result = result_of(problem); /* a gradient has no expression for a spec to point to */
+    const wk_problem result =
+        wk_gradient_as_rows(problem); /* a gradient has no expression for a spec to point to */
     gradient_layout layout = {0};
     (void)lay_out(problem, knob, &layout); /* legal: the search made it */
     specs[0] =
@@ -275,7 +263,7 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
                    .overlap = knob[OVERLAP] != 0},
     };
     (void)snprintf(prepared->instruction, sizeof prepared->instruction, "fma.f32");
-    const wk_problem result = result_of(problem);
+    const wk_problem result = wk_gradient_as_rows(problem);
     WK_TRY(wk_partial_sums_prepare(&result, device, knob[WK_SPLIT_K], state->launch.overlap, &state->adder));
     wk_kernel_spec specs[WK_MAX_KERNELS];
     (void)specialise(problem, device, config, specs);

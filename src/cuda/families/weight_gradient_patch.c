@@ -1,0 +1,338 @@
+/* The weight gradient of few channels or small groups on Tensor Cores: kernels/weight_gradient_patch.cu as a
+ * family. */
+#include "weight_gradient_patch.h"
+
+#include "core/arithmetic.h"
+#include "core/dtype.h"
+#include "core/status.h"
+#include "core/tensor.h"
+#include "cuda/divisor.h"
+#include "cuda/families/mma_tier.h"
+#include "cuda/families/patch_layout.h"
+#include "cuda/gpu.h"
+#include "cuda/partial_sums.h"
+#include "cuda/target.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static const wk_knob knobs[] = {{.name = "warp_m"},
+                                {.name = "warp_n"},
+                                {.name = "workers", .orders_sums = true},
+                                {.name = "stages"},
+                                {.name = "overlap", .at_run_time = true},
+                                {0}};
+
+enum { MOST_PACK_OCTETS = 8, MOST_SIDE = 1 << 27, LEAST_PIXELS = 64, TILE_SIZES = 6 };
+
+typedef struct {
+    weight_gradient_patch_args args; /* without addresses */
+    const wk_cuda_kernel *kernel;
+    wk_launch_shape launch;
+    wk_partial_sums adder;
+} gradient_state;
+
+static const char *supports(const wk_problem *problem, const wk_device *device)
+{
+    (void)device;
+    const char *reason = wk_mma_type_limit(problem);
+    if (wk_dtype_bits(problem->operand[WK_X].dtype) != 16)
+        return "needs f16 or bf16";
+    if (reason)
+        return reason;
+    int64_t side = wk_max(wk_tensor_elements(&problem->operand[WK_Y]), problem->conv.c);
+    for (int axis = WK_AXIS_DEPTH; axis < WK_CONV_RANK; axis++) {
+        const wk_conv_axis *along = WK_CONV_AXIS(&problem->conv, axis);
+        side = wk_max(side, along->in + along->pad_before + along->pad_after + 8 * along->dilation);
+    }
+    if (side > MOST_SIDE || wk_tensor_elements(&problem->operand[WK_W]) / problem->conv.k > INT32_MAX / 8)
+        return "needs under 2^28 pixels in dy, and at most 2^27 weights and pixels along an axis";
+    if (wk_patch_layer_of(problem).pack_octets > MOST_PACK_OCTETS)
+        return "needs at most 64 input channels in a group, or in the fewest groups that fill octets of "
+               "channels";
+    return NULL;
+}
+
+/* ---- Configurations ---- */
+
+typedef struct {
+    wk_patch_layer layer;
+    wk_problem result;
+    const wk_device *device;
+    const wk_config *pins;
+    int pixels[TILE_SIZES], sizes;
+    wk_patch_tile tiles[TILE_SIZES];
+    wk_config_list *list;
+    int first;
+} search;
+
+/* Tries the splits that give each multiprocessor 1, 2, ... blocks. */
+static void try_splits(const search *s, wk_config config, const wk_patch_layout *layout, wk_config *best)
+{
+    const int64_t parts = layout->filter_tiles * layout->slot_tiles, tiles = layout->tile.tiles;
+    for (int64_t blocks = 1; blocks <= layout->blocks; blocks++) {
+        const int64_t turns = wk_divide_up(tiles, wk_max(blocks * s->device->info.processors / parts, 1));
+        const int splits = config.knob[WK_SPLIT_K] =
+            wk_pinned_or(s->pins, WK_SPLIT_K, wk_divide_up(tiles, turns));
+        config.workspace_bytes = wk_partial_sums_bytes(&s->result, splits);
+        if (splits < 1 || splits > INT32_MAX / parts ||
+            config.workspace_bytes > wk_gradient_workspace_bound(&s->result))
+            return;
+        config.microseconds = wk_patch_microseconds(&s->layer, &s->device->info, config.knob, layout) +
+                              wk_partial_sums_microseconds(&s->result, s->device, splits);
+        if (config.microseconds < best->microseconds)
+            *best = config;
+    }
+}
+
+static bool has_same_warps(const wk_config *a, const wk_config *b)
+{
+    static const int compared[] = {WK_TILE_M, WK_TILE_N, WK_PATCH_WARP_M, WK_PATCH_WARP_N, WK_PATCH_WORKERS};
+    for (int index = 0; index < WK_COUNT(compared); index++)
+        if (a->knob[compared[index]] != b->knob[compared[index]])
+            return false;
+    return true;
+}
+
+/* With each size of tile, and the stages and splits that are modelled best for it. */
+static void offer_warps(const search *s, wk_config config)
+{
+    for (int index = s->first; index < s->list->count; index++)
+        if (has_same_warps(&s->list->items[index], &config))
+            return;
+    for (int size = 0; size < s->sizes; size++) {
+        wk_config best = {.microseconds = INFINITY};
+        wk_patch_layout layout;
+        config.knob[WK_TILE_K] = s->pixels[size];
+        for (int stages = 2; stages <= 3; stages++) {
+            config.knob[WK_PATCH_STAGES] = wk_pinned_or(s->pins, WK_PATCH_STAGES, stages);
+            if (wk_patch_lay_out(&s->layer, &s->device->info, config.knob, &s->tiles[size], &layout))
+                try_splits(s, config, &layout, &best);
+        }
+        if (isfinite(best.microseconds))
+            wk_config_list_add(s->list, &best, s->pins);
+    }
+}
+
+/* A warp has as many slots as fit `sums`, and a block at most `units` packs, or warps across if there is one
+ * pack. */
+static void offer_shape(const search *s, int64_t warp_n, int64_t sums, int64_t units)
+{
+    const wk_patch_layer *layer = &s->layer;
+    const wk_config *pins = s->pins;
+    wk_config config = {.knob[WK_PATCH_OVERLAP] =
+                            wk_pinned_or(pins, WK_PATCH_OVERLAP, layer->problem.compute_capability >= 90)};
+    int32_t *knob = config.knob;
+    warp_n = wk_max(knob[WK_PATCH_WARP_N] = wk_pinned_or(pins, WK_PATCH_WARP_N, warp_n), 1);
+    const int64_t unit = layer->packs > 1 ? layer->pack_filters : warp_n;
+    knob[WK_TILE_N] =
+        wk_pinned_or(pins, WK_TILE_N, unit * wk_even_part(wk_divide_up(layer->problem.conv.k, unit), units));
+    const int64_t rows = wk_pinned_or(pins, WK_TILE_M, 8 * layer->slots),
+                  across = wk_max(knob[WK_TILE_N] / warp_n, 1);
+    knob[WK_PATCH_WARP_M] = wk_pinned_or(
+        pins, WK_PATCH_WARP_M,
+        16 * wk_even_part(wk_max(wk_divide_up(rows, 16), 1), wk_min(2 * sums / warp_n, WK_PATCH_MOST_PAIRS)));
+    const int64_t warp_m = wk_max(knob[WK_PATCH_WARP_M], 1);
+    const int64_t down = wk_even_part(wk_max(wk_divide_up(rows, warp_m), 1),
+                                      (sums > WK_PATCH_MOST_SUMS / 2 ? 8 : WK_PATCH_MOST_WARPS) / across);
+    knob[WK_TILE_M] = wk_pinned_or(pins, WK_TILE_M, warp_m * down);
+    for (int64_t warps = 4; warps <= WK_PATCH_MOST_WARPS; warps *= 2) {
+        knob[WK_PATCH_WORKERS] = wk_pinned_or(pins, WK_PATCH_WORKERS, wk_max(warps / (down * across), 1));
+        offer_warps(s, config);
+    }
+}
+
+static void candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
+                       wk_config_list *list)
+{
+    search s = {wk_patch_layer_of(problem), wk_gradient_as_rows(problem), device, pins, .list = list,
+                .first = list->count};
+    for (int size = 0; size < TILE_SIZES; size++) {
+        const int pixels = wk_pinned_or(pins, WK_TILE_K, LEAST_PIXELS << size);
+        if (pixels < 1 || pixels > WK_PATCH_MOST_PIXELS)
+            return;
+        s.pixels[s.sizes] = pixels;
+        s.tiles[s.sizes] = wk_patch_tile_of(&s.layer, pixels);
+        s.sizes += s.sizes == 0 || s.tiles[s.sizes].tiles < s.tiles[s.sizes - 1].tiles;
+    }
+    for (int64_t warp_n = 8; warp_n <= 64 && warp_n < 2 * wk_max(s.layer.pack_filters, 8); warp_n *= 2)
+        for (int64_t sums = WK_PATCH_MOST_SUMS / 2; sums <= WK_PATCH_MOST_SUMS; sums *= 2)
+            for (int64_t units = 1; units <= WK_PATCH_MOST_WARPS; units *= 2)
+                offer_shape(&s, warp_n, sums, units);
+}
+
+/* ---- From a configuration to launches ---- */
+
+static int64_t blocks_of(const int32_t *knob, const wk_patch_layout *layout)
+{
+    return layout->filter_tiles * layout->slot_tiles * knob[WK_SPLIT_K];
+}
+
+static wk_patch_layout layout_of(const wk_patch_layer *layer, const wk_device *device, const int32_t *knob)
+{
+    const wk_patch_tile tile = wk_patch_tile_of(layer, knob[WK_TILE_K]);
+    wk_patch_layout layout;
+    (void)wk_patch_lay_out(layer, &device->info, knob, &tile, &layout); /* legal: the search made it */
+    /* Blocks that start early go wherever there is room, so room for more than a fair share is taken away. */
+    const int64_t fair = wk_divide_up(blocks_of(knob, &layout), device->info.processors);
+    const int64_t shared = wk_target_shared_bytes(layer->problem.compute_capability, &device->info);
+    if (knob[WK_PATCH_OVERLAP])
+        layout.shared_bytes = wk_max(layout.shared_bytes, shared / (wk_min(fair, layout.blocks) + 1));
+    layout.blocks = (int)wk_min(fair, layout.blocks);
+    return layout;
+}
+
+static int specialise(const wk_problem *problem, const wk_device *device, const wk_config *config,
+                      wk_kernel_spec specs[WK_MAX_KERNELS])
+{
+    const int32_t *knob = config->knob;
+    const wk_patch_layer layer = wk_patch_layer_of(problem);
+    const wk_patch_layout layout = layout_of(&layer, device, knob);
+    const wk_patch_box *x = &layout.box[WK_X], *dy = &layout.box[WK_W];
+    const wk_problem result = wk_gradient_as_rows(problem); /* a gradient has no expression to point to */
+    const wk_conv_geometry *conv = &problem->conv;
+    specs[0] = (wk_kernel_spec){.name = "weight_gradient_patch",
+                                .compute_capability = problem->compute_capability,
+                                .defines = {
+                                    {"IN_TYPE", (int)problem->operand[WK_X].dtype},
+                                    {"TILE_M", knob[WK_TILE_M]},
+                                    {"TILE_N", knob[WK_TILE_N]},
+                                    {"WARP_M", knob[WK_PATCH_WARP_M]},
+                                    {"WARP_N", knob[WK_PATCH_WARP_N]},
+                                    {"WORKERS", knob[WK_PATCH_WORKERS]},
+                                    {"STAGES", knob[WK_PATCH_STAGES]},
+                                    {"BLOCKS", layout.blocks},
+                                    {"PAIRED", conv->groups == 1 || conv->k / conv->groups % 2 == 0},
+                                    {"CELL_CHANNELS", layer.cell_channels},
+                                    {"X_ACCESS", x->access},
+                                    {"X_PLACES", x->places},
+                                    {"X_PLACES_FIRST", x->places_first},
+                                    {"X_HELD", x->held},
+                                    {"DY_ACCESS", dy->access},
+                                    {"DY_PLACES", dy->places},
+                                    {"DY_PLACES_FIRST", dy->places_first},
+                                    {"DY_HELD", dy->held},
+                                }};
+    specs[1] = wk_partial_sums_spec(&result);
+    return 2;
+}
+
+static cell_box box_args(const wk_patch_layer *layer, const wk_patch_layout *layout, wk_operand factor)
+{
+    const wk_conv_geometry *conv = &layer->problem.conv;
+    const wk_tensor *tensor = &layer->problem.operand[factor];
+    const wk_patch_box *box = &layout->box[factor];
+    const bool is_x = factor == WK_X;
+    cell_box args = {
+        .image_stride = tensor->strides[WK_AXIS_BATCH],
+        .columns = wk_divisor(box->lengths[2] / box->places),
+        .rows = wk_divisor(box->lengths[1]),
+        .places = wk_divisor(box->bricks / box->octets),
+        .octets = wk_divisor(box->octets),
+        .bricks = (int)box->bricks,
+        .channels = (int)tensor->shape[WK_AXIS_CHANNEL],
+        .channel_stride = (int)tensor->strides[WK_AXIS_CHANNEL],
+        .dilation = (int)conv->width.dilation,
+        .tap_distance = (int)(conv->width.dilation * tensor->strides[WK_AXIS_WIDTH]),
+        .start = is_x ? 0 : (unsigned)layout->box[WK_X].bytes,
+        .pitch = (unsigned)box->pitch,
+    };
+    for (int axis = 0; axis < 3; axis++) {
+        const wk_conv_axis *along = WK_CONV_AXIS(conv, WK_AXIS_DEPTH + axis);
+        const int64_t step = is_x ? layer->axes[axis].step : 1,
+                      stride = tensor->strides[WK_AXIS_DEPTH + axis];
+        args.axes[axis] = (cell_axis){.stride = is_x ? (int)along->stride : 1,
+                                      .first = is_x ? (int)-along->pad_before : 0,
+                                      .step = (int)step,
+                                      .end = (int)(is_x ? along->in : along->out),
+                                      .distance = (int)(step * stride),
+                                      .memory_stride = stride};
+    }
+    args.axes[2].first -= box->skew;
+    return args;
+}
+
+static weight_gradient_patch_args arguments_of(const wk_patch_layer *layer, const int32_t *knob,
+                                               const wk_patch_layout *layout)
+{
+    const wk_conv_geometry *conv = &layer->problem.conv;
+    const wk_patch_box *x = &layout->box[WK_X];
+    weight_gradient_patch_args args = {
+        .x = box_args(layer, layout, WK_X),
+        .dy = box_args(layer, layout, WK_W),
+        .filter_tiles = wk_divisor(layout->filter_tiles),
+        .slot_tiles = wk_divisor(layout->slot_tiles),
+        .pack_filters =
+            wk_divisor(layer->packs > 1 ? layer->pack_filters : layout->filter_tiles * knob[WK_TILE_N]),
+        .pack_octets = wk_divisor(layer->pack_octets),
+        .group_filters = wk_divisor(conv->k / conv->groups),
+        .group_channels = (int)(conv->c / conv->groups),
+        .slots = (int)layer->slots,
+        .tiles = (int)layout->tile.tiles,
+        .splits = knob[WK_SPLIT_K],
+        .mirrored = conv->mirrored,
+        .first_cell = (unsigned)(x->skew * x->pitch),
+        .stage_bytes = (unsigned)(x->bytes + layout->box[WK_W].bytes),
+    };
+    int64_t pitch = x->pitch;
+    for (int axis = 2; axis >= 0; pitch *= x->lengths[axis--]) {
+        const wk_conv_axis *along = WK_CONV_AXIS(conv, WK_AXIS_DEPTH + axis);
+        args.axes[axis] =
+            (patch_axis){.tiles = wk_divisor(wk_divide_up(along->out, layout->tile.lengths[axis])),
+                         .tile = wk_divisor(layout->tile.lengths[axis]),
+                         .slots = wk_divisor(layer->axes[axis].slots),
+                         .out = (int)along->out,
+                         .filter = (int)along->filter,
+                         .pixel_pitch = (unsigned)(pitch * layer->axes[axis].pixel_step),
+                         .slot_pitch = (unsigned)(pitch * layer->axes[axis].slot_step)};
+    }
+    return args;
+}
+
+static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_config *config,
+                         wk_prepared *prepared)
+{
+    const int32_t *knob = config->knob;
+    const wk_patch_layer layer = wk_patch_layer_of(problem);
+    const wk_patch_layout layout = layout_of(&layer, device, knob);
+    const wk_problem result = wk_gradient_as_rows(problem);
+    gradient_state *state = prepared->state = malloc(sizeof *state);
+    if (!state)
+        return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
+    *state = (gradient_state){
+        .args = arguments_of(&layer, knob, &layout),
+        .launch = {(unsigned)blocks_of(knob, &layout), (unsigned)layout.threads,
+                   (unsigned)layout.shared_bytes, .overlap = knob[WK_PATCH_OVERLAP] != 0},
+    };
+    (void)snprintf(prepared->instruction, sizeof prepared->instruction, "mma.m16n8k%d.%s",
+                   problem->compute_capability >= 80 ? 16 : 8, wk_dtype_name(problem->operand[WK_X].dtype));
+    WK_TRY(wk_partial_sums_prepare(&result, device, knob[WK_SPLIT_K], state->launch.overlap, &state->adder));
+    wk_kernel_spec specs[WK_MAX_KERNELS];
+    (void)specialise(problem, device, config, specs);
+    return wk_cuda_kernel_get(device, &specs[0], &state->kernel);
+}
+
+static wk_status run(const void *prepared, const wk_buffers *buffers, wk_stream stream)
+{
+    const gradient_state *state = prepared;
+    weight_gradient_patch_args args = state->args;
+    args.x.data = buffers->operand[WK_X];
+    args.dy.data = buffers->operand[WK_W];
+    args.partial_sums = buffers->workspace;
+    WK_TRY(wk_cuda_launch(state->kernel, &state->launch, &args, stream));
+    return wk_partial_sums_add(&state->adder, buffers, stream);
+}
+
+const wk_family wk_weight_gradient_stem = {
+    .name = "weight_gradient_patch",
+    .op = WK_OP_WEIGHT_GRADIENT,
+    .device_kind = WK_CUDA,
+    .tensor_cores = true,
+    .knobs = knobs,
+    .supports = supports,
+    .candidates = candidates,
+    .specialise = specialise,
+    .prepare = prepare,
+    .run = run,
+};
