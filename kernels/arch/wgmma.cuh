@@ -9,7 +9,10 @@
  * 8 * j + 2 * (l % 4) + e. The host generates the operand lists, which depend on WGMMA_N:
  *     WGMMA_SUMS         "{%0, %1, ...}"
  *     WGMMA_BIND(c, d)   c(d[0]), c(d[1]), ...
- *     WGMMA_IN0 to IN5   the names of the operands after those, such as "%64" */
+ *     WGMMA_IN0 to IN5   the names of the operands after those, such as "%64"
+ *
+ * A kernel with several widths names each by a suffix: for a constant WGMMA_N_WIDE the host generates
+ * WGMMA_SUMS_WIDE and so on, and the wgmma_shape_ macros take _WIDE as their `shape`. */
 #pragma once
 
 #include "arch/base.cuh"
@@ -38,56 +41,78 @@ typedef float wgmma_sum;
 #define WGMMA_SUM_CONSTRAINT "+f"
 #endif
 
-#if WGMMA_TRANSPOSES & 1
-#define WGMMA_A_FLAG ", 1"
-#else
-#define WGMMA_A_FLAG ", 0"
-#endif
-#if WGMMA_TRANSPOSES & 2
-#define WGMMA_B_FLAG ", 1"
-#else
-#define WGMMA_B_FLAG ", 0"
-#endif
+/* By the value of `transposes`. */
+#define WGMMA_A_FLAG_0 ", 0"
+#define WGMMA_A_FLAG_1 ", 1"
+#define WGMMA_A_FLAG_2 ", 0"
+#define WGMMA_A_FLAG_3 ", 1"
+#define WGMMA_B_FLAG_0 ", 0"
+#define WGMMA_B_FLAG_1 ", 0"
+#define WGMMA_B_FLAG_2 ", 1"
+#define WGMMA_B_FLAG_3 ", 1"
 
 /* The first flags say that neither operand is negated, where the type could be. */
 #if TYPE_IS_INTEGER(WGMMA_TYPE)
 #define WGMMA_KIND "k32.s32" WGMMA_TYPES ".satfinite"
-#define WGMMA_SHARED_FLAGS ""
-#define WGMMA_REGISTER_FLAGS ""
+#define WGMMA_SHARED_FLAGS(transposes) ""
+#define WGMMA_REGISTER_FLAGS(transposes) ""
 #elif TYPE_BITS(WGMMA_TYPE) == 16
 #define WGMMA_KIND "k16.f32" WGMMA_TYPES
-#define WGMMA_SHARED_FLAGS ", 1, 1" WGMMA_A_FLAG WGMMA_B_FLAG
-#define WGMMA_REGISTER_FLAGS ", 1, 1" WGMMA_B_FLAG
+#define WGMMA_SHARED_FLAGS(transposes) ", 1, 1" WGMMA_A_FLAG_##transposes WGMMA_B_FLAG_##transposes
+#define WGMMA_REGISTER_FLAGS(transposes) ", 1, 1" WGMMA_B_FLAG_##transposes
 #else
 #if WGMMA_TYPE == TYPE_F32
 #define WGMMA_KIND "k8.f32" WGMMA_TYPES
 #else
 #define WGMMA_KIND "k32.f32" WGMMA_TYPES
 #endif
-#define WGMMA_SHARED_FLAGS ", 1, 1"
-#define WGMMA_REGISTER_FLAGS ", 1, 1"
+#define WGMMA_SHARED_FLAGS(transposes) ", 1, 1"
+#define WGMMA_REGISTER_FLAGS(transposes) ", 1, 1"
 #endif
 
-#define WGMMA_HEAD                                                                                           \
-    "{ .reg .pred p; setp.ne.b32 p, " WGMMA_IN0 ", 0; wgmma.mma_async.sync.aligned.m64n" WGMMA_TEXT(WGMMA_N) \
-        WGMMA_KIND " " WGMMA_SUMS ", "
+#define WGMMA_START(shape)                                                                                   \
+    "{ .reg .pred p; setp.ne.b32 p, " WGMMA_IN0##shape                                                       \
+        ", 0; wgmma.mma_async.sync.aligned.m64n" WGMMA_TEXT(WGMMA_N##shape) WGMMA_KIND " " WGMMA_SUMS##shape \
+        ", "
 
-/* `a` and `b` are descriptors of shared memory. Without `add` the old sums are ignored. */
-INLINE void wgmma_from_shared(wgmma_sum *sums, u64 a, u64 b, bool add)
-{
-    asm volatile(WGMMA_HEAD WGMMA_IN2 ", " WGMMA_IN1 ", p" WGMMA_SHARED_FLAGS "; }"
-                 : WGMMA_BIND(WGMMA_SUM_CONSTRAINT, sums)
-                 : "r"((u32)add), "l"(b), "l"(a));
-}
+/* `a` and `b` are descriptors of shared memory. Without `add` the old sums are ignored. `transposes` is a
+ * digit, with the meaning of WGMMA_TRANSPOSES. */
+#define wgmma_shape_from_shared(shape, transposes, sums, a, b, add)        \
+    asm volatile(WGMMA_START(shape) WGMMA_IN2##shape ", " WGMMA_IN1##shape \
+                 ", p" WGMMA_SHARED_FLAGS(transposes) "; }"                \
+                 : WGMMA_BIND##shape(WGMMA_SUM_CONSTRAINT, sums)           \
+                 : "r"((u32)(add)), "l"(b), "l"(a))
 
 /* a[i] is word l % 4 + 4 * (i / 2) of row 16 * w + 8 * (i % 2) + l / 4. It is in use until a wait. */
+#define wgmma_shape_from_registers(shape, transposes, sums, a, b, add)                                     \
+    asm volatile(WGMMA_START(shape) "{" WGMMA_IN2##shape ", " WGMMA_IN3##shape ", " WGMMA_IN4##shape       \
+                 ", " WGMMA_IN5##shape "}, " WGMMA_IN1##shape ", p" WGMMA_REGISTER_FLAGS(transposes) "; }" \
+                 : WGMMA_BIND##shape(WGMMA_SUM_CONSTRAINT, sums)                                           \
+                 : "r"((u32)(add)), "l"(b), "r"((a)[0]), "r"((a)[1]), "r"((a)[2]), "r"((a)[3]))
+
+/* No instruction: after the last wait, it keeps the compiler from reading the sums any earlier. Before a
+ * fence or a wait, it keeps it from computing them any later. */
+#define wgmma_shape_hold(shape, sums) \
+    asm volatile("" : WGMMA_BIND##shape(WGMMA_SUM_CONSTRAINT, sums)::"memory")
+
+#ifdef WGMMA_N
+
+INLINE void wgmma_from_shared(wgmma_sum *sums, u64 a, u64 b, bool add)
+{
+    wgmma_shape_from_shared(, WGMMA_TRANSPOSES, sums, a, b, add);
+}
+
 INLINE void wgmma_from_registers(wgmma_sum *sums, const u32 *a, u64 b, bool add)
 {
-    asm volatile(WGMMA_HEAD "{" WGMMA_IN2 ", " WGMMA_IN3 ", " WGMMA_IN4 ", " WGMMA_IN5 "}, " WGMMA_IN1
-                            ", p" WGMMA_REGISTER_FLAGS "; }"
-                 : WGMMA_BIND(WGMMA_SUM_CONSTRAINT, sums)
-                 : "r"((u32)add), "l"(b), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));
+    wgmma_shape_from_registers(, WGMMA_TRANSPOSES, sums, a, b, add);
 }
+
+INLINE void wgmma_hold(wgmma_sum *sums)
+{
+    wgmma_shape_hold(, sums);
+}
+
+#endif
 
 /* Comes between ordinary uses of registers and a wgmma that uses them. */
 INLINE void wgmma_fence(void)
@@ -103,12 +128,6 @@ INLINE void wgmma_commit(void)
 /* Waits for all but the latest `pending` committed groups. */
 #define wgmma_wait(pending) asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory")
 
-/* No instruction: after the last wait, it keeps the compiler from reading the sums any earlier. */
-INLINE void wgmma_hold(wgmma_sum *sums)
-{
-    asm volatile("" : WGMMA_BIND(WGMMA_SUM_CONSTRAINT, sums)::"memory");
-}
-
 /* No instruction: before a fence, it keeps the compiler from computing A's registers any later. */
 INLINE void wgmma_hold_fragment(u32 *a)
 {
@@ -118,6 +137,18 @@ INLINE void wgmma_hold_fragment(u32 *a)
 INLINE void sync_warpgroup(void)
 {
     asm volatile("bar.sync %0, 128;" ::"r"(1 + threadIdx.x / 128) : "memory");
+}
+
+/* A numbered barrier, from 1 to 15, opens when two warpgroups have come to it: one that waits there, and one
+ * that only arrives. sync_warpgroup() uses the number 1 + its warpgroup. */
+INLINE void warpgroup_pair_wait(int number)
+{
+    asm volatile("bar.sync %0, 256;" ::"r"(number) : "memory");
+}
+
+INLINE void warpgroup_pair_arrive(int number)
+{
+    asm volatile("bar.arrive %0, 256;" ::"r"(number) : "memory");
 }
 
 /* Moves registers between the block's warpgroups: `count` a thread, a multiple of 8 from 24 to 256. */

@@ -43,26 +43,28 @@ static void choose_options(int target, compilation *job)
 }
 
 /* The macros that kernels/arch/wgmma.cuh describes. */
-static void write_wgmma_operands(wk_text *source, int sums)
+static void write_wgmma_operands(wk_text *source, const char *shape, int sums)
 {
-    wk_text_print(source, "#define WGMMA_SUMS \"{");
+    wk_text_print(source, "#define WGMMA_SUMS%s \"{", shape);
     for (int i = 0; i < sums; i++)
         wk_text_print(source, "%s%%%d", i ? ", " : "", i);
-    wk_text_print(source, "}\"\n#define WGMMA_BIND(c, d) ");
+    wk_text_print(source, "}\"\n#define WGMMA_BIND%s(c, d) ", shape);
     for (int i = 0; i < sums; i++)
         wk_text_print(source, "%sc((d)[%d])", i ? ", " : "", i);
     wk_text_print(source, "\n");
     for (int i = 0; i < WGMMA_INPUTS; i++)
-        wk_text_print(source, "#define WGMMA_IN%d \"%%%d\"\n", i, sums + i);
+        wk_text_print(source, "#define WGMMA_IN%d%s \"%%%d\"\n", i, shape, sums + i);
 }
 
 static wk_status write_source(compilation *job)
 {
+    static const char width[] = "WGMMA_N";
     const wk_kernel_spec *spec = job->spec;
     (void)snprintf(job->file, sizeof job->file, "%s.cu", spec->name);
     for (int i = 0; i < WK_MAX_DEFINES && spec->defines[i].name; i++)
-        if (strcmp(spec->defines[i].name, "WGMMA_N") == 0)
-            write_wgmma_operands(&job->source, spec->defines[i].value / 2);
+        if (strncmp(spec->defines[i].name, width, strlen(width)) == 0)
+            write_wgmma_operands(&job->source, spec->defines[i].name + strlen(width),
+                                 spec->defines[i].value / 2);
     if (spec->expression)
         WK_TRY(wk_write_expression(spec, &job->source));
 

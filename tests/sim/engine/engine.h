@@ -6,7 +6,7 @@
 #include "engine/launch.h"
 #include "engine/map.h"
 
-enum { WARP = 32, WARPGROUP = 128, MAX_BARRIERS = 256, CHUNK = 16 };
+enum { WARP = 32, WARPGROUP = 128, MAX_BARRIERS = 256, NUMBERED_BARRIERS = 16, CHUNK = 16 };
 
 /* As on an H100, a shared address has its block's rank from bit 24 up, and the first KiB is the system's. */
 enum { RANK_SHIFT = 24, SHARED_START = 1024 };
@@ -41,6 +41,12 @@ typedef struct {
     bool after_earlier_kernels;
     sim_thread *waiters;
 } sim_gate;
+
+/* A numbered barrier for two warpgroups. */
+typedef struct {
+    int arrived, waiting;
+    sim_thread *waiters;
+} sim_pair_gate;
 
 /* A copy that was started and has not happened yet. */
 typedef struct sim_copy {
@@ -82,6 +88,7 @@ struct sim_block {
     int index, rank;
     sim_gate gate, warps[SIM_MAX_THREADS / WARP];
     sim_warpgroup warpgroups[SIM_MAX_THREADS / WARPGROUP];
+    sim_pair_gate pairs[NUMBERED_BARRIERS];
     int spare_registers; /* counted for one thread of a warpgroup */
     sim_thread *register_waiters;
     sim_copy *stores; /* the latest first */

@@ -154,6 +154,33 @@ bool elect_one(void)
     return sim_self->index % WARP == 0;
 }
 
+static void meet_pair(const char *instruction, int number, bool waits)
+{
+    if (number < 1 || number >= NUMBERED_BARRIERS)
+        sim_fail(SIM_ILLEGAL, "%s(%d): the number must be from 1 to 15", instruction, number);
+    sim_meet_warp(instruction, NULL);
+    sim_pair_gate *gate = &sim_self->block->pairs[number];
+    if (++*(waits ? &gate->waiting : &gate->arrived) > WARPGROUP)
+        sim_fail(SIM_RACE, "%s(%d): more than a warpgroup has done so since the barrier opened", instruction,
+                 number);
+    if (gate->arrived + gate->waiting == 2 * WARPGROUP) {
+        gate->arrived = gate->waiting = 0;
+        sim_wake(&gate->waiters);
+    } else if (waits) {
+        sim_sleep(&gate->waiters, instruction);
+    }
+}
+
+void warpgroup_pair_wait(int number)
+{
+    meet_pair(__func__, number, true);
+}
+
+void warpgroup_pair_arrive(int number)
+{
+    meet_pair(__func__, number, false);
+}
+
 static void move_registers(const char *instruction, int count, bool grow)
 {
     sim_block *block = sim_self->block;

@@ -32,18 +32,26 @@ INLINE void multiply(const test_args *test, bool from_registers)
             load_global(a, a_words + 4 * (128 * step + thread_index()), 16);
             wgmma_hold_fragment(a);
             wgmma_fence();
-            wgmma_from_registers(sums, a, b, add);
+            if (step == 0)
+                wgmma_from_registers(sums, a, b, add);
+            else
+                wgmma_shape_from_registers(, WGMMA_TRANSPOSES, sums, a, b, add);
             wgmma_commit();
             wgmma_wait(0);
         } else {
+            const u64 a = descriptor(values[A_LOW], values[HIGH], step);
             wgmma_fence();
-            wgmma_from_shared(sums, descriptor(values[A_LOW], values[HIGH], step), b, add);
+            if (step == 0)
+                wgmma_from_shared(sums, a, b, add);
+            else
+                wgmma_shape_from_shared(, WGMMA_TRANSPOSES, sums, a, b, add);
             wgmma_commit();
             wgmma_wait(1);
         }
     }
     wgmma_wait(0);
     wgmma_hold(sums);
+    wgmma_shape_hold(, sums);
     UNROLL
     for (int i = 0; i < SUMS; i++)
         ((wgmma_sum *)test->out)[SUMS * thread_index() + i] = sums[i];
@@ -65,6 +73,26 @@ KERNEL(reverse_in_warpgroup, test_args, 256, 1)
     store_shared(shared_base() + 4 * (u32)thread_index(), &args.in[thread_index()], 4);
     sync_warpgroup();
     load_shared(&args.out[thread_index()], shared_base() + 4 * (u32)(thread_index() ^ 127), 4);
+}
+
+/* Two warpgroups take turns at a word for each thread. */
+KERNEL(take_turns, test_args, 256, 1)
+{
+    const int group = thread_index() / 128;
+    const u32 place = shared_base() + 4 * (u32)(thread_index() % 128);
+    if (group == 1) {
+        store_shared(place, &args.in[thread_index()], 4);
+        warpgroup_pair_arrive(1);
+    }
+    for (int turn = 0; turn < 3; turn++) {
+        u32 word;
+        warpgroup_pair_wait(1 + group);
+        load_shared(&word, place, 4);
+        args.out[thread_index()] = word = 3 * word + (u32)group;
+        store_shared(place, &word, 4);
+        if (turn < 2 || group == 0)
+            warpgroup_pair_arrive(2 - group);
+    }
 }
 
 /* Each thread starts with 168 registers, so this takes the whole pool. */

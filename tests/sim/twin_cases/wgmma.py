@@ -129,6 +129,11 @@ def cases(rng):
     launch = Launch("reverse_in_warpgroup", data, threads=256, shared_bytes=data.nbytes)
     yield Case("reverse in warpgroups", launch, data.reshape(2, 128)[:, ::-1].ravel(), case.defines)
 
+    expected = np.concatenate([243 * data[128:] + 30, 729 * data[128:] + 91])
+    yield Case(
+        "take turns", Launch("take_turns", data, threads=256, shared_bytes=512), expected, case.defines
+    )
+
     data = random_words(rng, 384)
     expected = np.concatenate([~data[:128], data[128:]])
     yield Case("trade registers", Launch("trade_registers", data, threads=384), expected, case.defines)
