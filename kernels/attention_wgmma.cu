@@ -1,0 +1,127 @@
+/* Attention's forward pass on Hopper's Tensor Cores. A persistent block owns a tile of queries, 64 for each
+ * multiplying warpgroup, and keys and values stream past them through rings in shared memory.
+ *
+ * In a step a warpgroup starts two products, the scores of this tile of keys and the weighted sum of the last
+ * tile's values, and works out the softmax while the second runs and the other warpgroups take their turns.
+ * The steps run on from one tile of queries into the next, so a block fills and drains this pipeline only
+ * once.
+ *
+ * Constants: those of parts/attention_products.cuh.
+ * Assumes:   what supports() checks in src/cuda/families/attention_wgmma.c.
+ * Numerics:  weights are rounded to IN_TYPE. Only WGMMA_N_SCORES changes the bits of a result. */
+#include "parts/attention_products.cuh"
+
+typedef struct {
+    ring query, key, value;
+    softmax_rows rows;
+    step_factors weights; /* of the step before */
+    float sums[WGMMA_N_VALUE / 2];
+    bool sums_are_begun;
+} forward_state;
+
+INLINE void start_step(forward_state *state, step_scores scores, const attention_walk *walk, int warp)
+{
+    if (walk->starts_job)
+        ring_wait(&state->query);
+    ring_wait(&state->key);
+    take_turn(warp);
+    start_scores(scores, OF_HEAD, &state->query, &state->key);
+    pass_turn(warp, TURNS_EARLY);
+}
+
+INLINE void weigh_scores(forward_state *state, step_scores scores, const attention_args *args,
+                         const attention_walk *walk, int warp, float rescale[2])
+{
+    wgmma_shape_hold(_SCORES, scores);
+    let_go(&state->key);
+    if (ends_job(walk))
+        let_go_of_own_rows(&state->query);
+    mask_scores(scores, STEP_ROWS, false, args, place_of_warp(walk, warp));
+    update_softmax(&state->rows, scores, STEP_ROWS, args, rescale);
+    wgmma_shape_hold(_SCORES, scores);
+}
+
+INLINE void start_values(forward_state *state)
+{
+    ring_wait(&state->value);
+    start_sums(state->sums, OF_VALUE, state->weights, &state->value, state->sums_are_begun);
+}
+
+INLINE void finish_values(forward_state *state)
+{
+    wgmma_wait(0);
+    wgmma_shape_hold(_VALUE, state->sums);
+    let_go(&state->value);
+}
+
+INLINE void finish_rows(forward_state *state, const attention_wgmma_args *args, const attention_walk *job,
+                        int warp, float inverse[2])
+{
+    finish_softmax(&state->rows, &args->attention, &args->log_sum_exp, place_of_warp(job, warp), inverse);
+    state->rows = start_softmax();
+}
+
+INLINE void take_first_step(forward_state *state, const attention_wgmma_args *args,
+                            const attention_walk *walk, int warp)
+{
+    step_scores scores;
+    float rescale[2];
+    start_step(state, scores, walk, warp);
+    pass_turn(warp, TURNS_LATE);
+    wgmma_wait(0);
+    weigh_scores(state, scores, &args->attention, walk, warp, rescale);
+    round_to_factors(state->weights, scores);
+}
+
+INLINE void take_step(forward_state *state, const attention_wgmma_args *args, const attention_walk *before,
+                      const attention_walk *walk, int warp)
+{
+    step_scores scores;
+    float rescale[2], inverse[2] = {0, 0};
+    start_step(state, scores, walk, warp);
+    start_values(state);
+    pass_turn(warp, TURNS_LATE);
+    if (walk->starts_job)
+        finish_rows(state, args, before, warp, inverse);
+    wgmma_wait(1);
+    weigh_scores(state, scores, &args->attention, walk, warp, rescale);
+    UNROLL
+    for (int half = 0; half < 2; half++)
+        rescale[half] = walk->starts_job ? inverse[half] : rescale[half];
+    finish_values(state);
+    round_to_factors(state->weights, scores);
+    scale_rows(state->sums, WGMMA_N_VALUE, rescale);
+    wgmma_shape_hold(_VALUE, state->sums);
+    if (walk->starts_job)
+        store_results(args, OF_VALUE, state->sums, before, warp);
+    state->sums_are_begun = !walk->starts_job;
+}
+
+INLINE void attend(const attention_wgmma_args *args, int warp)
+{
+    forward_state state = {start_multiplying(args, warp), streamed_ring(args, OF_HEAD),
+                           streamed_ring(args, OF_VALUE), start_softmax()};
+    attention_walk walk = start_walk(args);
+    take_first_step(&state, args, &walk, warp);
+    NO_UNROLL
+    for (attention_walk before = walk; next_step(&walk, args); before = walk)
+        take_step(&state, args, &before, &walk, warp);
+
+    float inverse[2];
+    start_values(&state);
+    finish_rows(&state, args, &walk, warp, inverse);
+    finish_values(&state);
+    scale_rows(state.sums, WGMMA_N_VALUE, inverse);
+    store_results(args, OF_VALUE, state.sums, &walk, warp);
+    finish_multiplying(warp);
+}
+
+KERNEL(attention_wgmma, attention_wgmma_args, THREADS, 1)
+{
+    const int warp = warp_broadcast(thread_index() / 32, 0);
+    set_up_rings(&args, warp);
+    if (warp >= MATH_WARPS)
+        run_loaders(&args, warp);
+    else
+        attend(&args, warp);
+}

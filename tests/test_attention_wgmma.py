@@ -1,0 +1,167 @@
+"""Attention on Hopper: the shapes, schedules and settings that take their own paths through its kernels."""
+
+import itertools
+import re
+
+import numpy as np
+import pytest
+
+from attention_cases import Attention, assert_right, check, choices, run
+from disassembly import cuobjdump
+from support.python.binding import Error
+from tensors import HostTensor
+from test_machine_code import cubins, pose_as  # noqa: F401
+
+pytestmark = pytest.mark.conformance
+each_pass = pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
+BUDGET = 2**24
+
+
+def family_of(case):
+    return "attention_gradient_wgmma" if case.backward else "attention_wgmma"
+
+
+def pin_of(case, tile=128, step=64, key_tile=None, query_step=None, cluster=1, turns="late"):
+    pin = f"family={family_of(case)} tile={tile}x{step}x{-(-case.head_size // 32) * 32}"
+    pin += f" key_tile={key_tile or tile} query_step={query_step or step}" * case.backward
+    return f"{pin} cluster={cluster} turns={turns}"
+
+
+def check_with(device, case, **knobs):
+    return check(device, case, pin_of(case, **knobs), budget=BUDGET)
+
+
+@each_pass
+@pytest.mark.parametrize("causal", [False, True])
+def test_lengths_around_the_tiles(cuda, backward, causal):
+    for queries, keys in [(1, 1), (1, 130), (129, 1), (63, 65), (128, 128), (127, 321), (257, 64)]:
+        case = Attention(heads=1, queries=queries, keys=keys, head_size=32, causal=causal, backward=backward)
+        check_with(cuda.device, case)
+
+
+@each_pass
+def test_blocks_run_on_from_job_to_job(cuda, backward):
+    """On four multiprocessors these are folded pairs of an odd number of tiles, and sorted jobs."""
+    case = Attention(batch=2, heads=5, queries=130, keys=150, head_size=24, causal=True, backward=backward)
+    check(cuda.device, case, pin_of(case, tile=64))
+    check(cuda.device, case.but(heads=3, key_heads=1, causal=False), pin_of(case))
+
+
+SETTINGS = {
+    "three warpgroups": (
+        Attention("f16", heads=6, key_heads=3, queries=200, keys=210, causal=True, layout="bshd"),
+        {"tile": 192, "step": 48, "turns": "early"},
+    ),
+    "clusters": (
+        Attention(heads=3, queries=270, keys=140, head_size=72, value_size=40, causal=True, layout="sliced"),
+        {"step": 80, "cluster": 2, "turns": "none"},
+    ),
+    "the widest heads": (
+        Attention(heads=5, queries=70, keys=100, head_size=256, value_size=200, statistic=False),
+        {"step": 32},
+    ),
+    "a boolean mask": (
+        Attention(
+            "f16", batch=2, queries=70, keys=134, head_size=8, mask="bool", mask_axes="b1qk", scale=-0.3
+        ),
+        {"step": 96},
+    ),
+    "an additive mask": (Attention(queries=75, keys=77, head_size=16, mask="f32", causal=True), {}),
+}
+
+
+@each_pass
+@pytest.mark.parametrize("name", SETTINGS)
+def test_settings(cuda, backward, name):
+    case, knobs = SETTINGS[name]
+    check_with(cuda.device, case.but(backward=backward), **knobs)
+
+
+@each_pass
+def test_operands_may_be_broadcast(cuda, backward):
+    case = Attention(batch=2, head_size=32, backward=backward)
+    shape = case.shapes()["key"]
+    one = np.random.default_rng(0).normal(size=shape[2:])
+    operands = case.operands(key=np.broadcast_to(one, shape))
+    operands["key"] = HostTensor("bf16", shape, "bhsd", strides=[0, 0, 32, 1])
+    operands["key"].assign(np.broadcast_to(one, shape))
+    assert_right(case, operands, run(cuda.device, case, operands, pin=pin_of(case)))
+
+
+@each_pass
+@pytest.mark.parametrize("size", [30, 2**40])
+def test_very_negative_scores_stay_finite(cuda, backward, size):
+    case = Attention(heads=1, queries=20, keys=70, head_size=32, backward=backward)
+    random = np.random.default_rng(1)
+    query, key = (random.uniform(1, 2, case.shapes()[name]) for name in ("query", "key"))
+    operands = case.operands(query=-size * query, key=key)
+    results = run(cuda.device, case, operands, pin=pin_of(case))
+    if size < 100:  # beyond that f32 cannot hold a score to within 1
+        assert_right(case, operands, results)
+    assert all(np.isfinite(values).all() for values in results.values())
+    assert backward or np.abs(results["y"]).max(axis=3).min() > 0
+
+
+def test_only_the_step_changes_the_bits(cuda):
+    case = Attention(queries=140, keys=140, head_size=32, causal=True)
+    first, second = (check_with(cuda.device, case, tile=tile) for tile in (64, 128))
+    assert all(np.array_equal(first[name], second[name]) for name in first)
+
+
+def test_batch_invariant_plans_have_one_step(sim):
+    cases = [Attention(batch=batch, queries=300, keys=keys) for batch in (1, 50) for keys in (20, 300)]
+    offered = [
+        choices(sim.device, case.but(head_size=32), "attention_wgmma", batch_invariant=True) for case in cases
+    ]
+    assert len({re.search(r"tile=\d+x(\d+)", choice)[1] for each in offered for choice in each}) == 1
+
+
+@each_pass
+def test_what_the_copy_engine_cannot_fetch_is_declined(sim, backward):
+    last = "dvalue" if backward else "y"
+    for change in [{"head_size": 12}, {"layout": "turned"}, {"layouts": ((last, "unaligned"),)}]:
+        case = Attention(backward=backward, **change)
+        with pytest.raises(Error, match="aligned to 16 bytes"):
+            sim.device.plan(case.descriptor(), pin=f"family={family_of(case)}")
+
+
+@pytest.mark.sim
+@pytest.mark.parametrize(("backward", "size"), [(False, 64), (False, 128), (True, 128)])
+def test_machine_code_overlaps_its_products(pose_as, cubins, backward, size):  # noqa: F811
+    case = Attention(batch=4, heads=16, queries=4096, keys=4096, head_size=size, backward=backward)
+    with pose_as(90) as device, device.plan(case.descriptor()) as plan:
+        assert plan.family == family_of(case)
+    listings = [
+        cuobjdump("-sass", cubin) for cubin in cubins.glob("*.cubin") if b"wgmma" in cubin.read_bytes()
+    ]
+    assert len(listings) == 1 + backward
+    for listing in listings:
+        assert not re.search(r"\b(LDL|STL)\b", listing), "it spills"
+        assert "USETMAXREG" in listing
+        # Where the assembler gives up on overlap, every instruction ends a group and is waited for.
+        assert "WARPGROUP.DEPBAR.LE gsb0, 0x1" in listing
+        assert len(re.findall("HGMMA.*gsb0", listing)) <= listing.count("HGMMA") / 4
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("backward", "size", "causal"), [*itertools.product([False, True], [64, 128], [False, True])]
+)
+def test_every_choice_at_full_size(gpu, backward, size, causal):
+    case = Attention(
+        heads=24, key_heads=12, queries=2000, keys=2100, head_size=size, causal=causal, backward=backward
+    )
+    for choice in choices(gpu.device, case, family_of(case))[::5]:
+        check(gpu.device, case, choice, budget=2**25)
+
+
+@pytest.mark.gpu
+@each_pass
+def test_more_heads_than_a_grid_has_rows(gpu, backward):
+    case = Attention(batch=70000, heads=1, queries=3, keys=5, head_size=8, causal=True, backward=backward)
+    check(gpu.device, case, f"family={family_of(case)}")
+
+
+def sanitizer_runs(device):
+    for backward, (case, knobs) in itertools.product([False, True], SETTINGS.values()):
+        check_with(device, case.but(backward=backward), **knobs)
