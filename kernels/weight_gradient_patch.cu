@@ -39,13 +39,14 @@ typedef struct {
 
 INLINE cell_shape x_shape(void)
 {
-    const cell_shape shape = {CELL_CHANNELS, X_ACCESS, X_PLACES, X_PLACES_FIRST, X_HELD};
+    const cell_shape shape = {CELL_CHANNELS,  X_ACCESS,       X_PLACES, X_PASSES,
+                              X_PLACES_FIRST, X_WHOLE_OCTETS, true};
     return shape;
 }
 
 INLINE cell_shape dy_shape(void)
 {
-    const cell_shape shape = {8, DY_ACCESS, DY_PLACES, DY_PLACES_FIRST, DY_HELD};
+    const cell_shape shape = {8, DY_ACCESS, DY_PLACES, DY_PASSES, DY_PLACES_FIRST, DY_WHOLE_OCTETS, false};
     return shape;
 }
 
@@ -109,6 +110,13 @@ INLINE void find_slots(u32 distances[SLOT_PAIRS], const weight_gradient_patch_ar
 }
 
 /* A pixel that does not exist reads the zeros, in x too: an infinity there would outlive a zero in dy. */
+enum { NO_PLACE = -(1 << 30) };
+
+INLINE u32 or_zeros(u32 place)
+{
+    return (u32)larger((int)place, (int)shared_base());
+}
+
 INLINE u32 place_of_pixel(const weight_gradient_patch_args *args, const int lengths[3], u32 stage, int pixel)
 {
     u32 place = stage + args->first_cell;
@@ -120,7 +128,7 @@ INLINE u32 place_of_pixel(const weight_gradient_patch_args *args, const int leng
         place += (u32)index * args->axes[axis].pixel_pitch;
         exists &= index < lengths[axis];
     }
-    return exists ? place : shared_base();
+    return exists ? place : (u32)NO_PLACE;
 }
 
 INLINE void multiply_16_pixels(float *sums, const u32 a[4], const u32 b[2])
@@ -144,11 +152,10 @@ INLINE void multiply_step(warp_sums sums, const u32 distances[SLOT_PAIRS], u32 i
     for (int half = 0; half < 2; half++) {
         const u32 place =
             (u32)warp_broadcast((int)in_x, 16 * half + lane_index() / 16 * 8 + lane_index() % 8);
-        const u32 exists = place != shared_base();
         UNROLL
         for (int pair = 0; pair < SLOT_PAIRS; pair++) {
             u32 a[4];
-            load_transposed_matrices_x4(a, place + exists * distances[pair]);
+            load_transposed_matrices_x4(a, or_zeros(place + distances[pair]));
             UNROLL
             for (int octet = 0; octet < OCTETS; octet++)
                 multiply_16_pixels(sums[pair][octet], a, &b[octet][2 * half]);
@@ -173,7 +180,7 @@ INLINE void multiply_tile(warp_sums sums, const weight_gradient_patch_args *args
         const u32 in_x = next, in_dy = dy + (u32)(first + lane_index()) * args->dy.pitch;
         first += WORKERS * PATCH_STEP_PIXELS;
         next = place_of_pixel(args, lengths, stage, first + lane_index());
-        multiply_step(sums, distances, in_x, in_x == shared_base() ? in_x : in_dy);
+        multiply_step(sums, distances, in_x, in_x == (u32)NO_PLACE ? shared_base() : in_dy);
     }
 }
 
@@ -185,10 +192,13 @@ INLINE u32 stage_of_turn(const weight_gradient_patch_args *args, int turn)
 /* In each turn the block loads one tile, and multiplies the one that it loaded STAGES - 1 turns before. */
 INLINE void multiply_tiles(warp_sums sums, const weight_gradient_patch_args *args, const warp_job *job)
 {
-    const bool copies = X_HELD == 0 || DY_HELD == 0;
+    const bool copies = !is_held(x_shape()) || !is_held(dy_shape());
     const int lag = (STAGES - 1) * args->splits;
     u32 distances[SLOT_PAIRS];
+    brick x_bricks[X_PASSES], dy_bricks[DY_PASSES];
     find_slots(distances, args, job);
+    find_bricks(x_bricks, x_shape(), &args->x, job->tile_channel);
+    find_bricks(dy_bricks, dy_shape(), &args->dy, job->tile_filter);
     wait_for_earlier_kernels();
     let_later_kernels_start();
     NO_UNROLL
@@ -196,23 +206,20 @@ INLINE void multiply_tiles(warp_sums sums, const weight_gradient_patch_args *arg
         if (copies)
             async_copy_wait(STAGES - 2);
         sync_block();
-        /* The broadcast makes the compiler find the bricks here, where it would hold them in registers. */
-        const int thread = warp_broadcast(thread_index(), 0) + lane_index();
         const tile_corner corner = corner_of_tile(args, tile);
-        const placed_box x = place_box(&args->x, corner, job->tile_channel, stage_of_turn(args, turn));
-        const placed_box dy = place_box(&args->dy, corner, job->tile_filter, stage_of_turn(args, turn));
-        held_brick x_held[X_HELD + 1], dy_held[DY_HELD + 1];
+        const u32 stage = stage_of_turn(args, turn);
+        held_brick x_held[X_PASSES], dy_held[DY_PASSES];
         if (tile < args->tiles) {
-            start_box(x_shape(), &args->x, &x, thread, x_held);
-            start_box(dy_shape(), &args->dy, &dy, thread, dy_held);
+            start_box(x_shape(), &args->x, x_bricks, corner, job->tile_channel, stage, x_held);
+            start_box(dy_shape(), &args->dy, dy_bricks, corner, job->tile_filter, stage, dy_held);
         }
         if (copies)
             async_copy_commit();
         if (tile >= lag)
             multiply_tile(sums, args, job, distances, tile - lag, stage_of_turn(args, turn + 1));
         if (tile < args->tiles) {
-            deposit_box(x_shape(), &args->x, &x, thread, x_held);
-            deposit_box(dy_shape(), &args->dy, &dy, thread, dy_held);
+            deposit_box(x_shape(), &args->x, x_bricks, stage, x_held);
+            deposit_box(dy_shape(), &args->dy, dy_bricks, stage, dy_held);
         }
     }
     if (copies)

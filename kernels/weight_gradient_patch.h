@@ -9,24 +9,27 @@ enum {
     PATCH_ZERO_BYTES = 128, /* at the start of shared memory */
 };
 
-/* For a tile that starts at output o, index i of a box is element o * stride + first + i * step of [0, end).
- */
+/* A brick's code has its three indices below the first of these bits, each with a guard bit above it; then
+ * the number of its cell in shared memory; and then how many of its channels exist. */
+enum { CODE_CELL = 16, CODE_CHANNELS = 28 };
+
+/* For a tile that starts at output o, brick i starts at element o * stride + first + i * step of [0, end). */
 typedef struct {
-    int stride, first, step, end;
-    int distance;            /* from one index to the next, in elements of memory */
+    divisor bricks, step;
+    int stride, first, end;
+    unsigned unit, guard;    /* of its index, in a code */
     long long memory_stride; /* of the tensor */
 } cell_axis;
 
 /* What a tile needs of x or of dy. Axes are the depth, the height and the width. */
 typedef struct {
     const char *data;
-    long long image_stride;
+    long long image_stride, channel_stride;
     cell_axis axes[3];
-    divisor columns, rows, places, octets; /* the first and the third count bricks */
-    int bricks;
-    int channels, channel_stride;
-    int dilation, tap_distance; /* between the taps in a cell */
-    unsigned start, pitch;      /* in a stage, and from one place to the next, in bytes */
+    divisor octet_bricks, octets;
+    int bricks, channels;
+    int dilation;          /* of the taps in a cell */
+    unsigned start, pitch; /* in a stage, and from one place to the next, in bytes */
 } cell_box;
 
 typedef struct {

@@ -2,8 +2,9 @@
  * channels, or fewer channels of several taps along the width. A place is a pixel of the box, and its cells
  * lie side by side. What does not exist becomes zero.
  *
- * A thread takes a brick at a time, which is a cell of one or two adjacent places. Adjacent channels are
- * copied directly if the target can. Anything else waits in registers until it is deposited.
+ * A brick is a cell of one or two adjacent places. A thread has the same few in every tile, so it finds them
+ * once. Adjacent channels are copied directly if the target can. Anything else waits in registers until it is
+ * deposited.
  *
  * Constants: THREADS. */
 #pragma once
@@ -19,131 +20,146 @@ typedef struct {
     int cell_channels;
     int access;        /* adjacent channels in one */
     int places;        /* of a brick. With two, an access has both. */
+    int passes;        /* bricks of each thread */
     bool places_first; /* neighbouring lanes take neighbouring places, and not neighbouring octets */
-    int held;          /* bricks of each thread; 0 if they are copied directly */
+    bool whole_octets; /* the channels are a multiple of 8 */
+    bool is_window;    /* the box may start in the padding, and skip elements */
 } cell_shape;
 
 typedef struct {
     int image, first[3];
 } tile_corner;
 
-/* A box, for one tile. */
 typedef struct {
-    const char *origin;
-    int first[3];
-    int channels; /* that exist, from the origin on */
-    u32 shared;
-} placed_box;
-
-typedef struct {
-    u32 shared;
-    int offset, column;
-    int channels; /* that exist, from its first on; none if its row does not */
-    bool in_box;
+    int offset; /* from the box's first element */
+    u32 code;
 } brick;
 
 typedef u32 held_brick[8];
 
-INLINE placed_box place_box(const cell_box *box, tile_corner corner, int channel, u32 stage)
+/* A guard bit is set in both code + lower and upper - code if its index is within the range. */
+typedef struct {
+    u32 lower, upper;
+} code_range;
+
+INLINE bool is_held(cell_shape shape)
 {
-    placed_box placed;
-    s64 offset = corner.image * box->image_stride + (s64)channel * box->channel_stride;
-    UNROLL
-    for (int axis = 0; axis < 3; axis++) {
-        placed.first[axis] = corner.first[axis] * box->axes[axis].stride + box->axes[axis].first;
-        offset += placed.first[axis] * box->axes[axis].memory_stride;
-    }
-    placed.origin = box->data + 2 * offset;
-    placed.channels = box->channels - channel;
-    placed.shared = stage + box->start;
-    return placed;
+    return shape.access == 1 || __CUDA_ARCH__ < 800;
 }
 
-INLINE brick find_brick(cell_shape shape, const cell_box *box, const placed_box *placed, int index)
+/* `channel` is the box's first. */
+INLINE void find_bricks(brick *bricks, cell_shape shape, const cell_box *box, int channel)
 {
-    const int outer =
-        shape.cell_channels < 8 ? 0 : quotient(index, shape.places_first ? box->places : box->octets);
-    const int octet =
-        shape.cell_channels < 8 || shape.places_first ? outer : index - outer * box->octets.value;
-    const int place =
-        shape.cell_channels < 8 || shape.places_first ? index - outer * box->places.value : outer;
-    const int line = quotient(place, box->columns), plane = quotient(line, box->rows);
-    const int at[3] = {plane, line - plane * box->rows.value,
-                       (place - line * box->columns.value) * shape.places};
-    u32 offset = (u32)octet * 8 * (shape.access > 1 ? 1 : (u32)box->channel_stride);
-    bool exists = index < box->bricks;
-    brick found;
     UNROLL
-    for (int axis = 0; axis < 3; axis++) {
-        const u32 element = (u32)placed->first[axis] + (u32)at[axis] * (u32)box->axes[axis].step;
-        offset += (u32)at[axis] * (u32)box->axes[axis].distance;
-        exists &= axis == 2 || element < (u32)box->axes[axis].end;
-        found.column = (int)element;
-    }
-    found.shared = placed->shared + (u32)(place * shape.places) * box->pitch + (u32)octet * CELL_BYTES;
-    found.offset = (int)offset;
-    found.channels = exists ? placed->channels - 8 * octet : 0;
-    found.in_box = index < box->bricks;
-    return found;
-}
-
-/* `words` is not used by a direct copy. */
-INLINE void start_brick(cell_shape shape, const cell_box *box, const placed_box *placed, int index,
-                        u32 *words)
-{
-    const brick found = find_brick(shape, box, placed, index);
-    UNROLL
-    for (int element = 0; element < 8; element += shape.access) {
-        const int tap = element / shape.cell_channels, channel = element % shape.cell_channels;
-        const bool reads = (channel < found.channels) &
-                           ((u32)found.column + (u32)(tap * box->dilation) < (u32)box->axes[2].end);
-        const int offset = (int)((u32)found.offset + (u32)tap * (u32)box->tap_distance +
-                                 (u32)channel * (shape.access > 1 ? 1 : (u32)box->channel_stride));
-        if (shape.held > 0) {
-            u32 *to = words + (shape.access > 1 ? element / 2 : element);
-            UNROLL
-            for (int word = 0; word < (shape.access + 1) / 2; word++)
-                to[word] = 0;
-            load_strided_if(reads, to, placed->origin, offset, 2, 2 * shape.access * shape.places);
-        } else if (found.in_box)
-            async_copy(found.shared + 2 * (u32)element, strided_address(placed->origin, offset, 2),
-                       2 * shape.access, reads);
-    }
-}
-
-/* Direct copies go in batches, so that their index arithmetic overlaps. */
-INLINE void start_box(cell_shape shape, const cell_box *box, const placed_box *placed, int thread,
-                      held_brick *held)
-{
-    const int batch = shape.held > 0 ? shape.held : 3;
-    int first = 0;
-    NO_UNROLL
-    do {
+    for (int pass = 0; pass < shape.passes; pass++) {
+        const int index = pass * THREADS + thread_index();
+        const int octet =
+            shape.places_first ? quotient(index, box->octet_bricks) : modulo(index, box->octets);
+        int rest = shape.places_first ? modulo(index, box->octet_bricks) : quotient(index, box->octets);
+        const int channels =
+            index < box->bricks ? larger(smaller(box->channels - channel - 8 * octet, 8), 0) : 0;
+        const u32 cell = (u32)(rest * shape.places) * (box->pitch / CELL_BYTES) + (u32)octet;
+        u32 code = (u32)channels << CODE_CHANNELS | cell << CODE_CELL;
+        u32 offset = 8 * (u32)octet * (u32)box->channel_stride;
         UNROLL
-        for (int pass = 0; pass < batch; pass++)
-            start_brick(shape, box, placed, first + pass * THREADS + thread, held[shape.held > 0 ? pass : 0]);
-        first += batch * THREADS;
-    } while (shape.held == 0 && first < box->bricks);
+        for (int axis = 2; axis >= 0; axis--) {
+            const cell_axis *along = &box->axes[axis];
+            const u32 at = (u32)(axis > 0 ? modulo(rest, along->bricks) : rest);
+            rest = quotient(rest, along->bricks);
+            code += at * along->unit;
+            offset += at * (u32)along->step.value * (u32)along->memory_stride;
+        }
+        bricks[pass].offset = (int)offset;
+        bricks[pass].code = index < box->bricks ? code : 0;
+    }
 }
 
-INLINE void deposit_box(cell_shape shape, const cell_box *box, const placed_box *placed, int thread,
+/* Only the last pass can go beyond the box. */
+INLINE bool is_in_box(cell_shape shape, const cell_box *box, int pass)
+{
+    return pass + 1 < shape.passes || pass * THREADS + thread_index() < box->bricks;
+}
+
+INLINE u32 place_of_brick(const cell_box *box, u32 stage, u32 code)
+{
+    return stage + box->start + (code >> CODE_CELL) % (1 << (CODE_CHANNELS - CODE_CELL)) * CELL_BYTES;
+}
+
+/* Those that start less than so many elements after the first. */
+INLINE u32 bricks_within(cell_shape shape, const cell_axis *axis, int elements)
+{
+    const int bricks = quotient(larger(elements, 0) + axis->step.value - 1, axis->step);
+    return (u32)smaller(!shape.is_window && shape.places == 1 ? elements : bricks, axis->bricks.value);
+}
+
+/* Narrows a range to the bricks that exist along one more axis, if the first starts at element `first`. */
+INLINE code_range narrow_range(code_range range, cell_shape shape, const cell_axis *axis, int first)
+{
+    range.lower += axis->guard - (shape.is_window ? bricks_within(shape, axis, -first) * axis->unit : 0);
+    range.upper += axis->guard + (bricks_within(shape, axis, axis->end - first) - 1) * axis->unit;
+    return range;
+}
+
+INLINE void start_access(cell_shape shape, u32 to, u32 *held, int element, const char *origin, int offset,
+                         bool reads)
+{
+    u32 *words = held + (shape.access > 1 ? element / 2 : element);
+    if (!is_held(shape)) {
+        async_copy(to + 2 * (u32)element, strided_address(origin, offset, 2), 2 * shape.access, reads);
+        return;
+    }
+    UNROLL
+    for (int word = 0; word < (shape.access + 1) / 2; word++)
+        words[word] = 0;
+    load_strided_if(reads, words, origin, offset, 2, 2 * shape.access * shape.places);
+}
+
+INLINE void start_box(cell_shape shape, const cell_box *box, const brick *bricks, tile_corner corner,
+                      int channel, u32 stage, held_brick *held)
+{
+    const u32 guards = box->axes[0].guard | box->axes[1].guard | box->axes[2].guard;
+    s64 offset = corner.image * box->image_stride + channel * box->channel_stride;
+    code_range lines = {0, 0};
+    int first = 0;
+    UNROLL
+    for (int axis = 0; axis < 3; axis++) {
+        first = shape.is_window ? corner.first[axis] * box->axes[axis].stride + box->axes[axis].first
+                                : corner.first[axis];
+        offset += first * box->axes[axis].memory_stride;
+        lines = axis < 2 ? narrow_range(lines, shape, &box->axes[axis], first) : lines;
+    }
+    UNROLL
+    for (int index = 0; index < shape.passes * 8; index += shape.access) {
+        const int pass = index / 8, within = index % 8 % shape.cell_channels;
+        const int across = index % 8 / shape.cell_channels * box->dilation;
+        const code_range range = narrow_range(lines, shape, &box->axes[2], first + across);
+        const char *origin = box->data + 2 * (offset + across * box->axes[2].memory_stride +
+                                              within * (shape.access > 1 ? 1 : box->channel_stride));
+        const u32 code = bricks[pass].code;
+        const bool reads = (~((code + range.lower) & (range.upper - code)) & guards) == 0 &&
+                           code >= (u32)(shape.whole_octets ? 1 : within + 1) << CODE_CHANNELS;
+        if (is_held(shape) || is_in_box(shape, box, pass))
+            start_access(shape, place_of_brick(box, stage, code), held[pass], index % 8, origin,
+                         bricks[pass].offset, reads);
+    }
+}
+
+INLINE void deposit_box(cell_shape shape, const cell_box *box, const brick *bricks, u32 stage,
                         held_brick *held)
 {
     UNROLL
-    for (int pass = 0; pass < shape.held; pass++) {
-        const brick found = find_brick(shape, box, placed, pass * THREADS + thread);
+    for (int index = 0; index < is_held(shape) * shape.passes * shape.places; index++) {
+        const int pass = index / shape.places, place = index % shape.places;
+        u32 cell[4];
         UNROLL
-        for (int place = 0; place < shape.places; place++) {
-            u32 cell[4];
-            UNROLL
-            for (int word = 0; word < 4; word++) {
-                const u32 *two = &held[pass][2 * word];
-                cell[word] = shape.access > 1 ? held[pass][word]
-                             : place == 0     ? (two[0] & 0xFFFF) | two[1] << 16
-                                              : two[0] >> 16 | (two[1] & 0xFFFF0000);
-            }
-            if (found.in_box)
-                store_shared(found.shared + (u32)place * box->pitch, cell, CELL_BYTES);
+        for (int word = 0; word < 4; word++) {
+            const u32 *two = &held[pass][2 * word];
+            cell[word] = shape.access > 1 ? held[pass][word]
+                         : place == 0     ? (two[0] & 0xFFFF) | two[1] << 16
+                                          : two[0] >> 16 | (two[1] & 0xFFFF0000);
         }
+        if (is_in_box(shape, box, pass))
+            store_shared(place_of_brick(box, stage, bricks[pass].code) + (u32)place * box->pitch, cell,
+                         CELL_BYTES);
     }
 }

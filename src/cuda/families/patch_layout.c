@@ -3,6 +3,7 @@
 #include "core/arithmetic.h"
 #include "core/tensor.h"
 #include "cuda/conv_geometry.h"
+#include "cuda/divisor.h"
 #include "cuda/families/mma_tier.h"
 #include "cuda/partial_sums.h"
 #include "cuda/runs.h"
@@ -11,7 +12,8 @@
 
 #include <math.h>
 
-enum { MOST_STAGES = 4, MOST_BLOCKS = 4, MOST_REGISTERS = 255, MOST_OCTETS = 64, MOST_PLACES = 1 << 14 };
+enum { MOST_STAGES = 4, MOST_BLOCKS = 4, MOST_REGISTERS = 255 };
+enum { MOST_BOX_BYTES = CELL_BYTES << (CODE_CHANNELS - CODE_CELL) };
 enum { SCHEDULERS = 4, SCHEDULER_REGISTERS = 512, SCHEDULER_WARPS = 8, SYSTEM_SHARED_BYTES = 1024 };
 enum { OTHER_REGISTERS = 64 };
 
@@ -117,7 +119,7 @@ static bool has_pairs(const wk_patch_layer *layer, const wk_patch_tile *tile, wk
            (!is_x || (layer->cell_channels == 8 && layer->axes[2].step == 1));
 }
 
-/* False if it is too large for shared memory, or for offsets of 32 bits. */
+/* False if it is too large for the codes of its bricks, or for offsets of 32 bits. */
 static bool lay_out_box(const wk_patch_layer *layer, wk_operand factor, int64_t octets,
                         wk_patch_layout *layout)
 {
@@ -144,13 +146,18 @@ static bool lay_out_box(const wk_patch_layer *layer, wk_operand factor, int64_t 
         span += (double)(reach + 2) * (double)tensor->strides[WK_AXIS_DEPTH + axis];
     }
     box->lengths[2] = wk_round_up(box->lengths[2] + box->skew, box->places);
-    if (volume(box->lengths) > MOST_PLACES || octets > MOST_OCTETS || span > INT32_MAX)
+    if (volume(box->lengths) * (double)box->pitch > MOST_BOX_BYTES || span > INT32_MAX)
         return false;
     box->bricks = (int64_t)volume(box->lengths) / box->places * octets;
     box->bytes = wk_round_up((int64_t)volume(box->lengths) * box->pitch, 128);
-    if (box->access == 1 || layer->problem.compute_capability < 80)
-        box->held = (int)wk_divide_up(box->bricks, layout->threads);
-    return true;
+    box->passes = (int)wk_divide_up(box->bricks, layout->threads);
+    box->is_held = box->access == 1 || layer->problem.compute_capability < 80;
+    int code_bits = 0;
+    for (int axis = 0; axis < 3; axis++) {
+        box->index_bits[axis] = (int)wk_divisor(box->lengths[axis] / (axis == 2 ? box->places : 1)).shift;
+        code_bits += box->index_bits[axis] + 1;
+    }
+    return code_bits <= CODE_CELL;
 }
 
 /* Several packs need every warp within one, and every block to have whole ones. */
@@ -175,8 +182,8 @@ static int64_t blocks_by_registers(const int32_t *knob, const wk_patch_layout *l
 {
     const int warp_m = knob[WK_PATCH_WARP_M], warp_n = knob[WK_PATCH_WARP_N];
     int64_t registers = OTHER_REGISTERS + warp_m * warp_n / 32 + warp_m / 16 + warp_n / 2;
-    for (wk_operand factor = WK_X; factor <= WK_W; factor++)
-        registers += (int64_t)layout->box[factor].held * (layout->box[factor].access > 1 ? 6 : 10);
+    for (const wk_patch_box *box = layout->box; box < layout->box + 2; box++)
+        registers += (int64_t)box->passes * (3 + box->is_held * (box->access > 1 ? 4 : 8));
     const int64_t warps = wk_min(SCHEDULER_REGISTERS / wk_round_up(registers, 8), SCHEDULER_WARPS);
     return registers > MOST_REGISTERS ? 0 : warps * SCHEDULERS / (layout->threads / 32);
 }
@@ -230,12 +237,11 @@ static void add_loading(const wk_patch_layer *layer, const wk_patch_layout *layo
     const bool has_whole_pixels = channels == (double)tensor->strides[WK_AXIS_WIDTH];
     const double run = 2 * (box->places_first ? columns : has_whole_pixels ? columns * channels : channels);
     const double bytes = 2 * (double)box->lengths[0] * (double)box->lengths[1] * columns * channels;
-    const double passes = ceil((double)box->bricks / layout->threads);
     total->instructions +=
-        passes * layout->threads / 32 * (28 + accesses * 4 + (box->held > 0) * (12 + 5 * box->places));
+        box->passes * layout->threads / 32.0 * (6 + accesses * 4 + box->is_held * 6 * box->places);
     total->cache +=
         warp_bricks * (4 * box->places * box->places +
-                       (box->access < 8 || box->held > 0) * accesses * (box->places_first ? 2 : 4));
+                       (box->access < 8 || box->is_held) * accesses * (box->places_first ? 2 : 4));
     total->fetching += bytes / l2_bytes * ceil(run / sector) * sector / run * sqrt(fmax(line / run, 1));
 }
 
@@ -255,7 +261,7 @@ double wk_patch_microseconds(const wk_patch_layer *layer, const wk_device_info *
     const double steps = ceil(volume(layout->tile.lengths) / PATCH_STEP_PIXELS) * layout->roles;
     const double conflicts = (double)common_divisor(8, layer->axes[2].pixel_step);
     const double step_products = 2 * pairs * octets * 2048 / chip.f16_products;
-    demand turn = {.instructions = 120 * warps, .cache = steps * (8 * pairs * conflicts + 4 * octets + 2)};
+    demand turn = {.instructions = 200 * warps, .cache = steps * (8 * pairs * conflicts + 4 * octets + 2)};
     add_loading(layer, layout, WK_X, &turn);
     add_loading(layer, layout, WK_W, &turn);
 
@@ -271,7 +277,7 @@ double wk_patch_microseconds(const wk_patch_layer *layer, const wk_device_info *
     const double multiplying = fmax(own_steps * fmax(instruction_latency * step_instructions,
                                                      step_products * SCHEDULERS * ceil(warps / SCHEDULERS)),
                                     turn.cache);
-    const bool holds = layout->box[WK_X].held > 0 || layout->box[WK_W].held > 0;
+    const bool holds = layout->box[WK_X].is_held || layout->box[WK_W].is_held;
     const double alone = loading + fmax(multiplying, latency / (holds ? 1 : knob[WK_PATCH_STAGES] - 1));
     const double ends = latency + loading + multiplying + 2 * pairs * (90 + 20 * octets) +
                         ceil(log2(workers)) * (100 + 40 * pairs * octets);

@@ -37,8 +37,9 @@ typedef struct {
 typedef struct {
     int64_t lengths[3], octets, pitch, bricks, bytes;
     int skew; /* columns before the first that is needed, so that pairs are aligned */
-    int access, places, held;
-    bool places_first;
+    int access, places, passes;
+    int index_bits[3];
+    bool places_first, is_held;
 } wk_patch_box;
 
 typedef struct {

@@ -208,11 +208,13 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
                                     {"X_ACCESS", x->access},
                                     {"X_PLACES", x->places},
                                     {"X_PLACES_FIRST", x->places_first},
-                                    {"X_HELD", x->held},
+                                    {"X_PASSES", x->passes},
+                                    {"X_WHOLE_OCTETS", conv->c % 8 == 0},
                                     {"DY_ACCESS", dy->access},
                                     {"DY_PLACES", dy->places},
                                     {"DY_PLACES_FIRST", dy->places_first},
-                                    {"DY_HELD", dy->held},
+                                    {"DY_PASSES", dy->passes},
+                                    {"DY_WHOLE_OCTETS", conv->k % 8 == 0},
                                 }};
     specs[1] = wk_partial_sums_spec(&result);
     return 2;
@@ -226,28 +228,27 @@ static cell_box box_args(const wk_patch_layer *layer, const wk_patch_layout *lay
     const bool is_x = factor == WK_X;
     cell_box args = {
         .image_stride = tensor->strides[WK_AXIS_BATCH],
-        .columns = wk_divisor(box->lengths[2] / box->places),
-        .rows = wk_divisor(box->lengths[1]),
-        .places = wk_divisor(box->bricks / box->octets),
+        .channel_stride = tensor->strides[WK_AXIS_CHANNEL],
+        .octet_bricks = wk_divisor(box->bricks / box->octets),
         .octets = wk_divisor(box->octets),
         .bricks = (int)box->bricks,
         .channels = (int)tensor->shape[WK_AXIS_CHANNEL],
-        .channel_stride = (int)tensor->strides[WK_AXIS_CHANNEL],
         .dilation = (int)conv->width.dilation,
-        .tap_distance = (int)(conv->width.dilation * tensor->strides[WK_AXIS_WIDTH]),
         .start = is_x ? 0 : (unsigned)layout->box[WK_X].bytes,
         .pitch = (unsigned)box->pitch,
     };
-    for (int axis = 0; axis < 3; axis++) {
+    unsigned unit = 1;
+    for (int axis = 0; axis < 3; unit <<= box->index_bits[axis++] + 1) {
         const wk_conv_axis *along = WK_CONV_AXIS(conv, WK_AXIS_DEPTH + axis);
-        const int64_t step = is_x ? layer->axes[axis].step : 1,
-                      stride = tensor->strides[WK_AXIS_DEPTH + axis];
-        args.axes[axis] = (cell_axis){.stride = is_x ? (int)along->stride : 1,
+        const int places = axis == 2 ? box->places : 1;
+        args.axes[axis] = (cell_axis){.bricks = wk_divisor(box->lengths[axis] / places),
+                                      .step = wk_divisor((is_x ? layer->axes[axis].step : 1) * places),
+                                      .stride = is_x ? (int)along->stride : 1,
                                       .first = is_x ? (int)-along->pad_before : 0,
-                                      .step = (int)step,
                                       .end = (int)(is_x ? along->in : along->out),
-                                      .distance = (int)(step * stride),
-                                      .memory_stride = stride};
+                                      .unit = unit,
+                                      .guard = unit << box->index_bits[axis],
+                                      .memory_stride = tensor->strides[WK_AXIS_DEPTH + axis]};
     }
     args.axes[2].first -= box->skew;
     return args;
