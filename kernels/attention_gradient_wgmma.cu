@@ -71,6 +71,12 @@ INLINE void fetch_own_terms(gradient_state *state, const attention_wgmma_args *a
     }
 }
 
+INLINE void round_to_factors(step_factors factors, const step_scores scores)
+{
+    pack_scores(factors, scores, STEP_ROWS);
+    hold_factors(factors);
+}
+
 INLINE void weigh_scores(gradient_state *state, step_scores scores, step_scores slopes,
                          const attention_args *args, score_place at)
 {

@@ -1,14 +1,14 @@
 /* Attention's forward pass on Hopper's Tensor Cores. A persistent block owns a tile of queries, 64 for each
  * multiplying warpgroup, and keys and values stream past them through rings in shared memory.
  *
- * In a step a warpgroup starts two products, the scores of this tile of keys and the weighted sum of the last
- * tile's values, and works out the softmax while the second runs and the other warpgroups take their turns.
- * The steps run on from one tile of queries into the next, so a block fills and drains this pipeline only
- * once.
+ * In its turn a warpgroup starts two products, the scores of this tile of keys and the weighted sum of the
+ * last tile's values. It masks the scores while the second runs, and weighs them in the other warpgroups'
+ * turns. The steps run on from one tile of queries into the next, so a block fills this pipeline only once.
  *
  * Constants: those of parts/attention_products.cuh.
  * Assumes:   what supports() checks in src/cuda/families/attention_wgmma.c.
  * Numerics:  weights are rounded to IN_TYPE. Only WGMMA_N_SCORES changes the bits of a result. */
+#include "parts/attention_hopeful_softmax.cuh"
 #include "parts/attention_products.cuh"
 
 typedef struct {
@@ -29,16 +29,22 @@ INLINE void start_step(forward_state *state, step_scores scores, const attention
     pass_turn(warp, TURNS_EARLY);
 }
 
-INLINE void weigh_scores(forward_state *state, step_scores scores, const attention_args *args,
-                         const attention_walk *walk, int warp, float rescale[2])
+INLINE void finish_scores(forward_state *state, step_scores scores, const attention_args *args,
+                          const attention_walk *walk, int warp)
 {
     wgmma_shape_hold(_SCORES, scores);
     let_go(&state->key);
     if (ends_job(walk))
         let_go_of_own_rows(&state->query);
     mask_scores(scores, STEP_ROWS, false, args, place_of_warp(walk, warp));
-    update_softmax(&state->rows, scores, STEP_ROWS, args, rescale);
-    wgmma_shape_hold(_SCORES, scores);
+}
+
+/* `summed_columns` is a constant: 0 before there are any sums. */
+INLINE void weigh_scores(forward_state *state, step_scores scores, int summed_columns,
+                         const attention_args *args)
+{
+    weigh_hopefully(state->weights, &state->rows, scores, STEP_ROWS, state->sums, summed_columns, args);
+    hold_factors(state->weights);
 }
 
 INLINE void start_values(forward_state *state)
@@ -54,65 +60,95 @@ INLINE void finish_values(forward_state *state)
     let_go(&state->value);
 }
 
-INLINE void finish_rows(forward_state *state, const attention_wgmma_args *args, const attention_walk *job,
-                        int warp, float inverse[2])
+INLINE void finish_rows(const forward_state *state, const attention_wgmma_args *args,
+                        const attention_walk *job, int warp, float inverse[2])
 {
     finish_softmax(&state->rows, &args->attention, &args->log_sum_exp, place_of_warp(job, warp), inverse);
-    state->rows = start_softmax();
+}
+
+INLINE void store_rows(forward_state *state, const attention_wgmma_args *args, const attention_walk *job,
+                       int warp, const float inverse[2])
+{
+    scale_rows(state->sums, WGMMA_N_VALUE, inverse);
+    store_results(args, OF_VALUE, state->sums, job, warp);
 }
 
 INLINE void take_first_step(forward_state *state, const attention_wgmma_args *args,
                             const attention_walk *walk, int warp)
 {
     step_scores scores;
-    float rescale[2];
     start_step(state, scores, walk, warp);
     pass_turn(warp, TURNS_LATE);
     wgmma_wait(0);
-    weigh_scores(state, scores, &args->attention, walk, warp, rescale);
-    round_to_factors(state->weights, scores);
+    finish_scores(state, scores, &args->attention, walk, warp);
+    state->rows = start_softmax_at(scores, STEP_ROWS, &args->attention);
+    weigh_scores(state, scores, 0, &args->attention);
 }
 
 INLINE void take_step(forward_state *state, const attention_wgmma_args *args, const attention_walk *before,
                       const attention_walk *walk, int warp)
 {
     step_scores scores;
-    float rescale[2], inverse[2] = {0, 0};
+    float inverse[2];
     start_step(state, scores, walk, warp);
     start_values(state);
     pass_turn(warp, TURNS_LATE);
     if (walk->starts_job)
         finish_rows(state, args, before, warp, inverse);
     wgmma_wait(1);
-    weigh_scores(state, scores, &args->attention, walk, warp, rescale);
-    UNROLL
-    for (int half = 0; half < 2; half++)
-        rescale[half] = walk->starts_job ? inverse[half] : rescale[half];
-    finish_values(state);
-    round_to_factors(state->weights, scores);
-    scale_rows(state->sums, WGMMA_N_VALUE, rescale);
-    wgmma_shape_hold(_VALUE, state->sums);
+    finish_scores(state, scores, &args->attention, walk, warp);
     if (walk->starts_job)
-        store_results(args, OF_VALUE, state->sums, before, warp);
+        state->rows = start_softmax_at(scores, STEP_ROWS, &args->attention);
+    finish_values(state);
+    if (walk->starts_job)
+        store_rows(state, args, before, warp, inverse);
+    weigh_scores(state, scores, WGMMA_N_VALUE, &args->attention);
+    wgmma_shape_hold(_VALUE, state->sums);
     state->sums_are_begun = !walk->starts_job;
+}
+
+/* The steps that follow in the job, up to one that is its last or has anything to hide. They are most of all
+ * steps, and in take_step() they would jump over the rest five times. */
+INLINE void take_plain_steps(forward_state *state, const attention_args *args, attention_walk *walk, int warp)
+{
+    const int end = smaller(walk->end_column, end_of_keys(args, walk->row) + 1) - 2 * STEP_ROWS;
+    walk->starts_job = false;
+    NO_UNROLL
+    for (; MASK_TYPE == TYPE_NONE && !SCALES_FIRST && walk->column < end; walk->column += STEP_ROWS) {
+        step_scores scores;
+        start_step(state, scores, walk, warp);
+        start_values(state);
+        pass_turn(warp, TURNS_LATE);
+        wgmma_wait(1);
+        wgmma_shape_hold(_SCORES, scores);
+        let_go(&state->key);
+        finish_values(state);
+        weigh_scores(state, scores, WGMMA_N_VALUE, args);
+        wgmma_shape_hold(_VALUE, state->sums);
+        state->sums_are_begun = true;
+    }
 }
 
 INLINE void attend(const attention_wgmma_args *args, int warp)
 {
     forward_state state = {start_multiplying(args, warp), streamed_ring(args, OF_HEAD),
-                           streamed_ring(args, OF_VALUE), start_softmax()};
+                           streamed_ring(args, OF_VALUE)};
     attention_walk walk = start_walk(args);
     take_first_step(&state, args, &walk, warp);
     NO_UNROLL
-    for (attention_walk before = walk; next_step(&walk, args); before = walk)
+    for (;;) {
+        take_plain_steps(&state, &args->attention, &walk, warp);
+        const attention_walk before = walk;
+        if (!next_step(&walk, args))
+            break;
         take_step(&state, args, &before, &walk, warp);
+    }
 
     float inverse[2];
     start_values(&state);
     finish_rows(&state, args, &walk, warp, inverse);
     finish_values(&state);
-    scale_rows(state.sums, WGMMA_N_VALUE, inverse);
-    store_results(args, OF_VALUE, state.sums, &walk, warp);
+    store_rows(&state, args, &walk, warp, inverse);
     finish_multiplying(warp);
 }
 

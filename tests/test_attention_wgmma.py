@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from attention_cases import Attention, assert_right, check, choices, run
+from attention_cases import Attention, assert_right, check, choices, run, values_of
 from disassembly import cuobjdump
 from support.python.binding import Error
 from tensors import HostTensor
@@ -100,6 +100,30 @@ def test_very_negative_scores_stay_finite(cuda, backward, size):
         assert_right(case, operands, results)
     assert all(np.isfinite(values).all() for values in results.values())
     assert backward or np.abs(results["y"]).max(axis=3).min() > 0
+
+
+@pytest.mark.parametrize("name", ["three warpgroups", "an additive mask"])
+def test_scores_that_outgrow_their_offset(cuda, name):
+    """Rows grow at all rates, from not at all to beyond f32's range within a step, and some shrink."""
+    case, knobs = SETTINGS[name]
+    case = case.but(heads=1, key_heads=1, queries=40, keys=400, causal=False)
+    random = np.random.default_rng(2)
+    query, key = (random.normal(size=case.shapes()[name]) for name in ("query", "key"))
+    query[..., 0] = random.choice([0, 0, 1, 4, 8, 12, 100, -12], case.queries)
+    key[..., 0] = np.arange(case.keys) / 6
+    check(cuda.device, case, pin_of(case, **knobs), values={"query": query, "key": key})
+
+
+def test_later_tokens_leave_the_bits_of_earlier_ones(cuda):
+    case = Attention(heads=1, queries=200, keys=200, head_size=32, causal=True)
+    first = case.operands()
+    changed = values_of(first, ["query", "key"])
+    changed["query"][:, :, 150:] *= 50
+    changed["key"][:, :, 150:] *= 50
+    before, after = (
+        run(cuda.device, case, each, pin=pin_of(case)) for each in (first, case.operands(**changed))
+    )
+    assert all(np.array_equal(before[name][:, :, :150], after[name][:, :, :150]) for name in before)
 
 
 def test_only_the_step_changes_the_bits(cuda):

@@ -56,9 +56,8 @@ INLINE void start_sums(float *sums, int operand, step_factors factors, const rin
     wgmma_commit();
 }
 
-INLINE void round_to_factors(step_factors factors, const step_scores scores)
+INLINE void hold_factors(step_factors factors)
 {
-    pack_scores(factors, scores, STEP_ROWS);
     UNROLL
     for (int word = 0; word < STEP_ROWS / 4; word += 4)
         wgmma_hold_fragment(&factors[word]);

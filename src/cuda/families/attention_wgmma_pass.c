@@ -146,7 +146,7 @@ static attention_schedule schedule_of(const wk_problem *problem, const wk_device
 static const double cycles_per_microsecond = 1250; /* of useful work, under the power limit */
 static const double launch_microseconds = 4, bytes_per_processor_microsecond = 22e3,
                     cache_bytes_per_cycle = 48;
-static const double handover_cycles = 60, latency_cycles = 250, load_cycles = 1200, job_cycles = 400;
+static const double handover_cycles = 60, latency_cycles = 200, load_cycles = 1200, job_cycles = 400;
 
 /* For a block: the busiest unit's time, or one warpgroup's from one turn to the next. */
 static double step_cycles(const wk_problem *problem, const wk_attention_pass *pass)
@@ -157,12 +157,10 @@ static double step_cycles(const wk_problem *problem, const wk_attention_pass *pa
     const double scores = terms / 16.0 * fmax(rows / 2, 1.15 * (16 + rows / 4));
     const double sums = summed_columns(pass) * rows / 32, exponentials = 4.4 * rows;
     const double masking = problem->operand[WK_MASK].dtype ? 2 * rows + load_cycles : 0;
-    const double between =
-        is_forward(problem) ? fmax(sums, rows + latency_cycles / 2) + exponentials : sums + exponentials;
     const double bytes = rows * (pass->sizes[OF_HEAD] + pass->sizes[OF_VALUE]) * ELEMENT_BYTES;
 
     double cycles = fmax(groups * fmax(scores + sums, exponentials), bytes / cache_bytes_per_cycle);
-    cycles = fmax(cycles, scores + between + masking + latency_cycles) + groups * handover_cycles;
+    cycles = fmax(cycles, scores + sums + exponentials + masking + latency_cycles) + groups * handover_cycles;
     for (int operand = OF_HEAD; operand <= OF_VALUE; operand++)
         if (is_held_long(problem, pass, operand) && pass->streamed_ring[operand].stages < 3)
             return cycles + load_cycles / 2;
