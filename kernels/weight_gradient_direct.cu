@@ -5,20 +5,23 @@
  * strips of COLUMNS output pixels, so that each input it loads meets a whole row of taps. A block has `lanes`
  * threads along the filters, and `workers` of those sets, which take its strips in turn.
  *
- * Constants: those above; IN_TYPE; and STRIDE and DILATION, along the width. VECTOR is 1 unless every filter
- * has an input channel of its own. Numerics:  workers are added in their order, and add_partial_sums.cu adds
- * the slices. */
+ * Constants: those above; IN_TYPE; STRIDE and DILATION, along the width; and WIDE_ROWS, if the pixels of a
+ * row are adjacent and are to be loaded 16 bytes at a time. VECTOR is 1 unless every filter has an input
+ *            channel of its own.
+ * Numerics:  workers are added in a fixed order, and add_partial_sums.cu adds the slices. */
 #include "weight_gradient_direct.h"
 
 #include "arch/strided.cuh"
 #include "parts/elements.cuh"
 #include "parts/indices.cuh"
+#include "parts/lanes.cuh"
 
 enum {
     THREADS = DIRECT_GRADIENT_THREADS,
     VECTOR_BYTES = VECTOR * TYPE_BITS(IN_TYPE) / 8,
     SPAN = (COLUMNS - 1) * STRIDE + (TAP_COLUMNS - 1) * DILATION + 1,
     SUMS = TAP_ROWS * TAP_COLUMNS * VECTOR,
+    CHUNK = 16 / VECTOR_BYTES, /* pixels in 16 bytes */
     SUM_PITCH = 4 * (THREADS + 1),
 };
 
@@ -63,6 +66,37 @@ INLINE void load_vector(vector_words words, bool exists, const char *first, int 
     load_strided_if(exists, words, first, column, column_bytes, VECTOR_BYTES);
 }
 
+/* `count` adjacent elements from any address, as the aligned chunks that hold them. */
+INLINE void load_run(vector_words *elements, int count, bool exists, const char *first)
+{
+    enum { MOST_WORDS = 4 * (((SPAN > COLUMNS ? SPAN : COLUMNS) + 2 * CHUNK - 2) / CHUNK) + 1 };
+    const int words = 4 * ((count + 2 * CHUNK - 2) / CHUNK);
+    const u32 skipped = (u32)(u64)first % 16;
+    u32 run[MOST_WORDS + 2] = {0};
+    UNROLL
+    for (int word = 0; word < words; word += 4)
+        load_strided_if(exists, &run[word], first - skipped, word, 4, 16);
+    UNROLL
+    for (int step = 2; step > 0; step--) {
+        UNROLL
+        for (int word = 0; word < words; word++)
+            run[word] = skipped & 4 * (u32)step ? run[word + step] : run[word];
+    }
+    UNROLL
+    for (int index = 0; index < count; index++) {
+        const int word = index * VECTOR_BYTES / 4;
+        const u64 two = (u64)run[word + 1] << 32 | run[word];
+        elements[index][0] =
+            (u32)(two >> (VECTOR_BYTES < 4 ? skipped % 4 * 8 : 0)) >> index * VECTOR_BYTES % 4 * 8;
+    }
+}
+
+/* Whether those chunks lie within a row of `length`. */
+INLINE bool run_is_inside(int first, int count, int length)
+{
+    return first >= CHUNK - 1 && first + (count + 2 * CHUNK - 2) / CHUNK * CHUNK <= length;
+}
+
 /* Only the first `columns` exist. A zero in place of the others could meet an infinite input. */
 INLINE void add_row(float *sums, vector_words inputs[SPAN], vector_words gradients[COLUMNS], int columns)
 {
@@ -79,35 +113,54 @@ INLINE void add_row(float *sums, vector_words inputs[SPAN], vector_words gradien
     }
 }
 
-INLINE void add_strip(float sums[SUMS], const weight_gradient_direct_args *args, const gradient_job *job,
-                      int filter, int strip)
-{
-    const int across = take_digit(&strip, args->width.out) * COLUMNS,
-              down = take_digit(&strip, args->height.out);
-    const int deep = take_digit(&strip, args->depth.out), columns = args->out_width - across;
-    const tensor_strides *in_x = &args->x_strides, *in_dy = &args->dy_strides;
-    const char *dy =
-        args->dy + byte_offset(IN_TYPE, strip * in_dy->image + filter * in_dy->channel + deep * in_dy->depth +
-                                            down * in_dy->height + across * in_dy->width);
-    vector_words gradients[COLUMNS];
-    UNROLL
-    for (int column = 0; column < COLUMNS; column++)
-        load_vector(gradients[column], column < columns, dy, column, args->dy_column_bytes);
+typedef struct {
+    const char *dy;
+    s64 in_x; /* of the first tap, in line 0 */
+    int across, down, front, left;
+} strip_place;
 
+INLINE strip_place find_strip(const weight_gradient_direct_args *args, const gradient_job *job, int filter,
+                              int strip)
+{
+    const tensor_strides *in_x = &args->x_strides, *in_dy = &args->dy_strides;
+    strip_place place;
+    place.across = take_digit(&strip, args->width.out) * COLUMNS;
+    place.down = take_digit(&strip, args->height.out);
+    const int deep = take_digit(&strip, args->depth.out);
     const int channel = quotient(filter, args->group_filters) * args->group_channels.value + job->channel;
-    const int front = input_at(&args->depth, deep, job->deep),
-              left = input_at(&args->width, across, job->across);
-    const s64 corner =
-        strip * in_x->image + channel * in_x->channel + front * in_x->depth + left * in_x->width;
+    place.dy =
+        args->dy + byte_offset(IN_TYPE, strip * in_dy->image + filter * in_dy->channel + deep * in_dy->depth +
+                                            place.down * in_dy->height + place.across * in_dy->width);
+    place.front = input_at(&args->depth, deep, job->deep);
+    place.left = input_at(&args->width, place.across, job->across);
+    place.in_x =
+        strip * in_x->image + channel * in_x->channel + place.front * in_x->depth + place.left * in_x->width;
+    return place;
+}
+
+/* `as_runs` is a constant. */
+INLINE void add_strip(float sums[SUMS], const weight_gradient_direct_args *args, const gradient_job *job,
+                      const strip_place *place, bool as_runs)
+{
+    const int columns = as_runs ? COLUMNS : args->out_width - place->across;
+    vector_words gradients[COLUMNS];
+    if (as_runs)
+        load_run(gradients, COLUMNS, true, place->dy);
+    UNROLL
+    for (int column = 0; column < COLUMNS * !as_runs; column++)
+        load_vector(gradients[column], column < columns, place->dy, column, args->dy_column_bytes);
+
     UNROLL
     for (int row = 0; row < TAP_ROWS; row++) {
-        const int line = input_at(&args->height, down, job->down + row);
-        const bool has_line = (u32)front < (u32)args->depth.in && (u32)line < (u32)args->height.in;
-        const char *x = args->x + byte_offset(IN_TYPE, corner + line * in_x->height);
+        const int line = input_at(&args->height, place->down, job->down + row);
+        const bool has_line = (u32)place->front < (u32)args->depth.in && (u32)line < (u32)args->height.in;
+        const char *x = args->x + byte_offset(IN_TYPE, place->in_x + line * args->x_strides.height);
         vector_words inputs[SPAN];
+        if (as_runs)
+            load_run(inputs, SPAN, has_line, x);
         UNROLL
-        for (int input = 0; input < SPAN; input++)
-            load_vector(inputs[input], has_line && (u32)(left + input) < (u32)args->width.in, x, input,
+        for (int input = 0; input < SPAN * !as_runs; input++)
+            load_vector(inputs[input], has_line && (u32)(place->left + input) < (u32)args->width.in, x, input,
                         args->x_column_bytes);
         add_row(&sums[row * TAP_COLUMNS * VECTOR], inputs, gradients, columns);
     }
@@ -131,6 +184,7 @@ INLINE void store_total(const weight_gradient_direct_args *args, const gradient_
     store_global(args->partial_sums + 4 * (row * ((args->filters + 1) & ~1) + filter), &word, 4);
 }
 
+/* Where there are fewer totals than threads, neighbouring lanes share the workers of one. */
 INLINE void add_workers(const float sums[SUMS], const weight_gradient_direct_args *args,
                         const gradient_job *job)
 {
@@ -140,17 +194,23 @@ INLINE void add_workers(const float sums[SUMS], const weight_gradient_direct_arg
         store_shared(shared_base() + (u32)(sum * SUM_PITCH + 4 * thread_index()), &word, 4);
     }
     sync_block();
+    const int sharers = args->sharers.value, sharer = modulo(thread_index(), args->sharers);
     NO_UNROLL
-    for (int index = thread_index(); index < SUMS * args->lanes.value; index += THREADS) {
+    for (int first = 0; first < SUMS * args->lanes.value * sharers; first += THREADS) {
+        const int index = quotient(first + thread_index(), args->sharers);
         const int sum = quotient(index, args->lanes), lane = modulo(index, args->lanes);
         float total = 0;
-        for (int worker = 0; worker < args->workers; worker++) {
+        for (int worker = sharer; worker < args->workers && sum < SUMS; worker += sharers) {
             u32 word;
             load_shared(&word,
                         shared_base() + (u32)(sum * SUM_PITCH + 4 * (worker * args->lanes.value + lane)), 4);
             total += f32_from_bits(word);
         }
-        store_total(args, job, sum, lane, total);
+        NO_UNROLL
+        for (int bit = 1; bit < sharers; bit *= 2)
+            total += exchange_f32(total, bit);
+        if (sharer == 0 && sum < SUMS)
+            store_total(args, job, sum, lane, total);
     }
 }
 
@@ -167,7 +227,13 @@ KERNEL(weight_gradient_direct, weight_gradient_direct_args, THREADS, BLOCKS)
 
     float sums[SUMS] = {0};
     NO_UNROLL
-    for (int strip = first + worker; strip < end; strip += args.workers)
-        add_strip(sums, &args, &job, filter, strip);
+    for (int strip = first + worker; strip < end; strip += args.workers) {
+        const strip_place place = find_strip(&args, &job, filter, strip);
+        if (WIDE_ROWS && run_is_inside(place.across, COLUMNS, args.out_width) &&
+            run_is_inside(place.left, SPAN, args.width.in))
+            add_strip(sums, &args, &job, &place, true);
+        else
+            add_strip(sums, &args, &job, &place, false);
+    }
     add_workers(sums, &args, &job);
 }

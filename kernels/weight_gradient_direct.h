@@ -19,6 +19,7 @@ typedef struct {
     int x_column_bytes, dy_column_bytes, out_width;
     gradient_axis depth, height, width;
     divisor lanes, channel_tiles, group_channels, group_filters;
+    divisor sharers; /* the lanes that add up the workers of one sum */
     int filters, workers, mirrored;
     int strips, slice_strips;
 } weight_gradient_direct_args;

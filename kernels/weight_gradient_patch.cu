@@ -37,16 +37,25 @@ typedef struct {
     int octet, along[3];
 } slot_digits;
 
+/* In each turn the block loads one tile, and multiplies the one that it loaded STAGES - 1 turns before. */
+typedef union {
+    struct {
+        s64 x_offset, dy_offset;
+        code_range x_ranges[8 / CELL_CHANNELS], dy_range;
+        int lengths[3]; /* of the tile to multiply, as far as it exists */
+    } of;
+    u32 words[PATCH_ORDER_BYTES(CELL_CHANNELS) / 4];
+} turn_order;
+
 INLINE cell_shape x_shape(void)
 {
-    const cell_shape shape = {CELL_CHANNELS,  X_ACCESS,       X_PLACES, X_PASSES,
-                              X_PLACES_FIRST, X_WHOLE_OCTETS, true};
+    const cell_shape shape = {CELL_CHANNELS, X_ACCESS, X_PLACES, X_PASSES, X_PLACES_FIRST, X_WHOLE_OCTETS};
     return shape;
 }
 
 INLINE cell_shape dy_shape(void)
 {
-    const cell_shape shape = {8, DY_ACCESS, DY_PLACES, DY_PASSES, DY_PLACES_FIRST, DY_WHOLE_OCTETS, false};
+    const cell_shape shape = {8, DY_ACCESS, DY_PLACES, DY_PASSES, DY_PLACES_FIRST, DY_WHOLE_OCTETS};
     return shape;
 }
 
@@ -95,18 +104,17 @@ INLINE tile_corner corner_of_tile(const weight_gradient_patch_args *args, int ti
 
 /* ---- Multiplying ---- */
 
-/* From a pixel's place in the patch to the slots that this lane points to. */
+/* From a pixel's place in the patch to the slots that this lane points to. Each lane works out one slot. */
 INLINE void find_slots(u32 distances[SLOT_PAIRS], const weight_gradient_patch_args *args, const warp_job *job)
 {
+    const slot_digits digits = digits_of_slot(args, smaller(job->slot + lane_index(), args->slots - 1));
+    u32 distance = (u32)(2 * (job->channel - job->tile_channel) + CELL_BYTES * digits.octet);
     UNROLL
-    for (int pair = 0; pair < SLOT_PAIRS; pair++) {
-        const slot_digits digits =
-            digits_of_slot(args, smaller(job->slot + 2 * pair + lane_index() / 8 % 2, args->slots - 1));
-        distances[pair] = (u32)(2 * (job->channel - job->tile_channel) + CELL_BYTES * digits.octet);
-        UNROLL
-        for (int axis = 0; axis < 3; axis++)
-            distances[pair] += (u32)digits.along[axis] * args->axes[axis].slot_pitch;
-    }
+    for (int axis = 0; axis < 3; axis++)
+        distance += (u32)digits.along[axis] * args->axes[axis].slot_pitch;
+    UNROLL
+    for (int pair = 0; pair < SLOT_PAIRS; pair++)
+        distances[pair] = (u32)warp_broadcast((int)distance, 2 * pair + lane_index() / 8 % 2);
 }
 
 /* A pixel that does not exist reads the zeros, in x too: an infinity there would outlive a zero in dy. */
@@ -164,13 +172,8 @@ INLINE void multiply_step(warp_sums sums, const u32 distances[SLOT_PAIRS], u32 i
 }
 
 INLINE void multiply_tile(warp_sums sums, const weight_gradient_patch_args *args, const warp_job *job,
-                          const u32 distances[SLOT_PAIRS], int tile, u32 stage)
+                          const u32 distances[SLOT_PAIRS], const int lengths[3], u32 stage)
 {
-    const tile_corner corner = corner_of_tile(args, tile);
-    int lengths[3];
-    UNROLL
-    for (int axis = 0; axis < 3; axis++)
-        lengths[axis] = smaller(args->axes[axis].tile.value, args->axes[axis].out - corner.first[axis]);
     const int end = ((lengths[0] - 1) * args->axes[1].tile.value + lengths[1]) * args->axes[2].tile.value;
     const u32 dy = stage + args->dy.start + 2 * (u32)(job->filter - job->tile_filter);
     int first = job->worker * PATCH_STEP_PIXELS;
@@ -184,12 +187,50 @@ INLINE void multiply_tile(warp_sums sums, const weight_gradient_patch_args *args
     }
 }
 
+/* ---- Turns ---- */
+
 INLINE u32 stage_of_turn(const weight_gradient_patch_args *args, int turn)
 {
-    return shared_base() + PATCH_ZERO_BYTES + (u32)turn % STAGES * args->stage_bytes;
+    return shared_base() + PATCH_STAGES_START(CELL_CHANNELS) + (u32)turn % STAGES * args->stage_bytes;
 }
 
-/* In each turn the block loads one tile, and multiplies the one that it loaded STAGES - 1 turns before. */
+INLINE u32 place_of_order(int turn)
+{
+    return shared_base() + PATCH_ZERO_BYTES + (u32)turn % 32 * (u32)sizeof(turn_order);
+}
+
+/* An order takes more instructions than a turn's loads, so one warp writes 32 at a time. */
+INLINE void write_orders(const weight_gradient_patch_args *args, const warp_job *job, int first_tile)
+{
+    const int tile = first_tile + lane_index() * args->splits;
+    const tile_corner loaded = corner_of_tile(args, smaller(tile, args->tiles - 1));
+    const tile_corner multiplied = corner_of_tile(args, larger(tile - (STAGES - 1) * args->splits, 0));
+    turn_order order = {0};
+    order.of.x_offset = place_box(order.of.x_ranges, x_shape(), &args->x, loaded, job->tile_channel);
+    order.of.dy_offset = place_box(&order.of.dy_range, dy_shape(), &args->dy, loaded, job->tile_filter);
+    UNROLL
+    for (int axis = 0; axis < 3; axis++)
+        order.of.lengths[axis] =
+            smaller(args->axes[axis].tile.value, args->axes[axis].out - multiplied.first[axis]);
+    UNROLL
+    for (u32 byte = 0; byte < sizeof order; byte += 16)
+        store_shared(place_of_order(lane_index()) + byte, &order.words[byte / 4], 16);
+}
+
+INLINE turn_order take_order(const weight_gradient_patch_args *args, const warp_job *job, int turn, int tile)
+{
+    if (turn % 32 == 0) {
+        if (thread_index() < 32)
+            write_orders(args, job, tile);
+        sync_block();
+    }
+    turn_order order;
+    UNROLL
+    for (u32 byte = 0; byte < sizeof order; byte += 16)
+        load_shared_x4(&order.words[byte / 4], place_of_order(turn) + byte);
+    return order;
+}
+
 INLINE void multiply_tiles(warp_sums sums, const weight_gradient_patch_args *args, const warp_job *job)
 {
     const bool copies = !is_held(x_shape()) || !is_held(dy_shape());
@@ -199,24 +240,27 @@ INLINE void multiply_tiles(warp_sums sums, const weight_gradient_patch_args *arg
     find_slots(distances, args, job);
     find_bricks(x_bricks, x_shape(), &args->x, job->tile_channel);
     find_bricks(dy_bricks, dy_shape(), &args->dy, job->tile_filter);
-    wait_for_earlier_kernels();
-    let_later_kernels_start();
     NO_UNROLL
     for (int turn = 0, tile = job->split; tile - lag < args->tiles; turn++, tile += args->splits) {
         if (copies)
             async_copy_wait(STAGES - 2);
         sync_block();
-        const tile_corner corner = corner_of_tile(args, tile);
+        const turn_order order = take_order(args, job, turn, tile);
         const u32 stage = stage_of_turn(args, turn);
         held_brick x_held[X_PASSES], dy_held[DY_PASSES];
+        if (turn == 0) {
+            wait_for_earlier_kernels();
+            let_later_kernels_start();
+        }
         if (tile < args->tiles) {
-            start_box(x_shape(), &args->x, x_bricks, corner, job->tile_channel, stage, x_held);
-            start_box(dy_shape(), &args->dy, dy_bricks, corner, job->tile_filter, stage, dy_held);
+            start_box(x_shape(), &args->x, x_bricks, order.of.x_offset, order.of.x_ranges, stage, x_held);
+            start_box(dy_shape(), &args->dy, dy_bricks, order.of.dy_offset, &order.of.dy_range, stage,
+                      dy_held);
         }
         if (copies)
             async_copy_commit();
         if (tile >= lag)
-            multiply_tile(sums, args, job, distances, tile - lag, stage_of_turn(args, turn + 1));
+            multiply_tile(sums, args, job, distances, order.of.lengths, stage_of_turn(args, turn + 1));
         if (tile < args->tiles) {
             deposit_box(x_shape(), &args->x, x_bricks, stage, x_held);
             deposit_box(dy_shape(), &args->dy, dy_bricks, stage, dy_held);
@@ -267,18 +311,21 @@ INLINE void store_sums(warp_sums sums, const weight_gradient_patch_args *args, c
     const int taps = args->axes[0].filter * args->axes[1].filter * args->axes[2].filter;
     const int element = lane_index() / 4, row_bytes = 4 * ((args->dy.channels + 1) & ~1);
     char *split = args->partial_sums + (s64)job->split * taps * args->group_channels * row_bytes;
+    const slot_digits own = digits_of_slot(args, job->slot + lane_index());
+    const int own_column = own.along[2] * (8 / CELL_CHANNELS);
+    const int own_tap =
+        (own.along[0] * args->axes[1].filter + own.along[1]) * args->axes[2].filter + own_column;
+    const int own_columns = job->slot + lane_index() < args->slots ? args->axes[2].filter - own_column : 0;
     UNROLL
     for (int slot = 0; slot < 2 * SLOT_PAIRS; slot++) {
-        const slot_digits digits = digits_of_slot(args, job->slot + slot);
-        const int column = digits.along[2] * (8 / CELL_CHANNELS) + element / CELL_CHANNELS;
-        const int tap =
-            (digits.along[0] * args->axes[1].filter + digits.along[1]) * args->axes[2].filter + column;
+        const int tap = warp_broadcast(own_tap, slot) + element / CELL_CHANNELS;
+        const int octet = warp_broadcast(own.octet, slot);
+        const bool exists = element / CELL_CHANNELS < warp_broadcast(own_columns, slot);
         const int first_row = (args->mirrored ? taps - 1 - tap : tap) * args->group_channels;
-        const bool exists = job->slot + slot < args->slots && column < args->axes[2].filter;
         UNROLL
         for (int index = 0; index < 2 * OCTETS; index += 1 + PAIRED) {
             const int filter = job->filter + index / 2 * 8 + lane_index() % 4 * 2 + index % 2;
-            const int channel = job->channel + 8 * digits.octet + element % CELL_CHANNELS -
+            const int channel = job->channel + 8 * octet + element % CELL_CHANNELS -
                                 quotient(filter, args->group_filters) * args->group_channels;
             const float *pair = &sums[slot / 2][index / 2][slot % 2 * 2];
             const u32 words[2] = {bits_of_f32(pair[index % 2]), bits_of_f32(pair[1])};

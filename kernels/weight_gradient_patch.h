@@ -6,8 +6,12 @@
 enum {
     CELL_BYTES = 16,
     PATCH_STEP_PIXELS = 32,
-    PATCH_ZERO_BYTES = 128, /* at the start of shared memory */
+    PATCH_ZERO_BYTES = 128,
 };
+
+/* Shared memory has zeros, the orders for 32 turns, and the stages. */
+#define PATCH_ORDER_BYTES(cell_channels) ((36 + 64 / (cell_channels) + 15) / 16 * 16)
+#define PATCH_STAGES_START(cell_channels) (PATCH_ZERO_BYTES + 32 * PATCH_ORDER_BYTES(cell_channels))
 
 /* A brick's code has its three indices below the first of these bits, each with a guard bit above it; then
  * the number of its cell in shared memory; and then how many of its channels exist. */

@@ -6,7 +6,7 @@ import pytest
 from cases import CHANNELS_FIRST
 from covering import variety
 from product_cases import GradientCase
-from trials import check
+from trials import check, planned
 
 pytestmark = pytest.mark.conformance
 
@@ -37,6 +37,15 @@ def test_named_problems(cuda, name):
     for choice in others:
         with device.plan(case.descriptor(), pin=choice) as plan:
             check(device, case, plan)
+
+
+@pytest.mark.parametrize(("dtype", "stride"), [("bf16", 1), ("f32", 2), ("f8e4m3", 1)])
+def test_wide_rows_start_anywhere_in_a_chunk(cuda, dtype, stride):
+    """Rows of odd lengths, so that x and dy meet at every alignment."""
+    case = DEPTHWISE.but(
+        dtype=dtype, c=3, k=3, groups=3, image=(6, 149), filter=(2, 4), stride=(1, stride), out="f32"
+    )
+    planned(cuda.device, case.but(**CHANNELS_FIRST), pin=f"family={FAMILY} wide_rows=1")
 
 
 def test_a_strip_beyond_the_edge_meets_no_input(cuda):

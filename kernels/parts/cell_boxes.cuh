@@ -23,7 +23,6 @@ typedef struct {
     int passes;        /* bricks of each thread */
     bool places_first; /* neighbouring lanes take neighbouring places, and not neighbouring octets */
     bool whole_octets; /* the channels are a multiple of 8 */
-    bool is_window;    /* the box may start in the padding, and skip elements */
 } cell_shape;
 
 typedef struct {
@@ -86,17 +85,16 @@ INLINE u32 place_of_brick(const cell_box *box, u32 stage, u32 code)
 }
 
 /* Those that start less than so many elements after the first. */
-INLINE u32 bricks_within(cell_shape shape, const cell_axis *axis, int elements)
+INLINE u32 bricks_within(const cell_axis *axis, int elements)
 {
-    const int bricks = quotient(larger(elements, 0) + axis->step.value - 1, axis->step);
-    return (u32)smaller(!shape.is_window && shape.places == 1 ? elements : bricks, axis->bricks.value);
+    return (u32)smaller(quotient(larger(elements, 0) + axis->step.value - 1, axis->step), axis->bricks.value);
 }
 
 /* Narrows a range to the bricks that exist along one more axis, if the first starts at element `first`. */
-INLINE code_range narrow_range(code_range range, cell_shape shape, const cell_axis *axis, int first)
+INLINE code_range narrow_range(code_range range, const cell_axis *axis, int first)
 {
-    range.lower += axis->guard - (shape.is_window ? bricks_within(shape, axis, -first) * axis->unit : 0);
-    range.upper += axis->guard + (bricks_within(shape, axis, axis->end - first) - 1) * axis->unit;
+    range.lower += axis->guard - bricks_within(axis, -first) * axis->unit;
+    range.upper += axis->guard + (bricks_within(axis, axis->end - first) - 1) * axis->unit;
     return range;
 }
 
@@ -114,26 +112,35 @@ INLINE void start_access(cell_shape shape, u32 to, u32 *held, int element, const
     load_strided_if(reads, words, origin, offset, 2, 2 * shape.access * shape.places);
 }
 
-INLINE void start_box(cell_shape shape, const cell_box *box, const brick *bricks, tile_corner corner,
-                      int channel, u32 stage, held_brick *held)
+/* Gives the offset of a tile's box, and for each tap of a cell the bricks that exist. */
+INLINE s64 place_box(code_range *ranges, cell_shape shape, const cell_box *box, tile_corner corner,
+                     int channel)
 {
-    const u32 guards = box->axes[0].guard | box->axes[1].guard | box->axes[2].guard;
     s64 offset = corner.image * box->image_stride + channel * box->channel_stride;
     code_range lines = {0, 0};
     int first = 0;
     UNROLL
     for (int axis = 0; axis < 3; axis++) {
-        first = shape.is_window ? corner.first[axis] * box->axes[axis].stride + box->axes[axis].first
-                                : corner.first[axis];
+        first = corner.first[axis] * box->axes[axis].stride + box->axes[axis].first;
         offset += first * box->axes[axis].memory_stride;
-        lines = axis < 2 ? narrow_range(lines, shape, &box->axes[axis], first) : lines;
+        lines = axis < 2 ? narrow_range(lines, &box->axes[axis], first) : lines;
     }
     UNROLL
+    for (int tap = 0; tap < 8 / shape.cell_channels; tap++)
+        ranges[tap] = narrow_range(lines, &box->axes[2], first + tap * box->dilation);
+    return offset;
+}
+
+INLINE void start_box(cell_shape shape, const cell_box *box, const brick *bricks, s64 offset,
+                      const code_range *ranges, u32 stage, held_brick *held)
+{
+    const u32 guards = box->axes[0].guard | box->axes[1].guard | box->axes[2].guard;
+    UNROLL
     for (int index = 0; index < shape.passes * 8; index += shape.access) {
-        const int pass = index / 8, within = index % 8 % shape.cell_channels;
-        const int across = index % 8 / shape.cell_channels * box->dilation;
-        const code_range range = narrow_range(lines, shape, &box->axes[2], first + across);
-        const char *origin = box->data + 2 * (offset + across * box->axes[2].memory_stride +
+        const int pass = index / 8, tap = index % 8 / shape.cell_channels,
+                  within = index % shape.cell_channels;
+        const code_range range = ranges[tap];
+        const char *origin = box->data + 2 * (offset + tap * box->dilation * box->axes[2].memory_stride +
                                               within * (shape.access > 1 ? 1 : box->channel_stride));
         const u32 code = bricks[pass].code;
         const bool reads = (~((code + range.lower) & (range.upper - code)) & guards) == 0 &&

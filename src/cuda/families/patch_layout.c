@@ -209,7 +209,8 @@ bool wk_patch_lay_out(const wk_patch_layer *layer, const wk_device_info *device,
     const int64_t system = target >= 80 ? SYSTEM_SHARED_BYTES : 0;
     const int64_t handed_over = (int64_t)knob[WK_PATCH_WORKERS] / 2 * knob[WK_TILE_M] * knob[WK_TILE_N] * 4;
     layout->shared_bytes =
-        wk_max(PATCH_ZERO_BYTES + knob[WK_PATCH_STAGES] * (layout->box[WK_X].bytes + layout->box[WK_W].bytes),
+        wk_max(PATCH_STAGES_START(layer->cell_channels) +
+                   knob[WK_PATCH_STAGES] * (layout->box[WK_X].bytes + layout->box[WK_W].bytes),
                handed_over);
     const int64_t by_shared =
         (wk_target_shared_bytes(target, device) + system) / (layout->shared_bytes + system);
@@ -261,7 +262,7 @@ double wk_patch_microseconds(const wk_patch_layer *layer, const wk_device_info *
     const double steps = ceil(volume(layout->tile.lengths) / PATCH_STEP_PIXELS) * layout->roles;
     const double conflicts = (double)common_divisor(8, layer->axes[2].pixel_step);
     const double step_products = 2 * pairs * octets * 2048 / chip.f16_products;
-    demand turn = {.instructions = 200 * warps, .cache = steps * (8 * pairs * conflicts + 4 * octets + 2)};
+    demand turn = {.instructions = 90 * warps, .cache = steps * (8 * pairs * conflicts + 4 * octets + 2)};
     add_loading(layer, layout, WK_X, &turn);
     add_loading(layer, layout, WK_W, &turn);
 
@@ -279,8 +280,10 @@ double wk_patch_microseconds(const wk_patch_layer *layer, const wk_device_info *
                                     turn.cache);
     const bool holds = layout->box[WK_X].is_held || layout->box[WK_W].is_held;
     const double alone = loading + fmax(multiplying, latency / (holds ? 1 : knob[WK_PATCH_STAGES] - 1));
-    const double ends = latency + loading + multiplying + 2 * pairs * (90 + 20 * octets) +
-                        ceil(log2(workers)) * (100 + 40 * pairs * octets);
+    const double ends =
+        latency + loading + multiplying + 2 * pairs * (30 + 20 * octets) +
+        instruction_latency * (400 + 45.0 * (layout->box[WK_X].passes + layout->box[WK_W].passes)) +
+        ceil(log2(workers)) * (100 + 40 * pairs * octets);
     const wk_tensor *operand = layer->problem.operand;
     const double memory =
         (wk_tensor_element_bytes(&operand[WK_X]) + wk_tensor_element_bytes(&operand[WK_W])) /

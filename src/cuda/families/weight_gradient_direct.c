@@ -15,9 +15,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { TAP_ROWS = WK_TILE_M, COLUMNS = WK_TILE_K, TAP_COLUMNS = WK_FIRST_OWN_KNOB, VECTOR, OVERLAP };
-static const wk_knob knobs[] = {
-    {.name = "tap_columns"}, {.name = "vector"}, {.name = "overlap", .at_run_time = true}, {0}};
+enum {
+    TAP_ROWS = WK_TILE_M,
+    COLUMNS = WK_TILE_K,
+    TAP_COLUMNS = WK_FIRST_OWN_KNOB,
+    VECTOR,
+    WIDE_ROWS,
+    OVERLAP
+};
+static const wk_knob knobs[] = {{.name = "tap_columns"},
+                                {.name = "vector"},
+                                {.name = "wide_rows"},
+                                {.name = "overlap", .at_run_time = true},
+                                {0}};
 
 enum {
     THREADS = DIRECT_GRADIENT_THREADS,
@@ -37,7 +47,7 @@ typedef struct {
 } gradient_state;
 
 typedef struct {
-    int sums, span, lanes, blocks; /* the last on a multiprocessor */
+    int sums, span, lanes, sharers, blocks; /* the last on a multiprocessor */
     int64_t channel_tiles, row_parts, column_parts, parts, strips;
 } gradient_layout;
 
@@ -77,6 +87,12 @@ static int widest_vector(const wk_problem *problem)
                        wk_channels_per_access(&problem->operand[WK_W], conv->k));
 }
 
+static bool has_adjacent_pixels(const wk_problem *problem)
+{
+    return problem->operand[WK_X].strides[WK_AXIS_WIDTH] == 1 &&
+           problem->operand[WK_W].strides[WK_AXIS_WIDTH] == 1;
+}
+
 /* False if the knobs, which may hold any pinned value, are illegal. It leaves split_k aside. */
 static bool lay_out(const wk_problem *problem, const int32_t *knob, gradient_layout *layout)
 {
@@ -85,7 +101,8 @@ static bool lay_out(const wk_problem *problem, const int32_t *knob, gradient_lay
     if (wk_min(wk_min(knob[TAP_ROWS], knob[TAP_COLUMNS]), wk_min(knob[COLUMNS], vector)) < 1 ||
         wk_max(wk_max(knob[TAP_ROWS], knob[TAP_COLUMNS]), knob[COLUMNS]) > MOST_SUMS ||
         widest_vector(problem) % vector != 0 || knob[WK_TILE_N] < vector || knob[WK_TILE_N] % vector != 0 ||
-        knob[WK_TILE_N] / vector > THREADS || knob[OVERLAP] > (problem->compute_capability >= 90))
+        knob[WK_TILE_N] / vector > THREADS || knob[OVERLAP] > (problem->compute_capability >= 90) ||
+        knob[WIDE_ROWS] > (has_adjacent_pixels(problem) && vector == 1))
         return false;
     const int64_t span =
         (knob[COLUMNS] - 1) * conv->width.stride + (knob[TAP_COLUMNS] - 1) * conv->width.dilation + 1;
@@ -95,12 +112,15 @@ static bool lay_out(const wk_problem *problem, const int32_t *knob, gradient_lay
         .sums = sums,
         .span = (int)wk_min(span, MOST_SPAN),
         .lanes = knob[WK_TILE_N] / vector,
+        .sharers = 1,
         .blocks = (int)wk_min(LANE_REGISTERS / (THREADS / 32) / wk_round_up(registers, 8), 4),
         .channel_tiles = wk_divide_up(conv->k, knob[WK_TILE_N]),
         .row_parts = wk_divide_up(conv->height.filter, knob[TAP_ROWS]),
         .column_parts = wk_divide_up(conv->width.filter, knob[TAP_COLUMNS]),
         .strips = conv->n * conv->depth.out * conv->height.out * wk_divide_up(conv->width.out, knob[COLUMNS]),
     };
+    while (layout->sharers < 32 && 2 * layout->sharers * sums * layout->lanes <= THREADS)
+        layout->sharers *= 2;
     layout->parts = layout->channel_tiles * (conv->c / conv->groups) * conv->depth.filter *
                     layout->row_parts * layout->column_parts;
     return sums <= MOST_SUMS && span <= MOST_SPAN && layout->blocks > 0;
@@ -123,13 +143,21 @@ static double microseconds(const wk_problem *problem, const wk_device *device, c
     const wk_tensor *x = &problem->operand[WK_X], *dy = &problem->operand[WK_W];
     const int workers = THREADS / layout->lanes;
     const double inputs = (double)layout->span * knob[TAP_ROWS], columns = knob[COLUMNS];
-    const double instructions = 90 + layout->sums * columns + (inputs + columns) * (4 + knob[VECTOR]);
-    const double lines = inputs * lines_of(x, layout, columns * (double)problem->conv.width.stride) +
-                         columns * lines_of(dy, layout, columns);
+    const double x_lines = lines_of(x, layout, columns * (double)problem->conv.width.stride);
+    const double dy_lines = lines_of(dy, layout, columns), chunk = 16.0 / (double)element_bytes(problem);
+    /* A warp that has the end of a row loads by elements too. */
+    const double wide = knob[WIDE_ROWS],
+                 narrow = wide ? fmin(2 * 32 * columns / (double)problem->conv.width.out, 1) : 1;
+    const double instructions = 90 + (wide + narrow) * layout->sums * columns +
+                                (inputs + columns) * (narrow * (5 + knob[VECTOR]) + wide * 3);
+    const double lines = (wide ? (inputs / chunk + knob[TAP_ROWS]) * x_lines +
+                                     (columns / chunk + 1) * dy_lines + narrow * (inputs + columns)
+                               : inputs * x_lines + columns * dy_lines);
     const double turns = ceil((double)layout->strips / knob[WK_SPLIT_K] / workers);
     const double blocks = ceil((double)layout->parts * knob[WK_SPLIT_K] / device->info.processors);
     const double working = blocks * turns * (THREADS / 32.0) * fmax(instructions / 3, lines) * cycle;
-    const double waiting = ceil(blocks / layout->blocks) * (turns * trip + 8 * workers * cycle);
+    const double waiting = ceil(blocks / layout->blocks) *
+                           (turns * trip * (wide + narrow) + 8.0 * workers / layout->sharers * cycle);
     const double moving = (wk_tensor_element_bytes(x) + wk_tensor_element_bytes(dy)) /
                           processor_bytes_per_microsecond / device->info.processors;
     return start + sqrt(working * working + waiting * waiting + moving * moving);
@@ -163,10 +191,11 @@ static void candidates(const wk_problem *problem, const wk_device *device, const
     const wk_conv_axis *width = &problem->conv.width;
     const bool channels_adjoin = problem->operand[WK_W].strides[WK_AXIS_CHANNEL] == 1;
     const int first = list->count;
-    for (int choice = 0; choice < 3 * 2 * 2; choice++) {
+    for (int choice = 0; choice < 3 * 2 * (2 + has_adjacent_pixels(problem)); choice++) {
         wk_config config = {.knob[OVERLAP] = wk_pinned_or(pins, OVERLAP, problem->compute_capability >= 90)};
         int32_t *knob = config.knob;
         const int64_t vector = wk_max(knob[VECTOR] = wk_pinned_or(pins, VECTOR, 1 << choice % 3), 1);
+        knob[WIDE_ROWS] = wk_pinned_or(pins, WIDE_ROWS, has_adjacent_pixels(problem) && choice / 3 % 2);
         const int64_t most_lanes = channels_adjoin ? 32 << choice / 3 % 2 : 1;
         knob[WK_TILE_N] = wk_pinned_or(
             pins, WK_TILE_N, vector * wk_even_part(wk_divide_up(problem->conv.k, vector), most_lanes));
@@ -200,6 +229,7 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
                              {"TAP_ROWS", knob[TAP_ROWS]},
                              {"TAP_COLUMNS", knob[TAP_COLUMNS]},
                              {"COLUMNS", knob[COLUMNS]},
+                             {"WIDE_ROWS", knob[WIDE_ROWS]},
                              {"STRIDE", knob[COLUMNS] > 1 ? (int)problem->conv.width.stride : 1},
                              {"DILATION", knob[TAP_COLUMNS] > 1 ? (int)problem->conv.width.dilation : 1},
                              {"BLOCKS", layout.blocks},
@@ -237,6 +267,7 @@ static weight_gradient_direct_args arguments_of(const wk_problem *problem, const
         .channel_tiles = wk_divisor(layout->channel_tiles),
         .group_channels = wk_divisor(conv->c / conv->groups),
         .group_filters = wk_divisor(conv->k / conv->groups),
+        .sharers = wk_divisor(layout->sharers),
         .filters = (int)conv->k,
         .workers = THREADS / layout->lanes,
         .mirrored = conv->mirrored,

@@ -24,7 +24,7 @@ static const wk_knob knobs[] = {{.name = "warp_m"},
                                 {.name = "overlap", .at_run_time = true},
                                 {0}};
 
-enum { MOST_PACK_OCTETS = 8, MOST_SIDE = 1 << 27, LEAST_PIXELS = 64, TILE_SIZES = 6 };
+enum { MOST_PACK_OCTETS = 8, MOST_SIDE = 1 << 27, MOST_SPLITS = 1 << 16, LEAST_PIXELS = 64, TILE_SIZES = 6 };
 
 typedef struct {
     weight_gradient_patch_args args; /* without addresses */
@@ -76,7 +76,7 @@ static void try_splits(const search *s, wk_config config, const wk_patch_layout 
         const int splits = config.knob[WK_SPLIT_K] =
             wk_pinned_or(s->pins, WK_SPLIT_K, wk_divide_up(tiles, turns));
         config.workspace_bytes = wk_partial_sums_bytes(&s->result, splits);
-        if (splits < 1 || splits > INT32_MAX / parts ||
+        if (splits < 1 || splits > wk_min(INT32_MAX / parts, MOST_SPLITS) ||
             config.workspace_bytes > wk_gradient_workspace_bound(&s->result))
             return;
         config.microseconds = wk_patch_microseconds(&s->layer, &s->device->info, config.knob, layout) +
