@@ -57,7 +57,7 @@ def test_a_strip_beyond_the_edge_meets_no_input(cuda):
         check(cuda.device, case, plan, x=x, w=1)
 
 
-def test_a_depthwise_layer_gets_it_by_default(simulated_chip):
-    case = DEPTHWISE.but(n=32, c=96, k=96, groups=96, image=(56, 56))
+def test_a_depthwise_layer_in_f32_gets_it_by_default(simulated_chip):
+    case = DEPTHWISE.but(dtype="f32", n=32, c=96, k=96, groups=96, image=(56, 56))
     with simulated_chip(90, processors=132).plan(case.descriptor()) as plan:
         assert plan.family == FAMILY

@@ -6,8 +6,10 @@ import pytest
 
 from cases import CHANNELS_FIRST
 from covering import variety
+from disassembly import cuobjdump
 from product_cases import GradientCase
 from support.python.binding import Status
+from test_machine_code import cubins, plan_and_dump, pose_as  # noqa: F401
 from trials import check, planned, refused
 
 pytestmark = pytest.mark.conformance
@@ -43,6 +45,10 @@ CASES = {
     "one channel, 1D": (STEM.but(c=1, k=6, image=(300,), filter=21, stride=4, out="f32", beta=1), PATCH),
     "groups": (GROUPED, f"{PATCH} tile=80x16x128 workers=3 stages=3 split_k=1"),
     "groups, channels-first": (GROUPED.but(**CHANNELS_FIRST), f"{PATCH} tile=80x8x64 stages=4 split_k=2"),
+    "many turns": (
+        GROUPED.but(c=16, k=16, groups=2, n=5),
+        f"{PATCH} tile=80x16x8 workers=1 stages=3 split_k=2",
+    ),
     "wide groups, strided": (GROUPED.but(c=48, k=96, groups=3, stride=2, pad=2, **CHANNELS_FIRST), PATCH),
     "odd groups, 3D": (
         GROUPED.but(c=27, k=45, groups=9, image=(4, 5, 7), filter=2, mirrored=True, x_layout="unaligned"),
@@ -103,6 +109,41 @@ def test_an_infinity_reaches_only_the_weights_that_depend_on_it(cuda, name):
 def test_illegal_pins_are_declined(cuda, pin):
     with refused(Status.ERR_UNSUPPORTED, "no configuration"):
         cuda.device.plan(GROUPED.descriptor(), pin=pin)
+
+
+BIG = LAYER.but(n=32, c=128, k=128, image=(28, 28))
+FULL_SIZE = {
+    "stem": (BIG.but(c=3, k=64, image=(224, 224), filter=7, stride=2, pad=3), PATCH),
+    "first layer": (BIG.but(c=3, k=64, image=(224, 224), **CHANNELS_FIRST), PATCH),
+    "groups": (BIG.but(c=256, k=256, groups=32), PATCH),
+    "depthwise": (BIG.but(c=96, k=96, groups=96, image=(56, 56), filter=7, pad=3), PATCH),
+    "tf32": (BIG.but(dtype="f32", math="tf32"), MMA),
+    "two wide groups": (BIG.but(c=512, k=512, groups=2), MMA),
+}
+
+
+@pytest.mark.parametrize("name", FULL_SIZE)
+def test_full_sizes(gpu, name):
+    case, pin = FULL_SIZE[name]
+    with gpu.device.plan(case.descriptor(), pin=pin) as plan:
+        check(gpu.device, case, plan, budget=2**27)
+
+
+@pytest.mark.sim
+@pytest.mark.parametrize(
+    ("chip", "name"), [(90, "stem"), (90, "tf32"), (75, "groups"), (120, "two wide groups")]
+)
+def test_default_plans_use_tensor_cores_and_do_not_spill(pose_as, cubins, chip, name):  # noqa: F811
+    case, family = FULL_SIZE[name]
+    with pose_as(chip) as device:
+        plan, loaded = plan_and_dump(device, cubins, case)
+    assert family in plan.choice
+    assert plan.workspace_bytes <= 64e6
+    (main,) = (cubin for cubin in loaded if b"wk_weight_gradient" in cubin.read_bytes())
+    assert "STACK:0 " in cuobjdump("-res-usage", main)
+    code = cuobjdump("-sass", main)
+    assert ("HMMA.1688.F32.TF32" if case.dtype == "f32" else "LDSM.16.MT88.4") in code
+    assert ("LDGSTS.E.BYPASS" in code) == (chip >= 80)
 
 
 def sanitizer_runs(device):

@@ -187,12 +187,21 @@ static bool may_repack(const wk_problem *problem, const wk_config *pins, int fac
     return wk_repack_fits(&job) && (helps || pins->knob[REPACK + factor] == 1);
 }
 
+/* Unless dw's channels are adjacent, each weight is a write of its own to the L2 cache. An estimate. */
+static double scattering_microseconds(const wk_problem *problem, const wk_device *device)
+{
+    static const double processor_writes_per_microsecond = 1200;
+    const wk_tensor *dw = &problem->operand[WK_Y];
+    return (dw->strides[WK_AXIS_CHANNEL] > 1) * (double)wk_tensor_elements(dw) /
+           processor_writes_per_microsecond / device->info.processors;
+}
+
 static void candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
                        wk_config_list *list)
 {
     collector c = {problem, pins, list};
     for (int copies = 0; copies < 1 << FACTORS; copies++) {
-        wk_config base = {0};
+        wk_config base = {.microseconds = scattering_microseconds(problem, device)};
         bool is_wanted = true;
         for (int factor = 0; factor < FACTORS; factor++)
             if (copies >> factor & 1) {
