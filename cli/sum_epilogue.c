@@ -4,8 +4,6 @@
 
 #include "reference/elements.h"
 
-#include <inttypes.h>
-
 enum { LARGEST_OUTPUT_ZERO_POINT = 1 << 24 };
 
 /* Points `described` at `tensor` if the flag was given. */
@@ -20,18 +18,6 @@ static exit_status describe_values(const tensor_file *file, wk_dtype dtype, cons
     return tensor_file_expect_shape(file, tensor, "a value for each output channel, or hold one for all");
 }
 
-static exit_status read_zero_point(const tensor_file *file, double lowest, double highest,
-                                   int32_t *zero_point)
-{
-    if (!file->path)
-        return EXIT_OK;
-    if (tensor_file_count(file) != 1)
-        return fail_for_file(file, "holds %" PRId64 " values; it must hold one", tensor_file_count(file));
-    TRY(tensor_file_expect_whole(file, lowest, highest));
-    *zero_point = (int32_t)tensor_file_first(file, 0);
-    return EXIT_OK;
-}
-
 static exit_status set_input_zero_points(sum_problem *p, const sum_files *files)
 {
     const wk_dtype x = p->x.tensor.dtype, w = p->w.tensor.dtype;
@@ -39,7 +25,7 @@ static exit_status set_input_zero_points(sum_problem *p, const sum_files *files)
     if ((of_x->path || of_w->path) && x != WK_S8 && x != WK_U8)
         return fail_for_file(of_x->path ? of_x : of_w, "needs --dtype=s8 or u8, and the type is %s",
                              wk_dtype_name(x));
-    TRY(read_zero_point(of_x, ref_lowest(x), ref_highest(x), &p->x_zero_point));
+    TRY(tensor_file_zero_point(of_x, ref_lowest(x), ref_highest(x), &p->x_zero_point));
     TRY(describe_values(of_w, w, p, &p->w_zero_point_tensor, &p->w_zero_point));
     return of_w->path ? tensor_file_expect_whole(of_w, ref_lowest(w), ref_highest(w)) : EXIT_OK;
 }
@@ -69,6 +55,6 @@ exit_status sum_add_epilogue(sum_problem *p, const sum_request *r)
     TRY(set_bias(p, &files->bias));
     TRY(describe_values(&files->scale, WK_F32, p, &p->scale, &epilogue->scale));
     TRY(describe_values(&files->output_scale, WK_F32, p, &p->out_scale, &epilogue->out_scale));
-    return read_zero_point(&files->output_zero_point, -LARGEST_OUTPUT_ZERO_POINT, LARGEST_OUTPUT_ZERO_POINT,
-                           &epilogue->out_zero_point);
+    return tensor_file_zero_point(&files->output_zero_point, -LARGEST_OUTPUT_ZERO_POINT,
+                                  LARGEST_OUTPUT_ZERO_POINT, &epilogue->out_zero_point);
 }
