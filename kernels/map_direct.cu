@@ -96,7 +96,7 @@ INLINE void map_short_runs(const map_args *args)
     }
 }
 
-KERNEL(map_direct, map_args, THREADS, 1)
+KERNEL(map_direct, map_args, THREADS, BLOCKS)
 {
     wait_for_earlier_kernels();
     let_later_kernels_start();

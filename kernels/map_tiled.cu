@@ -10,6 +10,7 @@
  *            those of parts/map_run.cuh.
  * Banks:     every GROUP staged elements, which is how far apart two lanes pick, are followed by a gap.
  * Edges:     every access lies wholly inside its tensor or wholly outside. */
+#include "arch/narrow.cuh"
 #include "parts/map_run.cuh"
 #include "parts/map_staging.h"
 #include "parts/nest.cuh"
@@ -26,7 +27,7 @@ typedef struct {
 
 typedef struct {
     u32 along[MAP_AXES];
-    bool is_in_tile;
+    bool is_in_tile; /* a turn may reach past its end */
 } tile_place;
 
 INLINE tile tile_of_block(const map_args *args)
@@ -42,25 +43,48 @@ INLINE tile tile_of_block(const map_args *args)
     return own;
 }
 
-/* The first element that a thread takes in a turn. The remainder tells the compiler the thread's range. */
-INLINE u32 number_in_turn(int turn, int access)
+INLINE bool one_divides_other(u32 a, u32 b)
 {
-    return ((u32)turn * MAP_TILE_THREADS + (u32)thread_index() % MAP_TILE_THREADS) * (u32)access;
+    return a % b == 0 || b % a == 0;
 }
 
-INLINE tile_place place_in_staged_order(u32 number)
+/* The number of a thread's first element in a turn, divided by `step`, modulo `length`. Where nothing
+ * carries, the turn adds a constant, which lets the compiler share the rest among the turns. */
+INLINE u32 digit_in_turn(int turn, int access, u32 step, u32 length)
 {
-    const tile_place place = {{number / STEP_0 % TILE_0, number / STEP_1 % TILE_1, number / STEP_2 % TILE_2},
-                              number < TILE};
+    const u32 span = MAP_TILE_THREADS * (u32)access, of_turn = (u32)turn * span;
+    const u32 of_thread = (u32)thread_index() % MAP_TILE_THREADS * (u32)access;
+    if (one_divides_other(step, span) && one_divides_other(step * length, span))
+        return of_thread / step % length + of_turn / step % length;
+    return (of_thread + of_turn) / step % length;
+}
+
+/* Likewise without the modulo: no number reaches this length. */
+INLINE u32 quotient_in_turn(int turn, int access, u32 step)
+{
+    return digit_in_turn(turn, access, step, 1 << 16);
+}
+
+INLINE tile_place place_in_turn(int turn, int access, u32 step_0, u32 step_1, u32 step_2)
+{
+    const tile_place place = {{digit_in_turn(turn, access, step_0, TILE_0),
+                               digit_in_turn(turn, access, step_1, TILE_1),
+                               digit_in_turn(turn, access, step_2, TILE_2)},
+                              quotient_in_turn(turn, access, 1) < TILE};
     return place;
 }
 
 INLINE tile_place place_in_run(int turn, int element)
 {
-    const u32 first = number_in_turn(turn, RUN), number = first + (RUN_STAYS_IN_LINE ? 0 : (u32)element);
-    const tile_place place = {{number % TILE_0 + (RUN_STAYS_IN_LINE ? (u32)element : 0),
-                               number / TILE_0 % TILE_1, number / (TILE_0 * TILE_1) % TILE_2},
-                              first < TILE};
+    tile_place place = place_in_turn(turn, RUN, 1, TILE_0, TILE_0 * TILE_1);
+    place.along[0] += (u32)element % TILE_0;
+    const bool wraps = !RUN_STAYS_IN_LINE && place.along[0] >= TILE_0;
+    place.along[0] -= wraps ? TILE_0 : 0;
+    place.along[1] += (u32)element / TILE_0 + wraps;
+    if (TILE_0 * TILE_1 % RUN != 0) {
+        place.along[2] += place.along[1] / TILE_1;
+        place.along[1] %= TILE_1;
+    }
     return place;
 }
 
@@ -70,25 +94,34 @@ INLINE bool exists(const tile *own, tile_place place)
            (place.along[2] < own->inside[2]);
 }
 
-/* Offsets inside a tile fit 31 bits. */
-INLINE s64 offset_of(const map_args *args, int slot, const tile *own, tile_place place)
+/* An element is given by an address and an index. Indices inside a tile fit 31 bits. */
+INLINE char *start_of_tile(const map_args *args, int slot, const tile *own)
 {
-    u32 inside = 0;
-    UNROLL
-    for (int axis = 0; axis < MAP_AXES; axis++)
-        inside += place.along[axis] * (u32)args->stride[slot][axis];
-    return offset_in_nest(&args->nest, LOOPS, slot, own->place) + inside;
+    return args->data[slot] +
+           byte_offset(TYPE_OF(slot), offset_in_nest(&args->nest, LOOPS, slot, own->place));
 }
 
-INLINE u32 staged_bit(int slot, u32 number)
+INLINE u32 index_in_tile(const map_args *args, int slot, const tile *own, tile_place place)
 {
-    return STAGED_BIT(number, TYPE_BITS(TYPE_OF(slot)), ACCESS_OF(slot), GROUP);
+    u32 index = TYPE_OF(slot) == TYPE_S4 ? offset_in_nest(&args->nest, LOOPS, slot, own->place) & 1 : 0;
+    UNROLL
+    for (int axis = 0; axis < MAP_AXES; axis++)
+        index += place.along[axis] * (u32)args->stride[slot][axis];
+    return index;
+}
+
+/* Of the element with this number in the staged order, which follows so many groups. */
+INLINE u32 staged_byte(int slot, u32 number, u32 groups)
+{
+    const int bits = TYPE_BITS(TYPE_OF(slot));
+    return (bits == 4 ? number / 2 : number * (bits / 8)) + groups * GAP_BYTES(bits, ACCESS_OF(slot), GROUP);
 }
 
 INLINE u32 staging_area(int own_slot)
 {
     u32 address = shared_base();
-    FOR_EACH_READ(address += slot < own_slot && IS_STAGED(slot) ? STAGING_BYTES(staged_bit(slot, TILE)) : 0);
+    FOR_EACH_READ(if (slot < own_slot && IS_STAGED(slot)) address +=
+                  STAGING_BYTES(TILE, TYPE_BITS(TYPE_OF(slot)), ACCESS_OF(slot), GROUP));
     return address;
 }
 
@@ -98,33 +131,44 @@ INLINE void stage(const map_args *args, int slot, const tile *own)
     u32 words[MAP_MOST_TURNS][4];
     UNROLL
     for (int turn = 0; turn < TURNS_OF(access); turn++) {
-        const tile_place place = place_in_staged_order(number_in_turn(turn, access));
-        read_elements(words[turn], type, access, access, args->data[slot], offset_of(args, slot, own, place),
-                      0, exists(own, place));
+        const tile_place place = place_in_turn(turn, access, STEP_0, STEP_1, STEP_2);
+        read_elements(words[turn], type, access, access, start_of_tile(args, slot, own),
+                      index_in_tile(args, slot, own, place), 0, exists(own, place));
     }
     UNROLL
-    for (int turn = 0; turn < TURNS_OF(access); turn++)
-        if (number_in_turn(turn, access) < TILE)
-            store_shared(staging_area(slot) + staged_bit(slot, number_in_turn(turn, access)) / 8, words[turn],
-                         access * TYPE_BITS(type) / 8);
+    for (int turn = 0; turn < TURNS_OF(access); turn++) {
+        const u32 number = quotient_in_turn(turn, access, 1);
+        if (number < TILE)
+            store_shared(staging_area(slot) +
+                             staged_byte(slot, number, quotient_in_turn(turn, access, GROUP)),
+                         words[turn], access * TYPE_BITS(type) / 8);
+    }
 }
 
 /* Within a line, the elements of a run lie at constant distances from its first. */
-INLINE void pick_run(u32 *words, int slot, int turn)
+INLINE void pick_element(u32 *words, int slot, int turn, int element)
 {
     const int bits = TYPE_BITS(TYPE_OF(slot));
+    const bool is_at_distance = RUN_STAYS_IN_LINE && STEP_0 * bits % 8 == 0;
+    const tile_place place = place_in_run(turn, is_at_distance ? 0 : element);
+    const u32 number = place.along[0] * STEP_0 + place.along[1] * STEP_1 + place.along[2] * STEP_2;
+    const u32 distance = is_at_distance ? (u32)element * STEP_0 : 0;
+    const u32 address = staging_area(slot) + staged_byte(slot, number, number / GROUP) +
+                        staged_byte(slot, distance, distance / GROUP);
+    if (bits >= 32) {
+        load_shared(&words[element * bits / 32], address, bits / 8);
+        return;
+    }
+    const u32 part = load_shared_narrow(address, (bits + 7) / 8);
+    words[element * bits / 32] |= (bits == 4 ? part >> number % 2 * 4 & 15 : part) << element * bits % 32;
+}
+
+INLINE void pick_run(u32 *words, int slot, int turn)
+{
     clear_elements(words, TYPE_OF(slot), RUN);
     UNROLL
-    for (int element = 0; element < RUN; element++) {
-        const tile_place place = place_in_run(turn, RUN_STAYS_IN_LINE ? 0 : element);
-        const u32 distance = RUN_STAYS_IN_LINE ? staged_bit(slot, (u32)element * STEP_0) : 0;
-        const u32 bit = distance % 32 + staged_bit(slot, place.along[0] * STEP_0 + place.along[1] * STEP_1 +
-                                                             place.along[2] * STEP_2);
-        u32 *const to = &words[element * bits / 32], part = 0;
-        load_shared(bits < 32 ? &part : to, staging_area(slot) + bit / 32 * 4 + distance / 32 * 4,
-                    bits == 64 ? 8 : 4);
-        *to |= (part >> bit % 32 & ((1U << bits % 32) - 1)) << element * bits % 32;
-    }
+    for (int element = 0; element < RUN; element++)
+        pick_element(words, slot, turn, element);
 }
 
 INLINE void read_run(u32 *words, const map_args *args, int slot, const tile *own, int turn)
@@ -134,13 +178,13 @@ INLINE void read_run(u32 *words, const map_args *args, int slot, const tile *own
     UNROLL
     for (int element = 0; element < RUN; element += access ? access : RUN) {
         const tile_place place = place_in_run(turn, element);
-        const s64 offset = offset_of(args, slot, own, place);
-        read_access(words, TYPE_OF(slot), element, access ? access : 1, args->data[slot],
-                    access > 1 ? offset - element : offset, 0, exists(own, place));
+        const s64 index = index_in_tile(args, slot, own, place);
+        read_access(words, TYPE_OF(slot), element, access ? access : 1, start_of_tile(args, slot, own),
+                    access > 1 ? index - element : index, 0, exists(own, place));
     }
 }
 
-KERNEL(map_tiled, map_args, MAP_TILE_THREADS, 2)
+KERNEL(map_tiled, map_args, MAP_TILE_THREADS, BLOCKS)
 {
     const tile own = tile_of_block(&args);
     wait_for_earlier_kernels();
@@ -159,7 +203,7 @@ KERNEL(map_tiled, map_args, MAP_TILE_THREADS, 2)
         run_words result;
         FOR_EACH_READ(if (IS_STAGED(slot)) pick_run(inputs[turn][slot], slot, turn));
         map_run(result, &args, inputs[turn], RUN_STAYS_IN_LINE ? (int)(own.inside[0] - place.along[0]) : RUN);
-        write_elements(result, Y_TYPE, RUN, RUN, args.data[NEST_Y], offset_of(&args, NEST_Y, &own, place), 0,
-                       exists(&own, place));
+        write_elements(result, Y_TYPE, RUN, RUN, start_of_tile(&args, NEST_Y, &own),
+                       index_in_tile(&args, NEST_Y, &own, place), 0, exists(&own, place));
     }
 }

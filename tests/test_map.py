@@ -195,14 +195,24 @@ def test_the_reference_agrees_with_numpy_and_notices_one_wrong_place():
 
 @pytest.mark.parametrize("activation", [one.name for one in Activation][1:])
 def test_activations(target, activation):
-    case = Map((200,), "f32", "f32", activation=activation, parameter=(-0.5, 2), alpha=0.5)
-    case.check(target.device, case.inputs(a=[*EDGES, *np.linspace(-20, 20, 200 - len(EDGES))]))
+    case = Map((2000,), "f32", "f32", activation=activation, parameter=(-0.5, 2), alpha=0.5)
+    case.check(target.device, case.inputs(a=[*EDGES, *np.linspace(-20, 20, 2000 - len(EDGES))]))
 
 
 def test_rank_0_and_empty_tensors(target):
     case = Map((), "f32", "f32", "f32", op="add")
     assert case.check(target.device, case.inputs(a=2, b=3)) == 5
     assert Map((3, 0), "f32", "f32", Laid("f32", (3, 1)), op="add").check(target.device).shape == (3, 0)
+
+
+def test_the_one_call_form_plans_for_the_pointers_that_it_gets(target):
+    case, device = Map((50,), "f32", "f32", op="square"), target.device
+    x = np.arange(50, dtype=np.float32)
+    source, y = (Buffer(device, name, x.view(np.uint8), alignment=4) for name in "ay")
+    device.run(case.descriptor(), args_of(y.address, a=source.address))
+    assert np.array_equal(y.read().view(np.float32), x * x)
+    source.close()
+    y.close()
 
 
 def test_y_may_be_an_input_of_its_layout(target):

@@ -9,6 +9,21 @@ INLINE float sigmoid(float v)
     return reciprocal_f32(1 + exp2_f32(v * -1.44269504F));
 }
 
+/* In half the instructions that erf takes, which a map of 16-bit elements has no time for. The polynomial is
+ * a minimax fit to log2 of the normal distribution's tail, which it gives to 2e-8, and falls for ever. */
+INLINE float quick_gelu(float v)
+{
+    const float terms[] = {2.92671393e-5F, -1.44752397e-4F, -2.21657931e-4F, 7.15487497e-3F,
+                           -0.0525467396F, -0.459195554F,   -1.15110624F,    -1};
+    const float size = max_f32(v, -v);
+    float power = -1.87023045e-6F;
+    UNROLL
+    for (int term = 0; term < 8; term++)
+        power = fma_f32(power, size, terms[term]);
+    const float tail = exp2_f32(power);
+    return multiply_f32(v, v < 0 ? tail : 1 - tail);
+}
+
 INLINE float activate(float v, const float parameter[2])
 {
 #if ACTIVATION == ACTIVATION_EXPRESSION

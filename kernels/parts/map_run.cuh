@@ -1,7 +1,8 @@
 /* A map's arithmetic, on a run of elements that are adjacent in y.
  *
- * Constants: RUN; OPERATION; MAP_INPUTS; ACTIVATION; HAS_IN_ZERO_POINT and HAS_OUT_ZERO_POINT; and with four
- * bits for each slot, TYPES and ACCESSES. An access of 0 says that one element serves the whole run. */
+ * Constants: RUN; BLOCKS, which must fit a multiprocessor; OPERATION; MAP_INPUTS; ACTIVATION;
+ * HAS_IN_ZERO_POINT and HAS_OUT_ZERO_POINT; and with four bits for each slot, TYPES and ACCESSES. An access
+ * of 0 says that one element serves the whole run. */
 #pragma once
 
 #include "parts/activation.cuh"
@@ -52,7 +53,9 @@ INLINE float map_element(const map_args *args, run_inputs inputs, int element)
     FOR_EACH_READ(v[slot] = unpack(TYPE_OF(slot), inputs[slot], ACCESS_OF(slot) ? element : 0));
     if (HAS_IN_ZERO_POINT)
         v[0] -= args->in_zero_point;
-    const float value = activate(multiply_f32(args->alpha, combine(v)), args->parameter);
+    const float scaled = multiply_f32(args->alpha, combine(v));
+    const float value =
+        ACTIVATION == ACTIVATION_GELU ? quick_gelu(scaled) : activate(scaled, args->parameter);
     return TYPE_OF(MAP_SCALE) || HAS_OUT_ZERO_POINT ? fma_f32(value, v[MAP_SCALE], args->out_zero_point)
                                                     : value;
 }
@@ -84,7 +87,8 @@ INLINE void map_run(run_words result, const map_args *args, run_inputs inputs, i
     for (int word = 0; word < RUN_WORDS(Y_TYPE, RUN); word++) {
         if (OPERATION == MAP_KEEP_BITS)
             result[word] = inputs[0][word];
-        if (Y_TYPE == TYPE_S4 && present < RUN && (u32)present / 8 == (u32)word)
-            result[word] &= ~(15U << (u32)present % 8 * 4);
+        const u32 spare = (u32)(present - 8 * word);
+        if (Y_TYPE == TYPE_S4)
+            result[word] &= spare < 8 && present < RUN ? ~(15U << 4 * spare) : ~0U;
     }
 }

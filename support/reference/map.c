@@ -11,7 +11,7 @@ enum { ELEMENT_COST = 64 };
 static int64_t whole_number_at(const wk_tensor *tensor, const void *data, int rank, const int64_t *index)
 {
     if (tensor->dtype == WK_S64)
-        return ((const int64_t *)data)[ref_offset(tensor, rank, index)];
+        return ((const int64_t *)data)[ref_broadcast_offset(tensor, rank, index)];
     return (int64_t)ref_at(tensor, data, rank, index);
 }
 

@@ -13,7 +13,7 @@ _Static_assert((int)MAP_SCALE == WK_MAP_OUT_SCALE, "kernels find out_scale where
 /* Estimates for Hopper, not yet fitted to measurements. */
 static const double launch_microseconds = 1.5, block_life_microseconds = 1, block_start_microseconds = 0.001;
 static const double bytes_per_processor_microsecond = 25e3, instructions_per_processor_microsecond = 170e3;
-enum { SECTOR_BYTES = 32, BYTES_LOST_AT_A_JUMP = 8, OTHER_REGISTERS = 24 };
+enum { SECTOR_BYTES = 32, BYTES_LOST_AT_A_JUMP = 8, OTHER_REGISTERS = 24, REGISTER_FILE = 65536 };
 
 typedef struct {
     map_args args; /* without addresses */
@@ -59,9 +59,14 @@ static double traffic_bytes(const wk_problem *problem, const wk_map_layout *layo
                : bytes;
 }
 
+static int registers_of(const wk_map_layout *layout)
+{
+    return OTHER_REGISTERS + layout->words_in_flight * 5 / 4;
+}
+
 static int64_t resident_blocks(const wk_device *device, const wk_map_layout *layout)
 {
-    const int64_t threads = wk_min(2048, 65536 / (OTHER_REGISTERS + layout->words_in_flight));
+    const int64_t threads = wk_min(2048, REGISTER_FILE / registers_of(layout));
     const int64_t fitting = device->info.shared_bytes_per_processor / (layout->shared_bytes + 1024);
     return wk_max(wk_min(threads / layout->threads, fitting), 1);
 }
@@ -111,6 +116,7 @@ wk_kernel_spec wk_map_spec(const char *name, const wk_problem *problem, const wk
                 {"TYPES", (int)types},
                 {"ACCESSES", (int)accesses},
                 {"RUN", layout->run},
+                {"BLOCKS", REGISTER_FILE / (registers_of(layout) <= 64 ? 64 : 128) / layout->threads},
                 {"LOOPS", layout->nest.count},
                 {"OPERATION", operation_of(problem)},
                 {"MAP_INPUTS", wk_map_inputs(problem)},

@@ -128,9 +128,9 @@ static bool add_staged(const wk_problem *problem, const tile_axes *axes, int slo
     const int bits = wk_slot_bits(problem, slot), tile = (int)(map->box[0] * map->box[1] * map->box[2]);
     const int access = map->access[slot] = (int)find_piece(problem, map, slot, axes->order);
     const int turns = turns_of(map, access);
-    map->shared_bytes += STAGING_BYTES(STAGED_BIT(tile, bits, access, layout->group));
+    map->shared_bytes += STAGING_BYTES(tile, bits, access, layout->group);
     map->words_in_flight += turns * (int)wk_divide_up((int64_t)access * bits, 32);
-    map->instructions += 12 * turns + turns_of(map, map->run) * map->run * (map->box[0] % map->run ? 10 : 3);
+    map->instructions += 7 * turns + turns_of(map, map->run) * map->run * (map->box[0] % map->run ? 6 : 2);
     return access * bits >= 8 && turns <= MAP_MOST_TURNS;
 }
 
@@ -144,7 +144,7 @@ static void add_unstaged(const wk_problem *problem, int slot, wk_map_layout *map
     map->piece[slot] = loop[0].stride[slot] ? map->piece[slot] : MOST_TILE;
     const int turns = turns_of(map, map->run);
     map->words_in_flight += slot == WK_Y ? 0 : turns * wk_map_run_words(problem, map, slot);
-    map->instructions += 12 * turns * (repeats ? 1 : map->run / map->access[slot]);
+    map->instructions += 7 * turns * (repeats ? 1 : map->run / map->access[slot]);
 }
 
 /* False if the configuration is not legal. */
@@ -226,7 +226,8 @@ static void candidates(const wk_problem *problem, const wk_device *device, const
         return;
     }
     const int64_t least = wk_min(LEAST_TILE, loop[0].length * loop[1].length * loop[2].length);
-    for (int32_t k = 1; k; k = next_length(k, &loop[2]))
+    const bool needs_depth = axes.order[2] != 2 || loop[0].length * loop[1].length < MOST_TILE;
+    for (int32_t k = 1; k; k = needs_depth ? next_length(k, &loop[2]) : 0)
         for (int32_t n = 1; n; n = next_length(n, &loop[1]))
             for (int32_t m = 2; m; m = next_length(m, &loop[0]))
                 if ((int64_t)m * n * k >= least && (int64_t)m * n * k <= MOST_TILE)
