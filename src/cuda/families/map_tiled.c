@@ -122,6 +122,17 @@ static int turns_of(const wk_map_layout *map, int64_t access)
     return (int)wk_divide_up(map->box[0] * map->box[1] * map->box[2], MAP_TILE_THREADS * access);
 }
 
+/* Lanes that are a group apart may meet in a bank, and each further round takes as long as four instructions.
+ */
+static int pick_instructions(const tile_layout *layout, int bits, int access)
+{
+    const wk_map_layout *map = &layout->map;
+    const int apart = layout->group * bits / 8 + GAP_BYTES(bits, access, layout->group);
+    const int64_t lanes = wk_min(wk_max(map->box[0] / map->run, 1), 32);
+    const int rounds = (int)wk_max(lanes * wk_min(apart & -apart, 128) / 128, 1);
+    return (map->box[0] % map->run ? 6 : 2) + 4 * (rounds - 1);
+}
+
 static bool add_staged(const wk_problem *problem, const tile_axes *axes, int slot, tile_layout *layout)
 {
     wk_map_layout *map = &layout->map;
@@ -130,7 +141,8 @@ static bool add_staged(const wk_problem *problem, const tile_axes *axes, int slo
     const int turns = turns_of(map, access);
     map->shared_bytes += STAGING_BYTES(tile, bits, access, layout->group);
     map->words_in_flight += turns * (int)wk_divide_up((int64_t)access * bits, 32);
-    map->instructions += 7 * turns + turns_of(map, map->run) * map->run * (map->box[0] % map->run ? 6 : 2);
+    map->instructions +=
+        7 * turns + turns_of(map, map->run) * map->run * pick_instructions(layout, bits, access);
     return access * bits >= 8 && turns <= MAP_MOST_TURNS;
 }
 
@@ -154,9 +166,11 @@ static bool lay_out(const wk_problem *problem, const tile_axes *axes, const int3
     const int run = knob[RUN];
     if ((double)knob[0] * knob[1] * knob[2] > MOST_TILE || run < 1 || run > MOST_RUN || (run & (run - 1)))
         return false;
-    *layout = (tile_layout){
-        .map = {
-            .nest = axes->nest, .box = {knob[0], knob[1], knob[2]}, .run = run, .threads = MAP_TILE_THREADS}};
+    *layout = (tile_layout){.map = {.nest = axes->nest,
+                                    .box = {knob[0], knob[1], knob[2]},
+                                    .run = run,
+                                    .threads = MAP_TILE_THREADS},
+                            .step = {1, 1, 1}};
     wk_map_layout *map = &layout->map;
     for (int place = 0, step = 1; place < MAP_AXES; step *= knob[axes->order[place++]])
         layout->step[axes->order[place]] = step;
