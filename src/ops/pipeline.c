@@ -54,8 +54,8 @@ static wk_status check_fits(const char *name, int64_t samples, const wk_array *a
     if (array->role == WK_ARRAY_WHOLE || array->bytes == 0 || samples <= INT64_MAX / array->bytes)
         return WK_OK;
     return wk_fail(WK_ERR_INVALID,
-                   "%s is %" PRId64 " and arrays[%d].bytes is %" PRId64 "; their product must fit 63 bits", name,
-                   samples, index, array->bytes);
+                   "%s is %" PRId64 " and arrays[%d].bytes is %" PRId64 "; their product must fit 63 bits",
+                   name, samples, index, array->bytes);
 }
 
 /* In the direction that has more. */
@@ -67,8 +67,8 @@ static double transferred_bytes(const wk_pipeline_desc *desc)
     return fmax(by_role[WK_ARRAY_INPUT], by_role[WK_ARRAY_OUTPUT]) + by_role[WK_ARRAY_IN_PLACE];
 }
 
-/* Filling and draining cost about four chunks' time, and each chunk about 10 us, in which a bus moves 512 KiB.
- * The square root makes the sum of the two least. Beyond the limit only the memory grows. */
+/* Filling and draining cost about four chunks' time, and each chunk about 10 us, in which a bus moves 512
+ * KiB. The square root makes the sum of the two least. Beyond the limit only the memory grows. */
 wk_status wk_pipeline_suggest_chunk(const wk_pipeline_desc *desc, int64_t samples, int64_t *chunk_samples)
 {
     const double overhead_bytes = 512 << 10, idle_chunks = 4, most_bytes = 32 << 20;
@@ -100,7 +100,8 @@ static uintptr_t host_bytes(const wk_array *array, const void *host, int64_t sam
 }
 
 /* An output may replace an input, since a chunk's download follows its upload. */
-static wk_status check_apart(const wk_pipeline *pipeline, const wk_pipeline_args *args, int written, int other)
+static wk_status check_apart(const wk_pipeline *pipeline, const wk_pipeline_args *args, int written,
+                             int other)
 {
     const wk_array *a = &pipeline->arrays[written], *b = &pipeline->arrays[other];
     const uintptr_t a_start = (uintptr_t)args->host[written], b_start = (uintptr_t)args->host[other];
@@ -126,7 +127,8 @@ static wk_status check_args(const wk_pipeline *pipeline, const wk_pipeline_args 
         if (args->host[i])
             WK_TRY(check_fits("samples", args->samples, array, i));
         else if (wk_array_goes_up(array) && args->samples > 0 && !args->before)
-            return wk_fail(WK_ERR_INVALID, "host[%d] and before are NULL; one of them must give that input", i);
+            return wk_fail(WK_ERR_INVALID, "host[%d] and before are NULL; one of them must give that input",
+                           i);
     }
     for (int i = 0; i < pipeline->array_count; i++)
         for (int other = 0; other < pipeline->array_count; other++)
@@ -153,7 +155,8 @@ wk_status wk_pipeline_run(wk_pipeline *pipeline, const wk_pipeline_args *args)
     return status;
 }
 
-wk_status wk_pipeline_get_report(const wk_pipeline *pipeline, int32_t device_index, wk_pipeline_report *report)
+wk_status wk_pipeline_get_report(const wk_pipeline *pipeline, int32_t device_index,
+                                 wk_pipeline_report *report)
 {
     WK_TRY(wk_check_given("pipeline", pipeline));
     WK_TRY(check_range("device_index", device_index, 0, pipeline->lane_count - 1));

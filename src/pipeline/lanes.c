@@ -100,7 +100,8 @@ static wk_status build_lanes(wk_pipeline *pipeline, const wk_pipeline_desc *desc
     pipeline->array_count = desc->array_count;
     pipeline->chunk_samples = desc->chunk_samples;
     for (int i = 0; i < desc->device_count; i++)
-        WK_TRY(build_lane(pipeline, &pipeline->lanes[i], desc->devices[i], depth_for(desc, desc->devices[i])));
+        WK_TRY(
+            build_lane(pipeline, &pipeline->lanes[i], desc->devices[i], depth_for(desc, desc->devices[i])));
     return WK_OK;
 }
 
@@ -141,7 +142,8 @@ wk_status wk_lane_prepare(const wk_pipeline *pipeline, wk_lane *lane, const wk_p
         lane->is_staged[i] = is_cut && kind == WK_HOST_PAGEABLE;
         for (wk_slot *slot = lane->slots; lane->is_staged[i] && slot < lane->slots + slots; slot++)
             if (!slot->pinned[i])
-                WK_TRY(wk_allocate_pinned(lane->device, wk_array_bytes(array, pipeline->chunk_samples), &slot->pinned[i]));
+                WK_TRY(wk_allocate_pinned(lane->device, wk_array_bytes(array, pipeline->chunk_samples),
+                                          &slot->pinned[i]));
     }
     return WK_OK;
 }

@@ -53,7 +53,8 @@ static inline int64_t wk_array_bytes(const wk_array *array, int64_t samples)
 wk_status wk_pipeline_build(const wk_pipeline_desc *desc, wk_pipeline **pipeline);
 
 /* Decides which arrays are staged, and pins memory for them in the lane's first `slots` slots. */
-wk_status wk_lane_prepare(const wk_pipeline *pipeline, wk_lane *lane, const wk_pipeline_args *args, int slots);
+wk_status wk_lane_prepare(const wk_pipeline *pipeline, wk_lane *lane, const wk_pipeline_args *args,
+                          int slots);
 
 /* ---- stages.c ---- */
 
@@ -64,7 +65,8 @@ typedef struct {
     wk_lane *lane;
 } wk_passage;
 
-/* A chunk goes through these in turn. Each has a thread of its own, and its own fields of the lane's report. */
+/* A chunk goes through these in turn. Each has a thread of its own, and its own fields of the lane's report.
+ */
 typedef wk_status wk_stage(const wk_passage *passage, wk_slot *slot);
 wk_stage wk_stage_send, wk_stage_compute, wk_stage_receive;
 

@@ -1,4 +1,5 @@
-/* The threads of a run: which chunk goes to which slot, when a stage may take it, and how a failure stops all. */
+/* The threads of a run: which chunk goes to which slot, when a stage may take it, and how a failure stops
+ * all. */
 #include "pipeline/pipeline.h"
 
 #include "core/arithmetic.h"

@@ -62,7 +62,8 @@ static wk_status transfer(const wk_passage *p, const wk_slot *slot, int directio
         if (direction == WK_UPLOADING && wk_array_goes_up(&p->pipeline->arrays[i]))
             WK_TRY(device->backend->start_upload(device, slot->data[i], host, bytes_of(p, slot, i), stream));
         if (direction == WK_DOWNLOADING && wk_array_comes_down(&p->pipeline->arrays[i]))
-            WK_TRY(device->backend->start_download(device, host, slot->data[i], bytes_of(p, slot, i), stream));
+            WK_TRY(
+                device->backend->start_download(device, host, slot->data[i], bytes_of(p, slot, i), stream));
     }
     return end(p->lane, slot, direction);
 }
@@ -84,7 +85,8 @@ static wk_status upload_whole_arrays(const wk_passage *p, const wk_slot *slot)
     for (int i = 0; i < p->pipeline->array_count; i++) {
         const wk_array *array = &p->pipeline->arrays[i];
         if (array->role == WK_ARRAY_WHOLE && slot->host[i])
-            WK_TRY(wk_upload(p->lane->device, slot->data[i], slot->host[i], array->bytes, slot->chunk.stream));
+            WK_TRY(
+                wk_upload(p->lane->device, slot->data[i], slot->host[i], array->bytes, slot->chunk.stream));
     }
     return WK_OK;
 }
