@@ -10,7 +10,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.c)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.c)
 add_library(warpknit_commands STATIC ${sources})
 target_include_directories(warpknit_commands PUBLIC . PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(warpknit_commands PUBLIC warpknit warpknit_files warpknit_inspect warpknit_reference m)
+target_link_libraries(warpknit_commands PUBLIC warpknit warpknit_files warpknit_inspect warpknit_reference Threads::Threads m)
 
 add_executable(warpknit_program main.c)
 set_target_properties(warpknit_program PROPERTIES OUTPUT_NAME warpknit)

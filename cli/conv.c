@@ -60,6 +60,17 @@ static exit_status check_factors(const conv_flags *flags)
                    : EXIT_OK;
 }
 
+static exit_status check_spread(const conv_flags *flags)
+{
+    const wk_gradient gradient = conv_gradient(flags);
+    if (!flags->devices.given)
+        return flags->chunk.given ? fail(EXIT_BAD_INPUT, "--chunk needs --devices") : EXIT_OK;
+    if (gradient == WK_WEIGHT_GRADIENT || gradient == WK_BIAS_GRADIENT)
+        return fail(EXIT_BAD_INPUT, "--pass=%s sums over the batch, so --devices cannot cut it; use --device",
+                    flags->pass.text);
+    return flags->pack_filter.on ? fail(EXIT_BAD_INPUT, "--pack-filter cannot go with --devices") : EXIT_OK;
+}
+
 static exit_status read_layers(const conv_flags *flags, sum_request *r)
 {
     table_column columns[SIZE_COUNT];
@@ -91,7 +102,7 @@ static exit_status run_layer(const conv_flags *flags, const sum_request *r, sess
 static exit_status run_table(const conv_flags *flags, const sum_request *r, session *s)
 {
     const bool sweeps = flags->benchmark.on && !flags->size[SIZE_N].given;
-    const int batches = sweeps && s->info.is_gpu ? COUNT_OF(benchmark_batches) : 1;
+    const int batches = sweeps && s->has_gpu ? COUNT_OF(benchmark_batches) : 1;
     exit_status overall = EXIT_OK;
     for (size_t i = 0; i < r->rows.count; i++) {
         table_row row = r->rows.rows[i];
@@ -112,12 +123,13 @@ static exit_status serve(const conv_flags *flags, sum_request *r)
     const char *table_flag = flags->benchmark.on ? "benchmark" : NULL;
     table_flag = flags->sum.shapes.given ? "shapes" : table_flag;
     TRY(check_factors(flags));
+    TRY(check_spread(flags));
     TRY(sum_request_open(r, table_flag));
     if (table_flag)
         TRY(read_layers(flags, r));
 
     session s;
-    TRY(session_open(&s, &flags->sum.common, "N,H,W,C,K,R,S"));
+    TRY(session_open_spread(&s, &flags->sum.common, "N,H,W,C,K,R,S", flags->devices.text));
     return session_close(&s, r->rows.count ? run_table(flags, r, &s) : run_layer(flags, r, &s, NULL, 1));
 }
 

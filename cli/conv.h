@@ -1,5 +1,5 @@
 /* warpknit conv. Its flags are in conv_flags.c; conv.c finds the layers to run, conv_layer.c makes a
- * descriptor of each, and conv_job.c runs it. */
+ * descriptor of each, and conv_job.c runs it, through conv_spread.c if there are --devices. */
 #pragma once
 
 #include "sum.h"
@@ -28,7 +28,7 @@ typedef struct {
     sum_flags sum;
     flag_value size[SIZES_WITH_FLAGS];
     flag_value pass, transposed, output_padding, stride, dilation, pad, mode;
-    flag_value layout, benchmark, pack_filter;
+    flag_value layout, benchmark, pack_filter, devices, chunk;
 } conv_flags;
 
 /* 0 for the forward pass. */
@@ -54,6 +54,13 @@ int64_t conv_extent(const wk_tensor *tensor, int axis);
  * default. layer->sum has been started. */
 exit_status conv_layer_describe(conv_layer *layer, const conv_flags *flags, const sum_request *r,
                                 const table_row *row);
+
+/* Makes `part` the same layer with another batch. It shares all else with `layer`. */
+void conv_layer_resize(conv_layer *part, const conv_layer *layer, int64_t batch);
+
+/* As sum_job_run, but through a pipeline on the session's devices. */
+exit_status conv_spread_run(const job *j, const conv_flags *flags, const sum_request *r, const int64_t *sizes,
+                            int count);
 
 exit_status conv_layer_run(const conv_layer *layer, const conv_flags *flags, const sum_request *r,
                            session *s);

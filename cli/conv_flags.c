@@ -60,12 +60,20 @@ static const flag table_flags[] = {
     {0},
 };
 
+static const flag spread_flags[] = {
+    {"devices", FLAG_TEXT, AT(devices), "A[,B...]",
+     .help = "keep the batch on the host, and stream it through these"},
+    {"chunk", FLAG_INTEGER, AT(chunk), "N", "samples that a device takes at a time", .minimum = 1},
+    {0},
+};
+
 static const flag_group groups[] = {
     {"Sizes", size_flags, 0},
     {"Operation", operation_flags, 0},
     {"Epilogue", epilogue_flags, AT(sum)},
     {"Files", file_flags, 0},
     {"Many layers", table_flags, 0},
+    {"Large batches and many devices", spread_flags, 0},
     {"Running", running_flags, AT(sum.common)},
     {"Choice of kernel", planning_flags, AT(sum.common)},
     {0},

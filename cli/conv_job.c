@@ -29,7 +29,7 @@ static wk_status launch(const job *j)
     args.y = j->result.device;
     if (j->to_pack)
         args.w = j->packed;
-    return wk_conv_run(j->plan, &args, j->workspace, NULL);
+    return wk_conv_run(j->plan, &args, j->workspace, j->stream);
 }
 
 static bool check(const job *j, int64_t budget, ref_report *found)
@@ -59,7 +59,7 @@ static wk_status launch_gradient(const job *j)
 {
     wk_conv_gradient_args args = gradient_inputs_of(j, false);
     args.result = j->result.device;
-    return wk_conv_gradient_run(j->plan, &args, j->workspace, NULL);
+    return wk_conv_gradient_run(j->plan, &args, j->workspace, j->stream);
 }
 
 static bool check_gradient(const job *j, int64_t budget, ref_report *found)
@@ -132,5 +132,7 @@ exit_status conv_layer_run(const conv_layer *layer, const conv_flags *flags, con
     describe(j.problem, layer, flags);
     const int64_t sizes[] = {x->shape[0],       conv_extent(x, HEIGHT), conv_extent(x, WIDTH), x->shape[1],
                              layer->y.shape[1], conv_extent(w, HEIGHT), conv_extent(w, WIDTH)};
+    if (s->spread_count > 0)
+        return conv_spread_run(&j, flags, r, sizes, COUNT_OF(sizes));
     return sum_job_run(&j, &layer->sum, r, sizes, COUNT_OF(sizes));
 }

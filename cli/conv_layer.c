@@ -313,3 +313,17 @@ exit_status conv_layer_describe(conv_layer *layer, const conv_flags *flags, cons
     desc->w_zero_point = p->w_zero_point;
     return EXIT_OK;
 }
+
+void conv_layer_resize(conv_layer *part, const conv_layer *layer, int64_t batch)
+{
+    *part = *layer;
+    sum_problem *p = &part->sum;
+    part->x.shape[0] = part->y.shape[0] = p->y.shape[0] = p->addend.shape[0] = batch;
+    part->desc.x = &part->x;
+    part->desc.y = &part->y;
+    part->desc.epilogue = part->gradient.epilogue = &p->epilogue;
+    part->gradient.conv = &part->desc;
+    part->gradient.result = &p->y;
+    if (p->epilogue.addend)
+        p->epilogue.addend = &p->addend;
+}

@@ -51,6 +51,7 @@ struct job {
     wk_plan_info info;
     void *workspace;
     void *packed;
+    wk_stream stream; /* NULL, but in a pipeline */
     double milliseconds;
 };
 

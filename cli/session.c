@@ -60,24 +60,64 @@ static exit_status set_options(session *s)
     return EXIT_OK;
 }
 
-static exit_status acquire(session *s, const char *size_columns)
+static exit_status add_device(session *s, const char *name, int length)
+{
+    char terminated[64] = "";
+    append(terminated, sizeof terminated, "%.*s", length, name);
+    if (s->spread_count == SESSION_MAX_DEVICES)
+        return fail(EXIT_BAD_INPUT, "--devices names more than %d devices", SESSION_MAX_DEVICES);
+    TRY(from_library(wk_device_open(terminated, &s->spread[s->spread_count])));
+    wk_device_info info = WK_DEVICE_INFO_INIT;
+    TRY(from_library(wk_device_get_info(s->spread[s->spread_count++], &info)));
+    append(s->models, sizeof s->models, "%s%s", *s->models ? ", " : "", info.model);
+    s->has_gpu |= info.is_gpu;
+    return EXIT_OK;
+}
+
+static exit_status add_devices(session *s, const char *devices)
+{
+    if (s->flags->device.given)
+        return fail(EXIT_BAD_INPUT, "--devices cannot go with --device");
+    s->info.name = devices;
+    s->info.model = s->models;
+    for (const char *name = devices;; name++) {
+        const size_t length = strcspn(name, ",");
+        TRY(add_device(s, name, (int)length));
+        name += length;
+        if (!*name)
+            return EXIT_OK;
+    }
+}
+
+static exit_status acquire(session *s, const char *size_columns, const char *devices)
 {
     TRY(set_options(s));
-    TRY(from_library(wk_device_open(s->flags->device.text, &s->device)));
+    TRY(from_library(wk_device_open(devices ? "cpu" : s->flags->device.text, &s->device)));
     TRY(from_library(wk_device_get_info(s->device, &s->info)));
+    s->has_gpu = s->info.is_gpu;
+    if (devices)
+        TRY(add_devices(s, devices));
     return report_begin(&s->results, s->flags, size_columns);
 }
 
 static void release(session *s)
 {
+    for (int i = 0; i < s->spread_count; i++)
+        wk_device_close(s->spread[i]);
     wk_device_close(s->device);
     free(s->pin);
 }
 
 exit_status session_open(session *s, const common_flags *flags, const char *size_columns)
 {
+    return session_open_spread(s, flags, size_columns, NULL);
+}
+
+exit_status session_open_spread(session *s, const common_flags *flags, const char *size_columns,
+                                const char *devices)
+{
     *s = (session){.flags = flags, .info = WK_DEVICE_INFO_INIT, .options = WK_PLAN_OPTIONS_INIT};
-    const exit_status status = acquire(s, size_columns);
+    const exit_status status = acquire(s, size_columns, devices);
     if (status != EXIT_OK)
         release(s);
     return status;
@@ -95,7 +135,7 @@ void session_name_device(session *s)
     if (s->device_was_named)
         return;
     s->device_was_named = true;
-    const bool hoped_for_gpu = !s->info.is_gpu && strcmp(s->flags->device.text, "auto") == 0;
+    const bool hoped_for_gpu = !s->has_gpu && !s->spread_count && strcmp(s->flags->device.text, "auto") == 0;
     say("device", "%s (%s)%s", s->info.name, s->info.model,
         hoped_for_gpu ? ", as no GPU can be used; `warpknit info` says why" : "");
 }
