@@ -58,7 +58,9 @@ def picture(width: int, height: int, description: str, parts: Sequence[Markup]) 
     """It has its own background, so that it can be read on a dark page too."""
     frame = {"xmlns": "http://www.w3.org/2000/svg", "viewBox": f"0 0 {width} {height}", "width": width}
     background = tag("rect", width=width, height=height, rx=6, fill="#fff")
-    return tag("svg", background, *parts, role="img", aria_label=description, font_family=FONT, font_size=12, **frame)
+    return tag(
+        "svg", background, *parts, role="img", aria_label=description, font_family=FONT, font_size=12, **frame
+    )
 
 
 def shortened(words: str, length: int) -> str:
@@ -98,7 +100,9 @@ def ratio_chart(bars: Sequence[Bar], title: str = "", subtitle: str = "") -> Mar
     for tick in axis.ticks(2 ** math.ceil(math.log2(axis.high / axis.low) / 7)):
         label = f"{tick:g}" if tick >= 1 else f"1/{1 / tick:g}"
         parts.append(line(axis(tick), top, axis(tick), bottom, FAINT if tick == 1 else GRID))
-        parts.append(text(f"{label}\N{MULTIPLICATION SIGN}", axis(tick), top - 6, FAINT, text_anchor="middle"))
+        parts.append(
+            text(f"{label}\N{MULTIPLICATION SIGN}", axis(tick), top - 6, FAINT, text_anchor="middle")
+        )
     parts += [bar_row(bar, axis, top + ROW_HEIGHT * (i + 0.5), bool(title)) for i, bar in enumerate(bars)]
     return picture(WIDTH, bottom + 12, title or "ratios of times", parts)
 
@@ -129,5 +133,7 @@ def roofline(
     ]
     for one in points:
         place = {"cx": x(one.operations_per_byte), "cy": y(one.operations_per_s), "r": 3.2}
-        parts.append(tag("circle", tag("title", one.hint), fill=colours[one.group], fill_opacity=0.7, **place))
+        parts.append(
+            tag("circle", tag("title", one.hint), fill=colours[one.group], fill_opacity=0.7, **place)
+        )
     return picture(width, height, f"roofline: {title}", parts)

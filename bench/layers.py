@@ -57,13 +57,15 @@ class Layer:
     def bytes_moved(self, dtype: Dtype) -> int:
         return sum(byte_count(shape, dtype) for shape in (self.x, self.w, self.y))
 
-    def floor_us(self, dtype: Dtype, gpu: str, mode: Math = Math.DEFAULT) -> float:
+    def bytes_needed(self, dtype: Dtype) -> float:
         """A stride that is wider than the filter leaves some of x unread."""
+        read = math.prod(min(1, taps / step) for taps, step in zip(self.w[1:-1], self.stride, strict=True))
+        return self.bytes_moved(dtype) - (1 - read) * byte_count(self.x, dtype)
+
+    def floor_us(self, dtype: Dtype, gpu: str, mode: Math = Math.DEFAULT) -> float:
         exact = dtype == Dtype.F32 and mode != Math.TF32
         rate = F32_OPERATIONS_PER_US if exact else OPERATIONS_PER_US[BITS[dtype]]
-        read = math.prod(min(1, taps / step) for taps, step in zip(self.w[1:-1], self.stride, strict=True))
-        moved = self.bytes_moved(dtype) - (1 - read) * byte_count(self.x, dtype)
-        return max(2 * math.prod(self.y) * self.terms / rate, moved / bytes_per_us(gpu))
+        return max(2 * math.prod(self.y) * self.terms / rate, self.bytes_needed(dtype) / bytes_per_us(gpu))
 
     def __str__(self) -> str:
         image, taps = ("x".join(map(str, shape[1:-1])) for shape in (self.x, self.w))

@@ -1,16 +1,16 @@
-"""Makes the benchmark's report from files that `python3 -m bench --json` wrote: one HTML page that needs nothing
-else, and its headline chart as an SVG file of the same name."""
+"""Makes the benchmark's report from files that `python3 -m bench --json` wrote: one HTML page that needs
+nothing else, and its headline chart as an SVG file of the same name."""
 
 import argparse
 import itertools
 import json
-import os
-from typing import Any
 import math
+import os
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from support.python.binding import Dtype, Gradient, Math
 
@@ -18,9 +18,9 @@ from .case_report import COPY, EAGER, CaseRow, verdict
 from .charts import FONT, PALETTE, WIDTH, Bar, Point, ratio_chart, roofline, times
 from .layers import BITS, F32_OPERATIONS_PER_US, OPERATIONS_PER_US, bytes_per_us
 from .markup import Markup, tag
-from .product_work import PRODUCT_GROUPS, PRODUCT_WORK, GemmWork
+from .product_work import PRODUCT_GROUPS, PRODUCT_WORK
 from .report import HOST, Results, Row
-from .work import GROUPS, WORK, Work
+from .work import GROUPS, WORK
 
 ALL_WORK = WORK | PRODUCT_WORK
 GROUP_OF = {name: group for group, members in (GROUPS | PRODUCT_GROUPS).items() for name in members}
@@ -49,8 +49,15 @@ HEADLINE = {
     "rows": "Softmax and norms",
 }
 
+HEADLINE_KEY = "The peer's time over ours. A bar is a table's geometric mean, and its line spans the rows."
+ROOFLINE_KEY = "A point is one of our rows, with its operands counted once, under Hopper's measured ceilings."
+TABLES_KEY = "The peer's time over ours. A green mark is a row's target. Point at a row for its kernel."
+
+META = """<meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
 STYLE = f"""
-body {{ font: 15px/1.5 {FONT}; color: #1c2430; background: #f3f5f8; max-width: {WIDTH}px; margin: 32px auto; }}
+body {{ font: 15px/1.5 {FONT}; color: #1c2430; background: #f3f5f8; }}
+body {{ max-width: {WIDTH}px; margin: 32px auto; }}
 h1 {{ margin-bottom: 0; }}
 h2 {{ margin: 36px 0 4px; }}
 p {{ margin: 4px 0 12px; color: #4d5866; }}
@@ -109,24 +116,27 @@ def add_document(results: Results, document: dict[str, Any]) -> None:
     results.machine |= document["machine"]
     results.host |= {name: float(value) for name, value in document["host"].items()}
     results.rows |= {name: [Row(**row) for row in rows] for name, rows in document["rows"].items()}
-    results.cases |= {name: [CaseRow(**row) for row in rows] for name, rows in document.get("cases", {}).items()}
+    results.cases |= {
+        name: [CaseRow(**row) for row in rows] for name, rows in document.get("cases", {}).items()
+    }
     kept = {name: reasons for name, reasons in results.failures.items() if name not in document["seconds"]}
     results.failures = kept | document["failures"]
     results.notes += document["notes"]
     list(tables(results))  # fails on a time that is no positive number
 
 
-def peer_name(work: Work | None) -> str:
-    if isinstance(work, GemmWork):
-        return "Triton" if work.triton else "cuBLAS"
-    return work.peer.value if work else "its peer"
+def peer_name(section: str, row: Row) -> str:
+    work = ALL_WORK.get(section)
+    return work.peer.value if work and section not in PRODUCT_WORK else row.peer
 
 
 def timed_bar(name: str, row: Row | CaseRow, peer_us: float, target: float | None) -> Bar:
     if not (0 < row.ours_us < math.inf and 0 < peer_us < math.inf):
         raise ValueError(f"the times of {name} are {row.ours_us} and {peer_us}; they must be positive")
     remark = f"{peer_us:,.1f} / {row.ours_us:,.1f} µs"
-    return Bar(name, row.shape, peer_us / row.ours_us, remark, f"{name} {row.shape}\n{row.choice}", target=target)
+    return Bar(
+        name, row.shape, peer_us / row.ours_us, remark, f"{name} {row.shape}\n{row.choice}", target=target
+    )
 
 
 def tables(results: Results) -> Iterator[Table]:
@@ -135,7 +145,13 @@ def tables(results: Results) -> Iterator[Table]:
         targets = {name: bar for name, (bar, _) in work.row_targets.items()} if work else {}
         least = work.worst_bar if work else None
         if bars := [timed_bar(row.layer, row, row.peer_us, targets.get(row.layer, least)) for row in rows]:
-            yield Table(section, peer_name(work), bars, len(work.layers()) if work else 0, work.bar if work else None)
+            yield Table(
+                section,
+                peer_name(section, rows[0]),
+                bars,
+                len(work.layers()) if work else 0,
+                work.bar if work else None,
+            )
     for section, cases in results.cases.items():
         for peer in dict.fromkeys(peer for row in cases for peer in row.peer_us):
             timed = [(row, row.targets.get(peer, [None])[0]) for row in cases if peer in row.peer_us]
@@ -151,8 +167,7 @@ def headline(results: Results) -> Markup | None:
         if (one := shown.get(section))
     ]
     title = f"How many times faster warpknit is, on {results.machine.get('gpu', 'a GPU')}"
-    subtitle = "The other library's time over ours. A bar is a table's geometric mean; its line runs from the worst row to the best."
-    return ratio_chart(bars, title, subtitle) if bars else None
+    return ratio_chart(bars, title, HEADLINE_KEY) if bars else None
 
 
 def ceiling(dtype: Dtype, mode: Math) -> tuple[str, float]:
@@ -163,7 +178,7 @@ def ceiling(dtype: Dtype, mode: Math) -> tuple[str, float]:
     return names.get(BITS[dtype], "8 and 4 bits"), OPERATIONS_PER_US[BITS[dtype]] * 1e6
 
 
-def point(section: str, name: str, operations: float, moved: int, microseconds: float) -> Point:
+def point(section: str, name: str, operations: float, moved: float, microseconds: float) -> Point:
     rate = operations / microseconds * 1e6
     hint = f"{section}: {name}, {rate / 1e12:.3g} TOP/s, {moved / microseconds / 1e6:.3g} TB/s"
     return Point(hint, GROUP_OF.get(section, section), operations / moved, rate)
@@ -179,12 +194,18 @@ def points(results: Results) -> Iterator[tuple[tuple[str, float], Point]]:
         for row in rows:
             if layer := layers.get((row.layer, row.shape)):
                 operations, moved = 2 * math.prod(layer.y) * layer.terms, layer.bytes_needed(work.dtype)
-                yield ceiling(work.dtype, work.math), point(section, row.layer, operations, moved, row.ours_us)
+                yield (
+                    ceiling(work.dtype, work.math),
+                    point(section, row.layer, operations, moved, row.ours_us),
+                )
     for section, cases in results.cases.items():
         for case in cases:
             dtype = Dtype.__members__.get(case.shape.partition(" ")[0].upper())
             if case.flops and case.bytes_moved and dtype in BITS:
-                yield ceiling(dtype, Math.DEFAULT), point(section, case.name, case.flops, case.bytes_moved, case.ours_us)
+                yield (
+                    ceiling(dtype, Math.DEFAULT),
+                    point(section, case.name, case.flops, case.bytes_moved, case.ours_us),
+                )
 
 
 def rooflines(results: Results) -> list[Markup]:
@@ -196,18 +217,23 @@ def rooflines(results: Results) -> list[Markup]:
     groups = dict.fromkeys(one.group for panel in panels.values() for one in panel)
     colours = dict(zip(groups, itertools.cycle(PALETTE)))
     bandwidth = bytes_per_us(results.machine.get("gpu", "")) * 1e6
-    legend = [tag("span", f"● {group}", style=f"color: {colour}; margin-right: 16px") for group, colour in colours.items()]
+    legend = [
+        tag("span", f"● {group}", style=f"color: {colour}; margin-right: 16px")
+        for group, colour in colours.items()
+    ]
     charts = [roofline(name, panel, peak, bandwidth, colours) for (name, peak), panel in panels.items()]
     return [
         tag("h2", "Roofline"),
-        tag("p", "Each point is one of our rows, with its operands counted once. The roof is Hopper's measured ceilings."),
+        tag("p", ROOFLINE_KEY),
         tag("p", *legend),
         tag("div", *charts, class_="panels"),
     ]
 
 
 def details(table: Table) -> Markup:
-    words = f" against {table.peer}: mean {times(table.mean)}, worst {times(table.spread[0])}, {table.count} rows"
+    words = (
+        f" against {table.peer}: mean {times(table.mean)}, worst {times(table.spread[0])}, {table.count} rows"
+    )
     if table.mean_target:
         words += f"; the mean's bar is {times(table.mean_target)}"
     state = {"open": ""} if len(table.bars) <= FOLDED_ROWS else {}
@@ -240,14 +266,10 @@ def page(results: Results) -> str:
     if results.host:
         body += [tag("h2", "On the host"), host_table(results)]
     if shown := list(tables(results)):
-        legend = "The peer's time over ours, tuned where it was. A green mark is a row's bar. Point at a row for its kernel."
-        body += [tag("h2", "Tables"), tag("p", legend), *map(details, shown)]
-    head = Markup(
-        '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
-    )
-    head = tag("head", head, tag("title", "warpknit benchmarks"), tag("style", Markup(STYLE)))
-    return f"<!DOCTYPE html>\n{tag('html', head, tag('body', *body, *listed('Notes', results.notes)), lang='en')}\n"
+        body += [tag("h2", "Tables"), tag("p", TABLES_KEY), *map(details, shown)]
+    body += listed("Notes", results.notes)
+    head = tag("head", Markup(META), tag("title", "warpknit benchmarks"), tag("style", Markup(STYLE)))
+    return f"<!DOCTYPE html>\n{tag('html', head, tag('body', *body), lang='en')}\n"
 
 
 def html_path(text: str) -> Path:
@@ -267,7 +289,13 @@ def write_report(results: Results, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python3 -m bench.page", description=__doc__)
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE.json", help="of one GPU; later sections replace earlier ones")
+    parser.add_argument(
+        "files",
+        nargs="+",
+        type=Path,
+        metavar="FILE.json",
+        help="of one GPU; later sections replace earlier ones",
+    )
     parser.add_argument("--html", type=html_path, required=True, metavar="FILE.html")
     arguments = parser.parse_args()
     try:
