@@ -55,7 +55,7 @@ test-data: $(VENV)/tests.installed
 	PYTHONPATH=. $(VENV)/bin/python tests/prepare_real_layer.py .test-data/resnet18_layer.npz
 
 bench: all
-	$(call python_with,numpy torch) -m bench $(ARGS)
+	$(call python_with,numpy torch) -m bench --html $(BUILD)/bench.html $(ARGS)
 
 lint: STRICT = -DWARPKNIT_TESTS=ON -DWARPKNIT_WERROR=ON
 lint: $(VENV)/tests.installed $(VENV)/.ci.installed

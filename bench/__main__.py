@@ -19,13 +19,14 @@ from pathlib import Path
 from support.python.binding import PlanOptions, build_folder
 
 from .case_report import CASE_GROUPS, CASE_SECTIONS
+from .page import html_path, write_report
 from .product_work import PRODUCT_GROUPS, PRODUCT_WORK
 from .report import Results, summary
 from .work import GROUPS, WORK
 
 GROUPS.update(PRODUCT_GROUPS)
 WORK.update(PRODUCT_WORK)
-SECTIONS = ["host", *WORK, *CASE_SECTIONS]
+SECTIONS = ["host", "pipeline", *WORK, *CASE_SECTIONS]
 MEMBERS = {name: list(group) for name, group in GROUPS.items()} | CASE_GROUPS
 
 
@@ -33,8 +34,11 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python3 -m bench", description=__doc__)
     add = parser.add_argument
     groups = ", ".join(f"{name} (or any of {' '.join(group)})" for name, group in MEMBERS.items())
-    add("sections", nargs="*", metavar="SECTION", help=f"host, {groups}; all by default")
+    add("sections", nargs="*", metavar="SECTION", help=f"host, pipeline, {groups}; all by default")
     add("--json", type=Path, metavar="FILE", help="write every figure there, anew after each section")
+    add(
+        "--html", type=html_path, metavar="FILE", help="write a report there, and its chart beside it as .svg"
+    )
     add("--layers", metavar="A,B", help="only these layers of the tables, such as conv_3,depthwise7")
     add("--cases", metavar="A,B", default="", help="of memory and attention, rows whose names start so")
     add("--no-triton", action="store_true", help="leave out torch.compile, which takes seconds for each row")
@@ -68,12 +72,16 @@ def parse_arguments() -> argparse.Namespace:
 
 def measure_host(scratch: Path, results: Results) -> None:
     results.host["library_mb"] = (build_folder() / "libwarpknit.so").stat().st_size / 1e6
-    command = [build_folder() / "warpknit_host_bench", scratch / "cold"]
+    run_program("host", results, scratch / "cold")
+
+
+def run_program(section: str, results: Results, *arguments: Path) -> None:
+    command = [build_folder() / f"warpknit_{section}_bench", *arguments]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     print(done.stdout, end="")
     results.host.update((name, float(value)) for name, value in map(str.split, done.stdout.splitlines()))
     if done.returncode:
-        results.fail("host", done.stderr.strip() or f"{command[0]} ended with status {done.returncode}")
+        results.fail(section, done.stderr.strip() or f"{command[0]} ended with status {done.returncode}")
 
 
 def main(scratch: Path) -> int:
@@ -89,6 +97,8 @@ def main(scratch: Path) -> int:
         try:
             if name == "host":
                 measure_host(scratch, results)
+            elif name == "pipeline":
+                run_program(name, results)
             else:
                 from . import case_bench, convolution, products  # late, since the rest needs no PyTorch
 
@@ -112,6 +122,8 @@ def main(scratch: Path) -> int:
             )
 
     print(f"\n== summary, after {sum(results.seconds.values()):.0f} s\n{summary(results)}")
+    if arguments.html:
+        write_report(results, arguments.html)
     return 1 if results.failures else 0
 
 

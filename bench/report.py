@@ -17,6 +17,10 @@ HOST = {
     "reuse_worst_ms": ("  the worst", 0.5, 0.1),
     "reuse_compiled": ("  sizes that had to compile", 0, 0),
     "library_mb": ("libwarpknit.so, MB", 3, 3),
+    "pipeline_transfers_over_slowest": ("pipeline over its slowest stage: transfers", 1.15, 1.15),
+    "pipeline_balanced_over_slowest": ("  with three like stages", 1.15, 1.15),
+    "pipeline_kernel_over_slowest": ("  where the kernel is slowest", 1.15, 1.15),
+    "pipeline_pageable_over_slowest": ("  from pageable memory", 1.15, 1.15),
 }
 DEFAULT_BAR, DEFAULT_GOAL = 1.10, 1.03  # the default plan's time over the tuned one's
 

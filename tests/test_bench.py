@@ -100,10 +100,11 @@ def bench(*arguments):
 
 
 def test_a_failed_section_sets_the_status_and_the_next_still_runs(tmp_path):
-    done = bench("s8", "host", "--json", tmp_path / "out.json")
+    done = bench("s8", "host", "pipeline", "--json", tmp_path / "out.json", "--html", tmp_path / "out.html")
     results = json.loads((tmp_path / "out.json").read_text())
     assert done.returncode == 1
-    assert list(results["failures"]) == ["s8", "host"]
+    assert list(results["failures"]) == ["s8", "host", "pipeline"]
+    assert "pipeline: WARPKNIT_DRIVER" in (tmp_path / "out.html").read_text()
     assert results["host"]["library_mb"] > 0
     assert "FAILED host (1): warpknit: WARPKNIT_DRIVER" in done.stdout.partition("== summary")[2]
 
