@@ -43,7 +43,10 @@ class LogAxis:
 
     def ticks(self, base: float) -> list[float]:
         first, last = (math.log(value, base) for value in (self.low, self.high))
-        return [base**power for power in range(math.ceil(first - 1e-9), math.floor(last + 1e-9) + 1)]
+        powers = range(math.floor(first), math.ceil(last) + 1)
+        steps = (1, 2, 5) if base == 10 and last - first < 2.5 else (1,)
+        values = (step * base**power for power in powers for step in steps)
+        return [value for value in values if self.low <= value <= self.high]
 
 
 def text(words: str, x: float, y: float, fill: str = INK, **more: object) -> Markup:
@@ -80,7 +83,7 @@ def bar_row(bar: Bar, axis: LogAxis, y: float, is_headline: bool) -> Markup:
         text(shortened(bar.detail, 28), 176, y + 4, FAINT),
         tag("rect", x=left, y=y - 7, width=max(right - left, 1), height=14, rx=2, fill=colour),
         text(times(bar.ratio), 726, y + 4, colour, text_anchor="end", font_weight="bold"),
-        text(bar.remark, WIDTH - 16, y + 4, FAINT, text_anchor="end"),
+        text(shortened(bar.remark, 22), WIDTH - 16, y + 4, FAINT, text_anchor="end"),
     ]
     if bar.spread:
         worst, best = map(axis, bar.spread)

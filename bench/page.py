@@ -14,7 +14,7 @@ from typing import Any
 
 from support.python.binding import Dtype, Gradient, Math
 
-from .case_report import COPY, EAGER, CaseRow, verdict
+from .case_report import COPY, CaseRow, verdict
 from .charts import FONT, PALETTE, WIDTH, Bar, Point, ratio_chart, roofline, times
 from .layers import BITS, F32_OPERATIONS_PER_US, OPERATIONS_PER_US, bytes_per_us
 from .markup import Markup, tag
@@ -26,7 +26,7 @@ ALL_WORK = WORK | PRODUCT_WORK
 GROUP_OF = {name: group for group, members in (GROUPS | PRODUCT_GROUPS).items() for name in members}
 FOLDED_ROWS = 40  # a longer table starts closed
 
-# Fixed beforehand, so that it shows losses as well. A section of cases stands against PyTorch.
+# Fixed beforehand, so that it shows losses as well. A section with several peers stands against the best.
 HEADLINE = {
     "f16": "Convolution, f16, batch 32",
     "f16-n1": "Convolution, f16, batch 1",
@@ -93,7 +93,9 @@ class Table:
     @property
     def count(self) -> str:
         rows = len(self.bars)
-        return f"{rows} of {self.expected_rows}" if rows < self.expected_rows else str(rows)
+        if rows < self.expected_rows:
+            return f"{rows} of {self.expected_rows} rows"
+        return f"{rows} rows" if rows > 1 else "1 row"
 
 
 def read_results(paths: Sequence[Path]) -> Results:
@@ -133,7 +135,7 @@ def peer_name(section: str, row: Row) -> str:
 def timed_bar(name: str, row: Row | CaseRow, peer_us: float, target: float | None) -> Bar:
     if not (0 < row.ours_us < math.inf and 0 < peer_us < math.inf):
         raise ValueError(f"the times of {name} are {row.ours_us} and {peer_us}; they must be positive")
-    remark = f"{peer_us:,.1f} / {row.ours_us:,.1f} µs"
+    remark = " / ".join(f"{us:.{int(us < 1000)}f}" for us in (peer_us, row.ours_us)) + " µs"
     return Bar(
         name, row.shape, peer_us / row.ours_us, remark, f"{name} {row.shape}\n{row.choice}", target=target
     )
@@ -156,13 +158,14 @@ def tables(results: Results) -> Iterator[Table]:
         for peer in dict.fromkeys(peer for row in cases for peer in row.peer_us):
             timed = [(row, row.targets.get(peer, [None])[0]) for row in cases if peer in row.peer_us]
             bars = [timed_bar(row.name, row, row.peer_us[peer], target) for row, target in timed]
-            yield Table(section, "a copy of as many bytes" if peer == COPY else peer, bars, len(cases))
+            yield Table(section, peer, bars, len(cases))
 
 
 def headline(results: Results) -> Markup | None:
-    shown = {one.section: one for one in tables(results) if one.section in results.rows or one.peer == EAGER}
+    by_mean = sorted(tables(results), key=lambda one: one.mean, reverse=True)
+    shown = {one.section: one for one in by_mean if one.peer != COPY}
     bars = [
-        Bar(title, "", one.mean, f"{one.peer}, {one.count} rows", spread=one.spread)
+        Bar(title, "", one.mean, f"{one.peer}, {one.count}", spread=one.spread)
         for section, title in HEADLINE.items()
         if (one := shown.get(section))
     ]
@@ -231,9 +234,7 @@ def rooflines(results: Results) -> list[Markup]:
 
 
 def details(table: Table) -> Markup:
-    words = (
-        f" against {table.peer}: mean {times(table.mean)}, worst {times(table.spread[0])}, {table.count} rows"
-    )
+    words = f" against {table.peer}: mean {times(table.mean)}, worst {times(table.spread[0])}, {table.count}"
     if table.mean_target:
         words += f"; the mean's bar is {times(table.mean_target)}"
     state = {"open": ""} if len(table.bars) <= FOLDED_ROWS else {}

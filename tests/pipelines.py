@@ -4,9 +4,12 @@ import contextlib
 import ctypes
 
 import numpy as np
+import pytest
 
 from support.python import header
 from support.python.binding import Error, Status
+
+PLACES = ["cpu", pytest.param("sim", marks=pytest.mark.sim), pytest.param("gpu", marks=pytest.mark.gpu)]
 
 
 def view(address, shape, dtype):

@@ -90,6 +90,12 @@ def test_bars_start_at_one_and_have_the_ratios_logarithm():
     assert "2.00\N{MULTIPLICATION SIGN}cuDNN, 3 of 17 rows" in words
 
 
+def test_the_headline_holds_cases_against_the_best_library():
+    results = Results(cases={"map": [case("add", copy=5.0, PyTorch=30.0, Triton=11.0)]})
+    words = "".join(ElementTree.fromstring(headline(results)).itertext())
+    assert "1.10\N{MULTIPLICATION SIGN}Triton, 1 row" in words
+
+
 def test_a_product_lies_on_the_roofline_by_its_operations_and_bytes():
     results = Results(
         rows={"gemm-bf16": [row("4096_NT", "4096x4096x4096 NT", 200.0)], "bgrad": made_up().rows["bgrad"]}

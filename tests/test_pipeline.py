@@ -7,8 +7,7 @@ import threading
 import numpy as np
 import pytest
 
-from conftest import ON_GPU, ON_SIM
-from pipelines import Pipeline, pinned, pipeline_desc, view
+from pipelines import PLACES, Pipeline, pinned, pipeline_desc, view
 from support.python.binding import ConvArgs, Dtype, GemmArgs, Status, conv_desc, gemm_desc
 from support.python.header import ArrayRole
 from targets import load_library, private_copy, simulator
@@ -33,7 +32,7 @@ def two_gpus(sim, tmp_path_factory):
         yield [first, second], ctypes.CDLL(driver)
 
 
-@pytest.fixture(params=["cpu", ON_SIM, ON_GPU])
+@pytest.fixture(params=PLACES)
 def devices(request):
     if request.param == "sim":
         return request.getfixturevalue("two_gpus")[0]

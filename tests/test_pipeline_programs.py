@@ -11,13 +11,13 @@ import pytest
 from bench.report import HOST
 from commands import correlate, integers, save, succeeded, warpknit
 from compiler import output_of
-from conftest import ON_GPU, ON_SIM
+from pipelines import PLACES
 
 TWO = {"WARPKNIT_SIM_DEVICES": "2"}
 LAYER = ["--n=7", "--h=5", "--w=6", "--c=16", "--k=16", "--chunk=2", "--iterations=1"]
 
 
-@pytest.fixture(params=["cpu", ON_SIM, ON_GPU])
+@pytest.fixture(params=PLACES)
 def spread(request):
     """Runs conv on two devices."""
     names = {"cpu": "cpu,cpu", "sim": "cuda:0,cuda:1", "gpu": "cuda:0,cuda:0"}[request.param]

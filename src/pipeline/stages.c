@@ -6,7 +6,7 @@
 
 static int64_t bytes_of(const wk_passage *p, const wk_slot *slot, int array)
 {
-    return p->pipeline->arrays[array].bytes * slot->chunk.samples;
+    return wk_array_bytes(&p->pipeline->arrays[array], slot->chunk.samples);
 }
 
 /* The host's end of the transfer. */
@@ -52,6 +52,15 @@ static wk_status end(const wk_lane *lane, const wk_slot *slot, int stream)
     return lane->device->backend->timer_end(lane->device, slot->timer[stream], lane->stream[stream]);
 }
 
+/* Whole arrays go with a lane's first chunk, so that they do not queue behind later ones. */
+static bool is_sent(const wk_passage *p, int index)
+{
+    const wk_array *array = &p->pipeline->arrays[index];
+    if (array->role == WK_ARRAY_WHOLE)
+        return p->lane->report.samples == 0 && array->bytes > 0 && p->args->host[index];
+    return wk_array_goes_up(array);
+}
+
 static wk_status transfer(const wk_passage *p, const wk_slot *slot, int direction)
 {
     wk_device *device = p->lane->device;
@@ -59,7 +68,7 @@ static wk_status transfer(const wk_passage *p, const wk_slot *slot, int directio
     WK_TRY(begin(p->lane, slot, direction));
     for (int i = 0; i < p->pipeline->array_count; i++) {
         void *host = bus_side(p, slot, i);
-        if (direction == WK_UPLOADING && wk_array_goes_up(&p->pipeline->arrays[i]))
+        if (direction == WK_UPLOADING && is_sent(p, i))
             WK_TRY(device->backend->start_upload(device, slot->data[i], host, bytes_of(p, slot, i), stream));
         if (direction == WK_DOWNLOADING && wk_array_comes_down(&p->pipeline->arrays[i]))
             WK_TRY(
@@ -77,26 +86,13 @@ wk_status wk_stage_send(const wk_passage *p, wk_slot *slot)
         if (wk_array_goes_up(&p->pipeline->arrays[i]) && bus_side(p, slot, i) != slot->host[i])
             wk_copy_crew_copy(p->crew, slot->pinned[i], slot->host[i], bytes_of(p, slot, i));
     p->lane->report.before_ms += wk_milliseconds_since(start);
-    return transfer(p, slot, WK_UPLOADING);
-}
-
-static wk_status upload_whole_arrays(const wk_passage *p, const wk_slot *slot)
-{
-    for (int i = 0; i < p->pipeline->array_count; i++) {
-        const wk_array *array = &p->pipeline->arrays[i];
-        if (array->role == WK_ARRAY_WHOLE && slot->host[i])
-            WK_TRY(
-                wk_upload(p->lane->device, slot->data[i], slot->host[i], array->bytes, slot->chunk.stream));
-    }
+    WK_TRY(transfer(p, slot, WK_UPLOADING));
+    p->lane->report.samples += slot->chunk.samples;
     return WK_OK;
 }
 
 wk_status wk_stage_compute(const wk_passage *p, wk_slot *slot)
 {
-    wk_pipeline_report *report = &p->lane->report;
-    if (report->samples == 0)
-        WK_TRY(upload_whole_arrays(p, slot));
-    report->samples += slot->chunk.samples;
     WK_TRY(begin(p->lane, slot, WK_COMPUTING));
     WK_TRY(call("compute", p->args->compute, p, slot));
     WK_TRY(end(p->lane, slot, WK_COMPUTING));
