@@ -103,12 +103,12 @@ static wk_status plan_lanes(spread *s, const job *j, wk_plan **reported, int64_t
 
 static wk_status size_chunks(const spread *s, wk_pipeline_desc *desc)
 {
-    const int64_t batch = batch_of(s->layer) > 0 ? batch_of(s->layer) : 1, asked = s->chunk_flag->integer;
-    const wk_status status = wk_pipeline_suggest_chunk(desc, batch, &desc->chunk_samples);
+    const int64_t samples = batch_of(s->layer), batch = samples > 0 ? samples : 1;
+    int64_t chunk = s->chunk_flag->integer;
+    const wk_status status = s->chunk_flag->given ? WK_OK : wk_pipeline_suggest_chunk(desc, batch, &chunk);
     if (status != WK_OK)
         return status;
-    if (s->chunk_flag->given)
-        desc->chunk_samples = asked < batch ? asked : batch;
+    desc->chunk_samples = chunk < batch ? chunk : batch;
     const int64_t chunks = (batch - 1) / desc->chunk_samples + 1;
     desc->depth = chunks < desc->depth ? (int32_t)chunks : desc->depth;
     return WK_OK;

@@ -187,23 +187,22 @@ def test_samples_are_counted_past_2_to_the_32(target):
     assert seen == [(n << 32, 2**32) for n in range(4)]
 
 
-@pytest.mark.gpu
-def test_more_bytes_than_the_gpu_has_pass_through_it(gpu):
-    size, firsts = 32 << 20, []
-    samples = gpu.device.info().memory_bytes // size + 1
+def test_more_bytes_than_a_gpu_has_pass_through_it(cuda):
+    """On the simulator the batch is shrunk."""
+    size, arrived = 32 << 20 if cuda.name == "gpu" else 64, []
+    samples = cuda.device.info().memory_bytes // (32 << 20) + 1
 
     def stamp(chunk):
-        return view(chunk.host[0] + size - 8, (1,), np.int64)
+        view(chunk.host[0] + size - 8, (1,), np.int64).fill(chunk.first)
 
-    with Pipeline([gpu.device], [(IN_PLACE, size)], 1) as pipeline:
-        pipeline.run(
-            samples,
-            [None],
-            before=lambda chunk: stamp(chunk).fill(chunk.first),
-            compute=idle,
-            after=lambda chunk: firsts.append(int(stamp(chunk)[0])),
-        )
-    assert firsts == list(range(samples))
+    def read_stamp(chunk):
+        last = ctypes.c_int64()
+        cuda.device.download(ctypes.addressof(last), chunk.data[0] + size - 8, 8, chunk.stream)
+        arrived.append(last.value)
+
+    with Pipeline([cuda.device], [(INPUT, size)], 1) as pipeline:
+        pipeline.run(samples, [None], before=stamp, compute=read_stamp)
+    assert arrived == list(range(samples))
 
 
 def convolve_in_chunks(devices, x, w, chunk_samples):
