@@ -11,14 +11,31 @@ enum { LEADING_AXES = 2 }; /* the batch and the channels */
 
 static const int64_t longest_axis = INT64_C(1) << 56;
 
-static const char *const axis_names[WK_MAX_SPATIAL] = {"depth", "height", "width"};
-
-static wk_status check_range(const char *name, const char *axis, int64_t value, int64_t least)
+const char *wk_spatial_name(int place)
 {
-    if (value < least || value > INT32_MAX)
-        return wk_fail(WK_ERR_INVALID,
-                       "conv: the %s along the %s is %" PRId64 "; it must be from %" PRId64 " to 2^31 - 1",
-                       name, axis, value, least);
+    static const char *const names[WK_MAX_SPATIAL] = {"depth", "height", "width"};
+    return names[place - WK_AXIS_DEPTH];
+}
+
+wk_status wk_check_axis(const char *name, const char *filter_name, int place, const wk_conv_axis *axis)
+{
+    const struct {
+        const char *name;
+        int64_t value, least;
+    } settings[] = {{filter_name, axis->filter, 1},
+                    {"stride", axis->stride, 1},
+                    {"dilation", axis->dilation, 1},
+                    {"leading padding", axis->pad_before, 0},
+                    {"trailing padding", axis->pad_after, 0}};
+    if (axis->in < 1 || axis->in > longest_axis)
+        return wk_fail(WK_ERR_INVALID, "%s: x has a %s of %" PRId64 "; it must be from 1 to 2^56", name,
+                       wk_spatial_name(place), axis->in);
+    for (int i = 0; i < WK_COUNT(settings); i++)
+        if (settings[i].value < settings[i].least || settings[i].value > INT32_MAX)
+            return wk_fail(WK_ERR_INVALID,
+                           "%s: the %s along the %s is %" PRId64 "; it must be from %" PRId64 " to 2^31 - 1",
+                           name, settings[i].name, wk_spatial_name(place), settings[i].value,
+                           settings[i].least);
     return WK_OK;
 }
 
@@ -59,7 +76,7 @@ static wk_status count_transposed_outputs(const char *name, int64_t output_paddi
     return WK_OK;
 }
 
-static wk_status read_axis(const wk_conv_desc *desc, int index, const char *name, wk_conv_axis *axis)
+static wk_status read_axis(const wk_conv_desc *desc, int index, int place, wk_conv_axis *axis)
 {
     axis->in = desc->x->shape[LEADING_AXES + index];
     axis->filter = desc->w->shape[LEADING_AXES + index];
@@ -67,15 +84,9 @@ static wk_status read_axis(const wk_conv_desc *desc, int index, const char *name
     axis->dilation = desc->dilation[index];
     axis->pad_before = desc->pad_before[index];
     axis->pad_after = desc->pad_after[index];
-    if (axis->in < 1 || axis->in > longest_axis)
-        return wk_fail(WK_ERR_INVALID, "conv: x has a %s of %" PRId64 "; it must be from 1 to 2^56", name,
-                       axis->in);
-    WK_TRY(check_range("filter size", name, axis->filter, 1));
-    WK_TRY(check_range("stride", name, axis->stride, 1));
-    WK_TRY(check_range("dilation", name, axis->dilation, 1));
-    WK_TRY(check_range("leading padding", name, axis->pad_before, 0));
-    WK_TRY(check_range("trailing padding", name, axis->pad_after, 0));
+    WK_TRY(wk_check_axis("conv", "filter size", place, axis));
 
+    const char *name = wk_spatial_name(place);
     return desc->transposed ? count_transposed_outputs(name, desc->output_padding[index], axis)
                             : count_outputs(name, desc->output_padding[index], axis);
 }
@@ -137,7 +148,7 @@ wk_status wk_read_conv_geometry(const wk_conv_desc *desc, wk_conv_geometry *conv
         *axes[axis] = (wk_conv_axis){.in = 1, .filter = 1, .out = 1, .stride = 1, .dilation = 1};
         if (given < 0)
             continue;
-        WK_TRY(read_axis(desc, given, axis_names[axis], axes[axis]));
+        WK_TRY(read_axis(desc, given, WK_AXIS_DEPTH + axis, axes[axis]));
         y_shape[LEADING_AXES + given] = axes[axis]->out;
     }
     return WK_OK;

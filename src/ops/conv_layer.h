@@ -1,7 +1,14 @@
-/* What a convolution and its gradients share: the layer's geometry, and its tensors in canonical form. */
+/* What a convolution, its gradients and pooling share: the layer's geometry, and its tensors in canonical
+ * form. */
 #pragma once
 
 #include "core/problem.h"
+
+/* Of WK_AXIS_DEPTH, WK_AXIS_HEIGHT or WK_AXIS_WIDTH. */
+const char *wk_spatial_name(int place);
+
+/* Checks the range of all but `out`. The names are the entry point's, and its word for the filter's size. */
+wk_status wk_check_axis(const char *name, const char *filter_name, int place, const wk_conv_axis *axis);
 
 /* Reads the shapes of x and w and the settings, and gives y's shape. The geometry of a transposed convolution
  * is that of WK_OP_CONV_TRANSPOSED; no axis is normalised yet. */
