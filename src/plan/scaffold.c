@@ -3,9 +3,6 @@
 #include "cuda/gpu.h"
 #include "plan/spot_check.h"
 
-__attribute__((weak)) const wk_family wk_weight_gradient_mma = {0};
-__attribute__((weak)) const wk_family wk_weight_gradient_grouped = {0};
-__attribute__((weak)) const wk_family wk_weight_gradient_stem = {0};
 __attribute__((weak)) const wk_family wk_map_direct = {0};
 __attribute__((weak)) const wk_family wk_map_tiled = {0};
 __attribute__((weak)) const wk_family wk_reduce_gpu = {0};

@@ -325,7 +325,7 @@ static wk_status run(const void *prepared, const wk_buffers *buffers, wk_stream 
     return wk_partial_sums_add(&state->adder, buffers, stream);
 }
 
-const wk_family wk_weight_gradient_stem = {
+const wk_family wk_weight_gradient_patch = {
     .name = "weight_gradient_patch",
     .op = WK_OP_WEIGHT_GRADIENT,
     .device_kind = WK_CUDA,
