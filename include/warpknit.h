@@ -104,7 +104,8 @@ WK_API wk_status wk_device_open(const char *name, wk_device **device);
 /* Opens the GPU of a CUcontext of yours, which must outlive the device. */
 WK_API wk_status wk_device_open_context(void *context, wk_device **device);
 
-/* Destroy the device's plans and timers, and any graph that captured them, first. NULL is ignored. */
+/* Destroy the device's plans, modules and timers, and any graph that captured them, first. NULL is ignored.
+ */
 WK_API void wk_device_close(wk_device *device);
 
 typedef struct wk_device_info {
@@ -1018,8 +1019,214 @@ WK_API wk_status wk_pipeline_get_report(const wk_pipeline *pipeline, int32_t dev
 /* NULL is ignored. */
 WK_API void wk_pipeline_destroy(wk_pipeline *pipeline);
 
+/* ---- Your own kernels --------------------------------------------------------------------------------- */
+
+/* Code that is loaded on a GPU, and one kernel in it, which lives as long as its module. See
+ * docs/launcher.md. A module is code: never load one from someone you do not trust. */
+typedef struct wk_module wk_module;
+typedef struct wk_kernel wk_kernel;
+
+/* CUDA source, PTX, a cubin or a fatbin; the contents tell which. Source goes through NVRTC and the kernel
+ * cache, and may include CUDA's headers where they are installed. The lists concern source alone. Each is
+ * NULL, or ends with a NULL. */
+typedef struct wk_module_desc {
+    size_t size;
+    const char *path; /* the file to read; or, with `code`, NULL or what to call it */
+    const void *code;
+    int64_t code_bytes;                 /* or -1 for text that ends with a zero */
+    const char *const *defines;         /* such as "TILE=16" */
+    const char *const *include_folders; /* searched after the folder of `path` */
+    const char *const *headers;         /* in memory: a name, its text, another name and so on */
+    const char *const *instances;       /* of templates, to be compiled: such as "scale<float, 4>" */
+    const char *const *options;         /* NVRTC's own, such as "--use_fast_math" */
+} wk_module_desc;
+#define WK_MODULE_DESC_INIT                                                  \
+    {                                                                        \
+        sizeof(wk_module_desc), NULL, NULL, -1, NULL, NULL, NULL, NULL, NULL \
+    }
+
+WK_API wk_status wk_module_load(wk_device *device, const wk_module_desc *desc, wk_module **module);
+
+/* Wait for its launches, and destroy any graph that captured one, first. NULL is ignored. */
+WK_API void wk_module_destroy(wk_module *module);
+
+/* `name` is a symbol, or as much of a C++ name as tells the kernel from the others: "scale",
+ * "ns::scale<float>" or "scale(float*, int)". NULL means the only kernel. The message for a wrong name lists
+ * the right ones. A driver before CUDA 12.4 finds only symbols and the module's `instances`. */
+WK_API wk_status wk_module_get_kernel(wk_module *module, const char *name, const wk_kernel **kernel);
+
+/* The size of a grid or of a block. This struct will not grow. */
+typedef struct wk_xyz {
+    int64_t x;
+    int64_t y;
+    int64_t z;
+} wk_xyz;
+
+/* The pointers live as long as the module. */
+typedef struct wk_kernel_info {
+    size_t size;
+    const char *name; /* with its parameters' types, if the symbol holds them */
+    const char *symbol;
+    int32_t registers;       /* of a thread */
+    int32_t max_threads;     /* in a block */
+    wk_xyz required_threads; /* the only block that a cubin or PTX allows, as Triton's do; or else zeros */
+    int64_t static_shared_bytes;
+    int64_t max_dynamic_shared_bytes;
+    int64_t local_bytes;     /* of a thread: spilled registers, and arrays that do not fit in registers */
+    int32_t parameter_count; /* -1 if the driver is from before CUDA 12.4, and does not tell */
+    const size_t *parameter_bytes;
+} wk_kernel_info;
+#define WK_KERNEL_INFO_INIT                                                   \
+    {                                                                         \
+        sizeof(wk_kernel_info), NULL, NULL, 0, 0, {0, 0, 0}, 0, 0, 0, 0, NULL \
+    }
+
+WK_API wk_status wk_kernel_get_info(const wk_kernel *kernel, wk_kernel_info *info);
+
+/* How many such blocks one multiprocessor holds at once, and what share of its warps they are, from 0 to 1.
+ */
+WK_API wk_status wk_kernel_get_occupancy(const wk_kernel *kernel, int64_t threads, int64_t shared_bytes,
+                                         int32_t *blocks, double *share);
+
+typedef struct wk_launch_desc {
+    size_t size;
+    wk_xyz blocks; /* with none, nothing is launched */
+    wk_xyz threads;
+    int64_t shared_bytes; /* dynamic; it may pass 48 KiB without more ado */
+} wk_launch_desc;
+#define WK_LAUNCH_DESC_INIT                             \
+    {                                                   \
+        sizeof(wk_launch_desc), {1, 1, 1}, {1, 1, 1}, 0 \
+    }
+
+/* Where an argument's value lies on the host. This struct will not grow. */
+typedef struct wk_argument {
+    const void *value;
+    size_t bytes;
+} wk_argument;
+
+/* Holds the arguments' count and sizes against the kernel's parameters, where the driver tells them, and
+ * launches. It does not allocate, lock or wait, so it can be captured in a CUDA graph. */
+WK_API wk_status wk_launch(const wk_kernel *kernel, const wk_launch_desc *desc, int32_t count,
+                           const wk_argument *arguments, wk_stream stream);
+
+/* WK_LAUNCH(kernel, blocks, threads, shared_bytes, stream, arguments...) is wk_launch in one line, for C11
+ * and C++11. `blocks` and `threads` are each an integer or a wk_xyz_of(x, y, z), or in C++ a dim3. Each
+ * argument is evaluated once and is not converted, so write 1.5f for a float. C takes up to 16 of them. */
+static inline wk_xyz wk_xyz_of(int64_t x, int64_t y, int64_t z)
+{
+    const wk_xyz xyz = {x, y, z};
+    return xyz;
+}
+
+/* One choice of constants and block size for a kernel that is being tuned. */
+#define WK_MAX_CONSTANTS 8
+typedef struct wk_trial {
+    size_t size;
+    const wk_kernel *kernel;
+    wk_xyz threads;
+    int64_t constants[WK_MAX_CONSTANTS]; /* in the order of the descriptor's */
+    double microseconds;                 /* of one launch, once it is timed */
+} wk_trial;
+#define WK_TRIAL_INIT                                                    \
+    {                                                                    \
+        sizeof(wk_trial), NULL, {0, 0, 0}, {0, 0, 0, 0, 0, 0, 0, 0}, 0.0 \
+    }
+
+typedef wk_status wk_trial_launcher(void *context, const wk_trial *trial, wk_stream stream);
+typedef bool wk_trial_checker(void *context, const wk_trial *trial, wk_stream stream);
+typedef void wk_trial_visitor(void *context, const wk_trial *trial, const char *failure);
+
+/* Every combination of the constants' values and the block sizes is a trial. One that does not compile, is
+ * refused by `launch` or fails `check` is left out. */
+typedef struct wk_tune_desc {
+    size_t size;
+    const wk_module_desc *module;
+    const char *name;             /* of the kernel */
+    const char *const *constants; /* NULL, or up to a NULL, defines with integer values: "TILE=8,16,32" */
+    const wk_xyz *block_sizes;    /* with none, a trial's threads are zeros */
+    int32_t block_size_count;
+    /* Launches the trial into the stream, and does nothing else: it is called many times, and captured. */
+    wk_trial_launcher *launch;
+    /* Or NULL. Spoils the outputs, launches the trial itself and says whether they came out right. */
+    wk_trial_checker *check;
+    wk_trial_visitor *visit; /* or NULL; it hears of each trial, and `failure` is NULL if that was timed */
+    void *context;
+} wk_tune_desc;
+#define WK_TUNE_DESC_INIT                                                       \
+    {                                                                           \
+        sizeof(wk_tune_desc), NULL, NULL, NULL, NULL, 0, NULL, NULL, NULL, NULL \
+    }
+
+/* Waits for `stream`, and times the trials in one of its own. Gives the fastest, and its module, which you
+ * destroy. */
+WK_API wk_status wk_kernel_tune(wk_device *device, const wk_tune_desc *desc, wk_stream stream,
+                                wk_module **module, wk_trial *best);
+
 #ifdef __cplusplus
 }
 #endif
+
+/* ---- How WK_LAUNCH works. Names that end with an underscore are private. ------------------------------- */
+
+static inline wk_status wk_launch_(const wk_kernel *kernel, wk_xyz blocks, wk_xyz threads,
+                                   int64_t shared_bytes, wk_stream stream, int32_t count,
+                                   const wk_argument *arguments)
+{
+    const wk_launch_desc desc = {sizeof(wk_launch_desc), blocks, threads, shared_bytes};
+    return wk_launch(kernel, &desc, count, arguments, stream);
+}
+
+/* clang-format off */
+#if defined(__cplusplus) && __cplusplus >= 201103L
+extern "C++" {
+template <class T> auto wk_axes_(T n) -> decltype(void(n % 1), wk_xyz()) { return {int64_t(n), 1, 1}; }
+template <class T> auto wk_axes_(T v) -> decltype(void(v.z), wk_xyz()) { return wk_xyz_of(v.x, v.y, v.z); }
+
+template <class... T>
+wk_status wk_launch_values_(const wk_kernel *kernel, wk_xyz blocks, wk_xyz threads, int64_t shared_bytes,
+                            wk_stream stream, T... values)
+{
+    const wk_argument arguments[] = {{&values, sizeof values}..., {NULL, 0}};
+    return wk_launch_(kernel, blocks, threads, shared_bytes, stream, int32_t(sizeof...(T)), arguments);
+}
+}
+#define WK_LAUNCH(kernel, blocks, threads, shared_bytes, ...) \
+    wk_launch_values_(kernel, wk_axes_(blocks), wk_axes_(threads), int64_t(shared_bytes), __VA_ARGS__)
+#else
+static inline wk_xyz wk_from_signed_(int64_t count) { return wk_xyz_of(count, 1, 1); }
+static inline wk_xyz wk_from_size_(size_t count) { return wk_xyz_of((int64_t)count, 1, 1); }
+static inline wk_xyz wk_from_xyz_(wk_xyz xyz) { return xyz; }
+#define WK_AXES_(v) _Generic((v), wk_xyz: wk_from_xyz_, size_t: wk_from_size_, default: wk_from_signed_)(v)
+
+/* The comma turns an array into a pointer. */
+#define WK_VALUE_(v) {(__typeof__((void)0, (v))[1]){v}, sizeof(__typeof__((void)0, (v)))},
+#define WK_VALUES_0_(...)
+#define WK_VALUES_1_(v, ...) WK_VALUE_(v)
+#define WK_VALUES_2_(v, ...) WK_VALUE_(v) WK_VALUES_1_(__VA_ARGS__)
+#define WK_VALUES_3_(v, ...) WK_VALUE_(v) WK_VALUES_2_(__VA_ARGS__)
+#define WK_VALUES_4_(v, ...) WK_VALUE_(v) WK_VALUES_3_(__VA_ARGS__)
+#define WK_VALUES_5_(v, ...) WK_VALUE_(v) WK_VALUES_4_(__VA_ARGS__)
+#define WK_VALUES_6_(v, ...) WK_VALUE_(v) WK_VALUES_5_(__VA_ARGS__)
+#define WK_VALUES_7_(v, ...) WK_VALUE_(v) WK_VALUES_6_(__VA_ARGS__)
+#define WK_VALUES_8_(v, ...) WK_VALUE_(v) WK_VALUES_7_(__VA_ARGS__)
+#define WK_VALUES_9_(v, ...) WK_VALUE_(v) WK_VALUES_8_(__VA_ARGS__)
+#define WK_VALUES_10_(v, ...) WK_VALUE_(v) WK_VALUES_9_(__VA_ARGS__)
+#define WK_VALUES_11_(v, ...) WK_VALUE_(v) WK_VALUES_10_(__VA_ARGS__)
+#define WK_VALUES_12_(v, ...) WK_VALUE_(v) WK_VALUES_11_(__VA_ARGS__)
+#define WK_VALUES_13_(v, ...) WK_VALUE_(v) WK_VALUES_12_(__VA_ARGS__)
+#define WK_VALUES_14_(v, ...) WK_VALUE_(v) WK_VALUES_13_(__VA_ARGS__)
+#define WK_VALUES_15_(v, ...) WK_VALUE_(v) WK_VALUES_14_(__VA_ARGS__)
+#define WK_VALUES_16_(v, ...) WK_VALUE_(v) WK_VALUES_15_(__VA_ARGS__)
+#define WK_PICK_(stream, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, count, ...) count
+#define WK_LAUNCH_(count, ...) WK_LAUNCH_COUNTED_(count, __VA_ARGS__)
+#define WK_LAUNCH_COUNTED_(count, kernel, blocks, threads, shared_bytes, stream, ...)               \
+    wk_launch_((kernel), WK_AXES_(blocks), WK_AXES_(threads), (int64_t)(shared_bytes), (stream), count, \
+               (const wk_argument[]){WK_VALUES_##count##_(__VA_ARGS__) {NULL, 0}})
+#define WK_LAUNCH(kernel, blocks, threads, shared_bytes, ...)                                       \
+    WK_LAUNCH_(WK_PICK_(__VA_ARGS__, 16, 15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0, ~),  \
+               kernel, blocks, threads, shared_bytes, __VA_ARGS__, ~)
+#endif
+/* clang-format on */
 
 #endif

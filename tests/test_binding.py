@@ -32,15 +32,22 @@ def test_structs_have_the_compilers_layout(tmp_path):
     assert c_values(ours, tmp_path) == ours
 
 
+def parts_of(value):
+    if isinstance(value, ctypes.Structure):
+        return {f".{field}": getattr(value, field) for field, _ in value._fields_}
+    if isinstance(value, ctypes.Array):
+        return {f"[{index}]": item for index, item in enumerate(value)}
+    return {"": value}
+
+
 def test_structs_have_the_macros_defaults(tmp_path):
     growable = {name: struct() for name, struct in STRUCTS.items() if issubclass(struct, header.Growable)}
     ours = {}
     for name, instance in growable.items():
         for field, _ in instance._fields_:
             whole = getattr(instance, field)
-            items = enumerate(whole) if isinstance(whole, ctypes.Array) else [(None, whole)]
-            for index, value in items:
-                place = f"{name}.{field}" + ("" if index is None else f"[{index}]")
+            for part, value in parts_of(whole).items():
+                place = f"{name}.{field}{part}"
                 ours |= (
                     {place: float(value)} if isinstance(value, int | float) else {f"!!{place}": bool(value)}
                 )

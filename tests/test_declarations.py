@@ -10,7 +10,12 @@ from targets import ROOT, wheel_file
 
 # For each of our headers: NVIDIA's, the wheel that has it, our table of functions and their result type.
 HEADERS = {
-    "driver.h": ("cuda.h", "nvidia-cuda-runtime", "WK_DRIVER_FUNCTIONS", "CUresult"),
+    "driver.h": (
+        "cuda.h",
+        "nvidia-cuda-runtime",
+        "WK_NEWER_DRIVER_FUNCTIONS(X) WK_DRIVER_FUNCTIONS",
+        "CUresult",
+    ),
     "nvrtc.h": ("nvrtc.h", "nvidia-cuda-nvrtc", "WK_NVRTC_FUNCTIONS", "nvrtcResult"),
 }
 FIELDS = {

@@ -70,7 +70,7 @@ def nvrtc_of_version(path, major, target=90):
         int nvrtcGetSupportedArchs(int *targets) {{ *targets = {target}; return 0; }}
     """
     others = "CreateProgram DestroyProgram CompileProgram GetProgramLogSize GetProgramLog"
-    others += " GetCUBINSize GetCUBIN GetPTXSize GetPTX"
+    others += " GetCUBINSize GetCUBIN GetPTXSize GetPTX AddNameExpression GetLoweredName"
     return shared_library(
         path, source + "".join(f"int nvrtc{name}() {{ return 6; }}" for name in others.split())
     )

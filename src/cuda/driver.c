@@ -20,7 +20,7 @@ static char advice[WK_MESSAGE_BYTES];
 #define advise(...) ((void)snprintf(advice, sizeof advice, __VA_ARGS__), wk_driver.advice = advice, false)
 
 #define X(name, symbol, ...) {#symbol, (void *)&wk_driver.name},
-static const wk_symbol symbols[] = {WK_DRIVER_FUNCTIONS(X)};
+static const wk_symbol symbols[] = {WK_DRIVER_FUNCTIONS(X)}, newer[] = {WK_NEWER_DRIVER_FUNCTIONS(X)};
 #undef X
 
 static bool open_library(void)
@@ -37,6 +37,7 @@ static bool open_library(void)
                       dlerror());
 
     const char *lacking = wk_resolve_symbols(library, symbols, sizeof symbols / sizeof *symbols);
+    wk_driver.has_newer_functions = !wk_resolve_symbols(library, newer, sizeof newer / sizeof *newer);
     int version = 0;
     if (wk_driver.cuDriverGetVersion && wk_driver.cuDriverGetVersion(&version) == CUDA_SUCCESS)
         wk_driver.version = version;

@@ -23,8 +23,12 @@ typedef enum {
     CUDA_ERROR_OUT_OF_MEMORY = 2,
     CUDA_ERROR_STUB_LIBRARY = 34,
     CUDA_ERROR_NO_DEVICE = 100,
+    CUDA_ERROR_INVALID_IMAGE = 200,
     CUDA_ERROR_INVALID_CONTEXT = 201,
+    CUDA_ERROR_NO_BINARY_FOR_GPU = 209,
+    CUDA_ERROR_INVALID_PTX = 218,
     CUDA_ERROR_UNSUPPORTED_PTX_VERSION = 222,
+    CUDA_ERROR_NOT_FOUND = 500,
     CUDA_ERROR_SYSTEM_DRIVER_MISMATCH = 803
 } CUresult;
 
@@ -32,6 +36,7 @@ typedef enum {
     CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 1,
     CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
     CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE = 38,
+    CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR = 39,
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
     CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR = 81,
@@ -39,10 +44,14 @@ typedef enum {
 } CUdevice_attribute;
 
 typedef enum {
+    CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK = 0,
     CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES = 1,
+    CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES = 3,
     CU_FUNC_ATTRIBUTE_NUM_REGS = 4,
     CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 } CUfunction_attribute;
+
+typedef enum { CU_JIT_ERROR_LOG_BUFFER = 5, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6 } CUjit_option;
 
 typedef enum {
     CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
@@ -152,10 +161,13 @@ typedef enum { CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0 } CUtensorMapFloatOOBfill;
     X(cuEventSynchronize, cuEventSynchronize, CUevent)                                                       \
     X(cuEventElapsedTime, cuEventElapsedTime, float *, CUevent, CUevent)                                     \
     X(cuModuleLoadData, cuModuleLoadData, CUmodule *, const void *)                                          \
+    X(cuModuleLoadDataEx, cuModuleLoadDataEx, CUmodule *, const void *, unsigned, CUjit_option *, void **)   \
     X(cuModuleUnload, cuModuleUnload, CUmodule)                                                              \
     X(cuModuleGetFunction, cuModuleGetFunction, CUfunction *, CUmodule, const char *)                        \
     X(cuFuncGetAttribute, cuFuncGetAttribute, int *, CUfunction_attribute, CUfunction)                       \
     X(cuFuncSetAttribute, cuFuncSetAttribute, CUfunction, CUfunction_attribute, int)                         \
+    X(cuOccupancyMaxActiveBlocksPerMultiprocessor, cuOccupancyMaxActiveBlocksPerMultiprocessor, int *,       \
+      CUfunction, int, size_t)                                                                               \
     X(cuLaunchKernelEx, cuLaunchKernelEx, const CUlaunchConfig *, CUfunction, void **, void **)              \
     X(cuTensorMapEncodeTiled, cuTensorMapEncodeTiled, CUtensorMap *, CUtensorMapDataType, uint32_t, void *,  \
       const uint64_t *, const uint64_t *, const uint32_t *, const uint32_t *, CUtensorMapInterleave,         \
@@ -166,10 +178,19 @@ typedef enum { CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0 } CUtensorMapFloatOOBfill;
       CUtensorMapFloatOOBfill)                                                                               \
     X(cuTensorMapReplaceAddress, cuTensorMapReplaceAddress, CUtensorMap *, void *)
 
+/* These came with CUDA 12.4. */
+#define WK_NEWER_DRIVER_FUNCTIONS(X)                                                            \
+    X(cuModuleGetFunctionCount, cuModuleGetFunctionCount, unsigned *, CUmodule)                 \
+    X(cuModuleEnumerateFunctions, cuModuleEnumerateFunctions, CUfunction *, unsigned, CUmodule) \
+    X(cuFuncGetName, cuFuncGetName, const char **, CUfunction)                                  \
+    X(cuFuncGetParamInfo, cuFuncGetParamInfo, CUfunction, size_t, size_t *, size_t *)
+
 typedef struct {
 #define X(name, symbol, ...) CUresult (*name)(__VA_ARGS__); /* NOLINT(bugprone-macro-parentheses) */
     WK_DRIVER_FUNCTIONS(X)
+    WK_NEWER_DRIVER_FUNCTIONS(X)
 #undef X
+    bool has_newer_functions;
     int version; /* 13000 for CUDA 13.0; 0 if there is no driver */
     int gpus;
     const char *advice; /* why no GPU can be used; NULL if one can */

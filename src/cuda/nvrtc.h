@@ -2,6 +2,8 @@
  * of NVIDIA's nvrtc.h, and tests/test_declarations.py holds every one against it. */
 #pragma once
 
+#include "core/text.h"
+
 #include "warpknit.h"
 
 typedef struct _nvrtcProgram *nvrtcProgram;
@@ -25,6 +27,8 @@ typedef enum {
     X(nvrtcCreateProgram, nvrtcCreateProgram, nvrtcProgram *, const char *, const char *, int, \
       const char *const *, const char *const *)                                                \
     X(nvrtcDestroyProgram, nvrtcDestroyProgram, nvrtcProgram *)                                \
+    X(nvrtcAddNameExpression, nvrtcAddNameExpression, nvrtcProgram, const char *)              \
+    X(nvrtcGetLoweredName, nvrtcGetLoweredName, nvrtcProgram, const char *, const char **)     \
     X(nvrtcCompileProgram, nvrtcCompileProgram, nvrtcProgram, int, const char *const *)        \
     X(nvrtcGetProgramLogSize, nvrtcGetProgramLogSize, nvrtcProgram, size_t *)                  \
     X(nvrtcGetProgramLog, nvrtcGetProgramLog, nvrtcProgram, char *)                            \
@@ -52,3 +56,13 @@ wk_status wk_nvrtc_load(void);
 /* The newest compute capability (90 for 9.0) that the loaded NVRTC knows and that is no newer than `wanted`.
  * WK_ERR_MISSING if there is none. */
 wk_status wk_nvrtc_choose_target(int wanted, int *target);
+
+typedef struct {
+    const char *file, *source;
+    int header_count, option_count, instance_count;
+    const char *const *header_names, *const *header_texts, *const *options, *const *instances;
+} wk_nvrtc_job;
+
+/* Fills the empty `image` with a cubin, or with PTX for compute_XY, and adds a zero and a symbol for each
+ * instance. The caller frees it in either outcome. With WK_ERR_COMPILE the message is the compiler's log. */
+wk_status wk_nvrtc_compile(const wk_nvrtc_job *job, wk_text *image);

@@ -18,6 +18,7 @@ from ctypes import (
 MAX_RANK = 8
 MAX_SPATIAL = 3
 MAX_MAP_INPUTS = 6
+MAX_CONSTANTS = 8
 
 
 class Status(enum.IntEnum):
@@ -628,6 +629,86 @@ class PipelineReport(Growable):
     )
 
 
+class ModuleDesc(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("path", c_char_p),
+        ("code", c_char_p),
+        ("code_bytes", c_int64),
+        ("defines", POINTER(c_char_p)),
+        ("include_folders", POINTER(c_char_p)),
+        ("headers", POINTER(c_char_p)),
+        ("instances", POINTER(c_char_p)),
+        ("options", POINTER(c_char_p)),
+    )
+
+    @staticmethod
+    def defaults() -> dict[str, object]:
+        return {"code_bytes": -1}
+
+
+class Xyz(ctypes.Structure):
+    _fields_ = (("x", c_int64), ("y", c_int64), ("z", c_int64))
+
+
+class KernelInfo(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("name", c_char_p),
+        ("symbol", c_char_p),
+        ("registers", c_int32),
+        ("max_threads", c_int32),
+        ("required_threads", Xyz),
+        ("static_shared_bytes", c_int64),
+        ("max_dynamic_shared_bytes", c_int64),
+        ("local_bytes", c_int64),
+        ("parameter_count", c_int32),
+        ("parameter_bytes", POINTER(c_size_t)),
+    )
+
+
+class LaunchDesc(Growable):
+    _fields_ = (("size", c_size_t), ("blocks", Xyz), ("threads", Xyz), ("shared_bytes", c_int64))
+
+    @staticmethod
+    def defaults() -> dict[str, object]:
+        return {"blocks": (1, 1, 1), "threads": (1, 1, 1)}
+
+
+class Argument(ctypes.Structure):
+    _fields_ = (("value", c_void_p), ("bytes", c_size_t))
+
+
+class Trial(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("kernel", c_void_p),
+        ("threads", Xyz),
+        ("constants", c_int64 * MAX_CONSTANTS),
+        ("microseconds", c_double),
+    )
+
+
+TrialLauncher = ctypes.CFUNCTYPE(c_int, c_void_p, POINTER(Trial), c_void_p)
+TrialChecker = ctypes.CFUNCTYPE(c_bool, c_void_p, POINTER(Trial), c_void_p)
+TrialVisitor = ctypes.CFUNCTYPE(None, c_void_p, POINTER(Trial), c_char_p)
+
+
+class TuneDesc(Growable):
+    _fields_ = (
+        ("size", c_size_t),
+        ("module", POINTER(ModuleDesc)),
+        ("name", c_char_p),
+        ("constants", POINTER(c_char_p)),
+        ("block_sizes", POINTER(Xyz)),
+        ("block_size_count", c_int32),
+        ("launch", TrialLauncher),
+        ("check", TrialChecker),
+        ("visit", TrialVisitor),
+        ("context", c_void_p),
+    )
+
+
 Desc = (
     ConvDesc
     | ConvGradientDesc
@@ -722,6 +803,13 @@ FUNCTIONS: dict[str, tuple[type | None, tuple[type, ...]]] = {
     "pipeline_get_report": (STATUS, (_HANDLE, c_int32, POINTER(PipelineReport))),
     "pipeline_destroy": (None, (_HANDLE,)),
     "pack_filter": (STATUS, (_HANDLE, _DATA, _DATA, _STREAM)),
+    "module_load": (STATUS, (_HANDLE, POINTER(ModuleDesc), _NEW_HANDLE)),
+    "module_destroy": (None, (_HANDLE,)),
+    "module_get_kernel": (STATUS, (_HANDLE, c_char_p, _NEW_HANDLE)),
+    "kernel_get_info": (STATUS, (_HANDLE, POINTER(KernelInfo))),
+    "kernel_get_occupancy": (STATUS, (_HANDLE, c_int64, c_int64, POINTER(c_int32), POINTER(c_double))),
+    "launch": (STATUS, (_HANDLE, POINTER(LaunchDesc), c_int32, POINTER(Argument), _STREAM)),
+    "kernel_tune": (STATUS, (_HANDLE, POINTER(TuneDesc), _STREAM, _NEW_HANDLE, POINTER(Trial))),
 }
 for _name, (_desc, _args) in OPERATIONS.items():
     FUNCTIONS[f"{_name}_plan"] = (STATUS, (_HANDLE, POINTER(_desc), POINTER(PlanOptions), _NEW_HANDLE))

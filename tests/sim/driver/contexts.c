@@ -19,6 +19,14 @@ const sim_chip *sim_current_chip(void)
     return sim_settings.chips[sim_context() - contexts];
 }
 
+int sim_resident_threads(const sim_chip *chip)
+{
+    const int capability = chip->capability;
+    if (capability == 75)
+        return 1024;
+    return capability == 80 || (capability >= 90 && capability < 110) ? 2048 : 1536;
+}
+
 int sim_context_holds(void)
 {
     return contexts[0].holds + contexts[1].holds;
@@ -78,6 +86,8 @@ static int attribute_of(const sim_chip *chip, CUdevice_attribute attribute)
     switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
         return SIM_MAX_THREADS;
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR:
+        return sim_resident_threads(chip);
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
         return sim_settings.processors;
     case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:

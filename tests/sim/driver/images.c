@@ -37,8 +37,7 @@ size_t sim_image_bytes(const sim_image *image)
     return sections_end > segments_end ? sections_end : segments_end;
 }
 
-/* NULL and 0 bytes if there is no such section. */
-static const void *section(const sim_image *image, const char *name, size_t *bytes)
+const void *sim_section(const sim_image *image, const char *name, size_t *bytes)
 {
     const char *file = (const char *)image;
     const Elf64_Shdr *sections = (const Elf64_Shdr *)(file + image->e_shoff);
@@ -52,26 +51,38 @@ static const void *section(const sim_image *image, const char *name, size_t *byt
     return NULL;
 }
 
-int sim_cubin_registers(const sim_image *image, const char *name)
+static void describe_export(const char *symbol, const sim_kernel *kernel, sim_traits *traits)
 {
-    enum { WITH_PAYLOAD = 4, REGISTER_COUNT = 0x2F };
-    typedef struct {
-        u8 format, attribute;
-        u16 payload_bytes;
-        u32 symbol, value;
-    } record;
-
-    size_t bytes;
-    const Elf64_Sym *symbols = section(image, ".symtab", &bytes);
-    const char *names = section(image, ".strtab", &bytes);
-    const u8 *records = section(image, ".nv.info", &bytes);
-    for (size_t at = 0; symbols && names && at < bytes;) {
-        const record *next = (const record *)(records + at);
-        if (next->attribute == REGISTER_COUNT && strcmp(names + symbols[next->symbol].st_name, name) == 0)
-            return (int)next->value;
-        at += offsetof(record, symbol) + (next->format == WITH_PAYLOAD ? next->payload_bytes : 0);
+    const bool is_users = strncmp(symbol, SIM_USER_PREFIX, strlen(SIM_USER_PREFIX)) == 0;
+    *traits = (sim_traits){.kernel = kernel,
+                           .is_users = is_users,
+                           .registers = sim_registers(kernel),
+                           .max_threads = kernel->threads,
+                           .parameter_count = 1,
+                           .parameter_bytes = {kernel->args_bytes}};
+    snprintf(traits->name, sizeof traits->name, "%s", symbol + (is_users ? strlen(SIM_USER_PREFIX) : 0));
+    if (is_users) {
+        const sim_user_kernel *users = (const sim_user_kernel *)kernel;
+        traits->parameter_count = users->parameter_count;
+        memcpy(traits->parameter_bytes, users->parameter_bytes, sizeof traits->parameter_bytes);
     }
-    return -1;
+}
+
+bool sim_describe_simulated(const sim_image *image, void *library, int index, sim_traits *traits)
+{
+    size_t bytes;
+    const char *names = sim_section(image, ".dynstr", &bytes);
+    const Elf64_Sym *symbols = sim_section(image, ".dynsym", &bytes);
+    for (size_t i = 0; symbols && names && i < bytes / sizeof *symbols; i++) {
+        const char *name = names + symbols[i].st_name;
+        const bool is_kernel = strncmp(name, "wk_", strlen("wk_")) == 0 ||
+                               strncmp(name, SIM_USER_PREFIX, strlen(SIM_USER_PREFIX)) == 0;
+        if (is_kernel && ELF64_ST_TYPE(symbols[i].st_info) == STT_OBJECT && index-- == 0) {
+            describe_export(name, dlsym(library, name), traits);
+            return true;
+        }
+    }
+    return false;
 }
 
 /* By the start of the twin's name. */
@@ -97,8 +108,8 @@ static bool target_has(const sim_kernel *kernel, const char *twin)
 const char *sim_twin_beyond_target(const sim_image *image, const sim_kernel *kernel)
 {
     size_t bytes;
-    const char *names = section(image, ".dynstr", &bytes);
-    const Elf64_Sym *symbols = section(image, ".dynsym", &bytes);
+    const char *names = sim_section(image, ".dynstr", &bytes);
+    const Elf64_Sym *symbols = sim_section(image, ".dynsym", &bytes);
     for (size_t i = 0; symbols && names && i < bytes / sizeof *symbols; i++)
         if (symbols[i].st_shndx == SHN_UNDEF && !target_has(kernel, names + symbols[i].st_name))
             return names + symbols[i].st_name;
@@ -147,17 +158,17 @@ static CUresult bind_calls(const sim_image *image, void *library)
     void *engine = dlopen(own_file.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
 
     size_t bytes;
-    const Elf64_Sym *symbols = section(image, ".dynsym", &bytes);
-    const char *names = section(image, ".dynstr", &bytes);
-    const Elf64_Rela *calls = section(image, ".rela.plt", &bytes);
+    const Elf64_Sym *symbols = sim_section(image, ".dynsym", &bytes);
+    const char *names = sim_section(image, ".dynstr", &bytes);
+    const Elf64_Rela *calls = sim_section(image, ".rela.plt", &bytes);
     CUresult result = CUDA_SUCCESS;
     for (size_t i = 0; symbols && names && i < bytes / sizeof *calls; i++) {
         const char *name = names + symbols[ELF64_R_SYM(calls[i].r_info)].st_name;
         void *function = dlsym(engine, name);
         *(void **)(loaded->l_addr + calls[i].r_offset) = function;
         if (!function)
-            result =
-                sim_refuse(ERROR_INVALID_IMAGE, "the image calls %s, which the engine does not define", name);
+            result = sim_refuse(CUDA_ERROR_INVALID_IMAGE,
+                                "the image calls %s, which the engine does not define", name);
     }
     dlclose(engine);
     return result;
@@ -171,7 +182,7 @@ CUresult sim_image_open(const sim_image *image, void **library)
     *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
     unlink(path);
     if (!*library)
-        return sim_refuse(ERROR_INVALID_IMAGE, "the image does not load: %s", dlerror());
+        return sim_refuse(CUDA_ERROR_INVALID_IMAGE, "the image does not load: %s", dlerror());
     const CUresult result = bind_calls(image, *library);
     if (result)
         dlclose(*library);

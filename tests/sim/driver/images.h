@@ -13,8 +13,15 @@ bool sim_is_real_ptx(const void *image);
 bool sim_is_cubin(const sim_image *image);
 size_t sim_image_bytes(const sim_image *image);
 
-/* Of the cubin's kernel with this name; -1 if it has none. */
-int sim_cubin_registers(const sim_image *image, const char *name);
+/* NULL and 0 bytes if there is no such section. */
+const void *sim_section(const sim_image *image, const char *name, size_t *bytes);
+
+/* These two describe an image's kernel by its place among them, and give false after the last. */
+bool sim_describe_simulated(const sim_image *image, void *library, int index, sim_traits *traits);
+bool sim_describe_real(const sim_image *image, int index, sim_traits *traits);
+
+/* The image itself, or a fatbin's cubin if that is not compressed; NULL if the chip can run neither. */
+const void *sim_image_for_chip(const void *image, int capability);
 
 /* A twin that the shared library calls although its target has no such instruction; NULL if there is none. */
 const char *sim_twin_beyond_target(const sim_image *image, const sim_kernel *kernel);

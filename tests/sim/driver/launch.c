@@ -49,20 +49,21 @@ static CUresult read_attributes(const CUlaunchConfig *config, sim_launch *launch
 
 static CUresult read_config(const CUlaunchConfig *config, CUfunction function, sim_launch *launch)
 {
-    const char *name = function->name;
-    const sim_kernel *kernel = function->kernel;
+    const char *name = function->traits.name;
+    const sim_kernel *kernel = function->traits.kernel;
     if (!kernel)
         return sim_refuse(
             ERROR_NOT_SUPPORTED,
             "%s is machine code, which the simulator cannot run; set WARPKNIT_NVRTC to its compiler", name);
-    if (config->gridDimY != 1 || config->gridDimZ != 1 || config->blockDimY != 1 || config->blockDimZ != 1)
-        return sim_refuse(ERROR_NOT_SUPPORTED, "%s: the simulator models grids and blocks of one axis", name);
-    if (config->gridDimX < 1 || config->gridDimX > INT32_MAX)
-        return sim_refuse(CUDA_ERROR_INVALID_VALUE, "%s: a grid of %u blocks", name, config->gridDimX);
-    if (config->blockDimX < 1 || config->blockDimX > (unsigned)kernel->threads ||
-        config->blockDimX > SIM_MAX_THREADS)
-        return sim_refuse(CUDA_ERROR_INVALID_VALUE, "%s: blocks of %u threads, and it is built for %d", name,
-                          config->blockDimX, kernel->threads);
+    const u64 rows = (u64)config->gridDimY * config->gridDimZ, blocks = rows * config->gridDimX;
+    const u64 threads = (u64)config->blockDimX * config->blockDimY * config->blockDimZ;
+    if (!function->traits.is_users && (rows != 1 || threads != config->blockDimX))
+        return sim_refuse(ERROR_NOT_SUPPORTED, "%s: a KERNEL has grids and blocks of one axis", name);
+    if (blocks < 1 || blocks > INT32_MAX)
+        return sim_refuse(CUDA_ERROR_INVALID_VALUE, "%s: a grid of %llu blocks", name, blocks);
+    if (threads < 1 || threads > (unsigned)kernel->threads || threads > SIM_MAX_THREADS)
+        return sim_refuse(CUDA_ERROR_INVALID_VALUE, "%s: blocks of %llu threads, and it is built for %d",
+                          name, threads, kernel->threads);
     if (config->sharedMemBytes > (unsigned)function->max_shared_bytes)
         return sim_refuse(CUDA_ERROR_INVALID_VALUE,
                           "%s: too much shared memory: %u bytes, and its limit is %d", name,
@@ -74,24 +75,37 @@ static CUresult read_config(const CUlaunchConfig *config, CUfunction function, s
     *launch = (sim_launch){.kernel = kernel,
                            .name = name,
                            .owner = sim_context(),
-                           .blocks = (int)config->gridDimX,
-                           .threads = (int)config->blockDimX,
+                           .blocks = (int)blocks,
+                           .threads = (int)threads,
                            .cluster_blocks = 1,
                            .shared_bytes = config->sharedMemBytes};
     return read_attributes(config, launch);
+}
+
+static void pack_args(const CUlaunchConfig *config, const sim_traits *traits, void **parameters, u8 *args)
+{
+    if (!traits->is_users) {
+        memcpy(args, parameters[0], traits->kernel->args_bytes);
+        return;
+    }
+    sim_user_args packed = {.grid = {config->gridDimX, config->gridDimY, config->gridDimZ},
+                            .block = {config->blockDimX, config->blockDimY, config->blockDimZ}};
+    for (int i = 0; i < traits->parameter_count; i++)
+        memcpy(packed.slots[i], parameters[i], traits->parameter_bytes[i]);
+    memcpy(args, &packed, sizeof packed);
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra)
 {
     ENTER(CONTEXT);
     TRY(sim_check(function, FUNCTION));
-    if (!parameters || extra)
+    if ((!parameters && (!function->traits.is_users || function->traits.parameter_count > 0)) || extra)
         return sim_refuse(ERROR_NOT_SUPPORTED, "the simulator takes the parameter through kernelParams");
     launch_work work = {.function = function};
     const CUresult result = read_config(config, function, &work.launch);
     if (result)
         return sim_report(result);
-    memcpy(work.args, parameters[0], function->kernel->args_bytes);
+    pack_args(config, &function->traits, parameters, work.args);
     return sim_enqueue(config->hStream, run, &work,
-                       offsetof(launch_work, args) + function->kernel->args_bytes);
+                       offsetof(launch_work, args) + function->traits.kernel->args_bytes);
 }

@@ -4,20 +4,19 @@
 
 #include "cuda/driver.h"
 #include "engine/launch.h"
+#include "nvrtc/user_kernel.h"
 
 #define X(name, symbol, ...) WK_API CUresult symbol(__VA_ARGS__);
 WK_DRIVER_FUNCTIONS(X)
+WK_NEWER_DRIVER_FUNCTIONS(X)
 #undef X
 
 /* The CUresults that the library has no name for. */
 enum {
     ERROR_NOT_INITIALIZED = 3,
     ERROR_INVALID_DEVICE = 101,
-    ERROR_INVALID_IMAGE = 200,
-    ERROR_NO_BINARY_FOR_GPU = 209,
     ERROR_INVALID_HANDLE = 400,
     ERROR_ILLEGAL_STATE = 401,
-    ERROR_NOT_FOUND = 500,
     ERROR_NOT_SUPPORTED = 801,
     ERROR_STREAM_CAPTURE_UNSUPPORTED = 900,
     ERROR_STREAM_CAPTURE_INVALIDATED = 901,
@@ -90,6 +89,7 @@ struct CUctx_st {
 
 CUcontext sim_context(void); /* NULL if none is current */
 const sim_chip *sim_current_chip(void);
+int sim_resident_threads(const sim_chip *chip); /* of a multiprocessor */
 int sim_context_holds(void);
 
 /* ---- handles.c ---- */
@@ -149,10 +149,18 @@ CUresult sim_graph_add(CUgraph graph, sim_work *work, const void *data, size_t b
 
 /* ---- modules.c ---- */
 
+/* What an image tells of a kernel. */
+typedef struct {
+    char name[512];
+    const sim_kernel *kernel; /* NULL in what the real NVRTC made */
+    bool is_users;            /* then `kernel` starts a sim_user_kernel */
+    int registers, max_threads, static_shared_bytes, local_bytes, parameter_count;
+    unsigned parameter_bytes[SIM_MAX_PARAMETERS];
+} sim_traits;
+
 struct CUfunc_st {
     sim_handle handle;
     CUmodule module;
-    char name[128];
-    const sim_kernel *kernel; /* NULL in a real cubin */
-    int registers, max_shared_bytes;
+    sim_traits traits;
+    int max_shared_bytes;
 };

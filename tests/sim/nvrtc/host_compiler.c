@@ -22,15 +22,11 @@
  * The driver stand-in binds the image's calls by itself, for which they must be lazy and writable. */
 static const char *const command[] = {
     SIM_COMPILER,
-    SIM_COMPILER_FLAGS "-std=gnu17",
-    "-O1",
+    SIM_COMPILER_FLAGS "-O1",
     "-pipe",
     "-ffp-contract=off",
     "-fno-strict-aliasing",
     "-fsanitize=thread",
-    "-Werror=implicit-function-declaration",
-    "-Werror=incompatible-pointer-types",
-    "-Werror=int-conversion",
     "-fPIC",
     "-shared",
     "-nostdlib",
@@ -40,9 +36,15 @@ static const char *const command[] = {
     SIM_FOLDER,
     "-o",
     IMAGE_FILE,
-    "-xc",
 };
-enum { COMMAND_WORDS = sizeof command / sizeof command[0] };
+enum { COMMAND_WORDS = sizeof command / sizeof command[0], LANGUAGE_WORDS = 7 };
+
+static const char *const languages[2][LANGUAGE_WORDS] = {
+    {"-xc", "-std=gnu17", "-Werror=implicit-function-declaration", "-Werror=incompatible-pointer-types",
+     "-Werror=int-conversion"},
+    {"-xc++", "-std=gnu++17", "-fno-exceptions", "-w", "-Wl,-Bsymbolic", "-fvisibility=hidden",
+     "--include=nvrtc/user_prelude.cuh"},
+};
 
 static bool read_file(int folder, const char *name, sim_text *text)
 {
@@ -83,25 +85,28 @@ static bool complain(sim_text *log, const char *deed, const char *name, int caus
 /* GCC starts with a line for each -fdisable- flag. */
 static void drop_notes_on_passes(sim_text *log)
 {
-    static const char note[] = "cc1: note: disable pass";
+    static const char note[] = ": note: disable pass";
     const char *rest = log->bytes;
     if (!rest)
         return;
-    while (strncmp(rest, note, strlen(note)) == 0 && strchr(rest, '\n'))
+    while (strncmp(rest + strcspn(rest, ":\n"), note, strlen(note)) == 0 && strchr(rest, '\n'))
         rest = strchr(rest, '\n') + 1;
     log->length -= (size_t)(rest - log->bytes);
     memmove(log->bytes, rest, log->length + 1);
 }
 
-static bool run_compiler(int folder, const char *source, const char *const *defines, sim_text *log)
+static bool run_compiler(int folder, const char *source, bool is_users, const char *const *defines,
+                         sim_text *log)
 {
-    int count = 0;
+    int count = 0, used = COMMAND_WORDS;
     while (defines[count])
         count++;
-    const char *words[COMMAND_WORDS + 1 + count + 1];
+    const char *words[COMMAND_WORDS + LANGUAGE_WORDS + 1 + count + 1];
     memcpy((void *)words, (const void *)command, sizeof command);
-    words[COMMAND_WORDS] = source;
-    memcpy((void *)&words[COMMAND_WORDS + 1], (const void *)defines, (size_t)(count + 1) * sizeof *defines);
+    for (int i = 0; i < LANGUAGE_WORDS && languages[is_users][i]; i++)
+        words[used++] = languages[is_users][i];
+    words[used++] = source;
+    memcpy((void *)&words[used], (const void *)defines, (size_t)(count + 1) * sizeof *defines);
 
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
@@ -122,14 +127,15 @@ static bool run_compiler(int folder, const char *source, const char *const *defi
     return status == 0;
 }
 
-static bool compile_in(int folder, const sim_file *files, int count, const char *const *defines,
-                       sim_text *image, sim_text *log)
+static bool compile_in(int folder, const sim_file *files, int count, bool is_users,
+                       const char *const *defines, sim_text *image, sim_text *log)
 {
     /* With the real arch/ left out, the compiler finds the twins in SIM_FOLDER. */
     for (int i = 0; i < count; i++)
         if (strncmp(files[i].name, "arch/", strlen("arch/")) != 0 && !write_file(folder, &files[i]))
             return complain(log, "write", files[i].name, errno);
-    return run_compiler(folder, files[0].name, defines, log) && read_file(folder, IMAGE_FILE, image);
+    return run_compiler(folder, files[0].name, is_users, defines, log) &&
+           read_file(folder, IMAGE_FILE, image);
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
@@ -138,7 +144,8 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return remove(path);
 }
 
-bool sim_compile(const sim_file *files, int count, const char *const *defines, sim_text *image, sim_text *log)
+bool sim_compile(const sim_file *files, int count, bool is_users, const char *const *defines, sim_text *image,
+                 sim_text *log)
 {
     const char *parent = getenv("TMPDIR");
     char path[PATH_MAX];
@@ -146,7 +153,7 @@ bool sim_compile(const sim_file *files, int count, const char *const *defines, s
     if (!mkdtemp(path))
         return complain(log, "make", path, errno);
     const int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    const bool built = folder >= 0 ? compile_in(folder, files, count, defines, image, log)
+    const bool built = folder >= 0 ? compile_in(folder, files, count, is_users, defines, image, log)
                                    : complain(log, "open", path, errno);
     if (folder >= 0)
         close(folder);
@@ -162,6 +169,7 @@ uint64_t sim_compiler_hash(void)
 
     glob_t twins = {0};
     glob(SIM_FOLDER "/arch/*", 0, NULL, &twins);
+    glob(SIM_FOLDER "/nvrtc/user_*", GLOB_APPEND, NULL, &twins);
     for (size_t i = 0; i < twins.gl_pathc; i++) {
         sim_text twin = {0};
         if (read_file(AT_FDCWD, twins.gl_pathv[i], &twin))

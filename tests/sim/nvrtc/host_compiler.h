@@ -14,8 +14,9 @@ typedef struct {
     char *name, *text;
 } sim_file;
 
-/* files[0] is the source, and the rest are its headers. `defines` are -D options, up to a NULL. */
-bool sim_compile(const sim_file *files, int count, const char *const *defines, sim_text *image,
+/* files[0] is the source, and the rest are its headers. `defines` are -D and -I options, up to a NULL. A
+ * user's source is C++. */
+bool sim_compile(const sim_file *files, int count, bool is_users, const char *const *defines, sim_text *image,
                  sim_text *log);
 
 /* Of everything besides those arguments that an image depends on. */

@@ -2,6 +2,7 @@
 #include "cuda/nvrtc.h"
 
 #include "nvrtc/host_compiler.h"
+#include "nvrtc/user_source.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,14 +12,15 @@
 WK_NVRTC_FUNCTIONS(X)
 #undef X
 
-enum { ERROR_INVALID_OPTION = 5 };
+enum { ERROR_INVALID_OPTION = 5, ERROR_NO_SUCH_NAME = 10, MAX_INSTANCES = 16 };
 
 static const int targets[] = {75, 80, 86, 87, 89, 90, 100, 103, 110, 120}; /* sm_121 is newer than it */
 
 struct _nvrtcProgram {
     sim_text image, log;
     bool is_ptx;
-    int file_count;
+    char *instances[MAX_INSTANCES], symbol[32];
+    int instance_count, file_count;
     sim_file files[];
 };
 
@@ -50,6 +52,8 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const 
     *program = calloc(1, sizeof **program + (size_t)(1 + header_count) * sizeof(sim_file));
     if (!*program)
         return NVRTC_ERROR_OUT_OF_MEMORY;
+    if (strchr(name, '/'))
+        name = strrchr(name, '/') + 1; /* it is written into a folder of the compiler's own */
     for (int i = -1; i < header_count; i++) {
         sim_file *file = &(*program)->files[(*program)->file_count++];
         *file = (sim_file){strdup(i < 0 ? name : header_names[i]), strdup(i < 0 ? source : headers[i])};
@@ -75,9 +79,46 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram *program)
         free((*program)->files[i].name);
         free((*program)->files[i].text);
     }
+    for (int i = 0; i < (*program)->instance_count; i++)
+        free((*program)->instances[i]);
     free(*program);
     *program = NULL;
     return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcAddNameExpression(nvrtcProgram program, const char *expression)
+{
+    char *copy = program->instance_count < MAX_INSTANCES ? strdup(expression) : NULL;
+    if (!copy)
+        return NVRTC_ERROR_OUT_OF_MEMORY;
+    program->instances[program->instance_count++] = copy;
+    return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetLoweredName(nvrtcProgram program, const char *expression, const char **symbol)
+{
+    for (int i = 0; i < program->instance_count; i++)
+        if (strcmp(program->instances[i], expression) == 0) {
+            snprintf(program->symbol, sizeof program->symbol, SIM_INSTANCE, i);
+            *symbol = program->symbol;
+            return NVRTC_SUCCESS;
+        }
+    return (nvrtcResult)ERROR_NO_SUCH_NAME;
+}
+
+static bool build(nvrtcProgram program, const char *const *options)
+{
+    sim_file *source = &program->files[0];
+    char *given = source->text;
+    const bool is_users = sim_is_user_source(given);
+    if (is_users)
+        source->text = sim_add_exports(given, program->instances, program->instance_count);
+    const bool built = source->text && sim_compile(program->files, program->file_count, is_users, options,
+                                                   &program->image, &program->log);
+    if (is_users)
+        free(source->text);
+    source->text = given;
+    return built;
 }
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *const *options)
@@ -87,7 +128,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *con
     int used = 0;
     long capability = 0;
     for (int i = 0; i < count; i++)
-        if (strncmp(options[i], "-D", 2) == 0)
+        if (strncmp(options[i], "-D", 2) == 0 || strncmp(options[i], "-I", 2) == 0)
             defines[used++] = options[i];
         else if (strncmp(options[i], "-arch=", strlen("-arch=")) == 0 && strchr(options[i], '_')) {
             capability = strtol(strchr(options[i], '_') + 1, NULL, 10);
@@ -105,9 +146,7 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *con
     defines[used] = NULL;
 
     forget_results(program);
-    return sim_compile(program->files, program->file_count, defines, &program->image, &program->log)
-               ? NVRTC_SUCCESS
-               : NVRTC_ERROR_COMPILATION;
+    return build(program, defines) ? NVRTC_SUCCESS : NVRTC_ERROR_COMPILATION;
 }
 
 nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t *bytes)
