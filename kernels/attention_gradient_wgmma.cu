@@ -78,9 +78,8 @@ INLINE void round_to_factors(step_factors factors, const step_scores scores)
 }
 
 INLINE void weigh_scores(gradient_state *state, step_scores scores, step_scores slopes,
-                         const attention_args *args, score_place at)
+                         const attention_args *args)
 {
-    mask_scores(scores, STEP_ROWS, BY_KEYS, args, at);
     UNROLL
     for (int piece = 0; piece < STEP_ROWS / 8; piece++) {
         u32 column_terms[4];
@@ -123,9 +122,12 @@ INLINE void leave_stages(gradient_state *state, const attention_walk *walk)
 INLINE void take_step(gradient_state *state, const attention_wgmma_args *args, const attention_walk *walk,
                       int warp, bool is_first)
 {
+    const score_place at = place_of_warp(walk, warp);
     step_scores scores, slopes;
+    step_mask mask;
+    fetch_mask(mask, STEP_ROWS, BY_KEYS, &args->attention, at);
     if (!BY_KEYS && walk->starts_job)
-        fetch_own_terms(state, args, place_of_warp(walk, warp));
+        fetch_own_terms(state, args, at);
     take_turn(warp);
     if (!is_first)
         start_both_sums(state);
@@ -150,7 +152,9 @@ INLINE void take_step(gradient_state *state, const attention_wgmma_args *args, c
     if (SUMS_SLOPES)
         wgmma_shape_hold(_SCORES, slopes);
     leave_stages(state, walk);
-    weigh_scores(state, scores, slopes, &args->attention, place_of_warp(walk, warp));
+    apply_mask(scores, mask, STEP_ROWS, BY_KEYS, &args->attention);
+    hide_edge(scores, STEP_ROWS, BY_KEYS, &args->attention, at);
+    weigh_scores(state, scores, slopes, &args->attention);
     state->sums_are_begun = !walk->starts_job;
 }
 

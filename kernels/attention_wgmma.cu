@@ -29,14 +29,15 @@ INLINE void start_step(forward_state *state, step_scores scores, const attention
     pass_turn(warp, TURNS_EARLY);
 }
 
-INLINE void finish_scores(forward_state *state, step_scores scores, const attention_args *args,
-                          const attention_walk *walk, int warp)
+INLINE void finish_scores(forward_state *state, step_scores scores, const step_mask mask,
+                          const attention_args *args, const attention_walk *walk, int warp)
 {
     wgmma_shape_hold(_SCORES, scores);
     let_go(&state->key);
     if (ends_job(walk))
         let_go_of_own_rows(&state->query);
-    mask_scores(scores, STEP_ROWS, false, args, place_of_warp(walk, warp));
+    apply_mask(scores, mask, STEP_ROWS, false, args);
+    hide_edge(scores, STEP_ROWS, false, args, place_of_warp(walk, warp));
 }
 
 /* `summed_columns` is a constant: 0 before there are any sums. */
@@ -77,10 +78,12 @@ INLINE void take_first_step(forward_state *state, const attention_wgmma_args *ar
                             const attention_walk *walk, int warp)
 {
     step_scores scores;
+    step_mask mask;
+    fetch_mask(mask, STEP_ROWS, false, &args->attention, place_of_warp(walk, warp));
     start_step(state, scores, walk, warp);
     pass_turn(warp, TURNS_LATE);
     wgmma_wait(0);
-    finish_scores(state, scores, &args->attention, walk, warp);
+    finish_scores(state, scores, mask, &args->attention, walk, warp);
     state->rows = start_softmax_at(scores, STEP_ROWS, &args->attention);
     weigh_scores(state, scores, 0, &args->attention);
 }
@@ -89,14 +92,16 @@ INLINE void take_step(forward_state *state, const attention_wgmma_args *args, co
                       const attention_walk *walk, int warp)
 {
     step_scores scores;
+    step_mask mask;
     float inverse[2];
+    fetch_mask(mask, STEP_ROWS, false, &args->attention, place_of_warp(walk, warp));
     start_step(state, scores, walk, warp);
     start_values(state);
     pass_turn(warp, TURNS_LATE);
     if (walk->starts_job)
         finish_rows(state, args, before, warp, inverse);
     wgmma_wait(1);
-    finish_scores(state, scores, &args->attention, walk, warp);
+    finish_scores(state, scores, mask, &args->attention, walk, warp);
     if (walk->starts_job)
         state->rows = start_softmax_at(scores, STEP_ROWS, &args->attention);
     finish_values(state);

@@ -150,9 +150,20 @@ def test_what_the_copy_engine_cannot_fetch_is_declined(sim, backward):
 
 
 @pytest.mark.sim
-@pytest.mark.parametrize(("backward", "size"), [(False, 64), (False, 128), (True, 128)])
-def test_machine_code_overlaps_its_products(pose_as, cubins, backward, size):  # noqa: F811
-    case = Attention(batch=4, heads=16, queries=4096, keys=4096, head_size=size, backward=backward)
+@pytest.mark.parametrize(
+    ("backward", "size", "mask"), [(False, 64, "bool"), (False, 128, None), (True, 128, None)]
+)
+def test_machine_code_overlaps_its_products(pose_as, cubins, backward, size, mask):  # noqa: F811
+    case = Attention(
+        batch=4,
+        heads=16,
+        queries=4096,
+        keys=4096,
+        head_size=size,
+        mask=mask,
+        mask_axes="b11k",
+        backward=backward,
+    )
     with pose_as(90) as device, device.plan(case.descriptor()) as plan:
         assert plan.family == family_of(case)
     listings = [

@@ -16,6 +16,7 @@
 enum { INSTRUCTION_TERMS = 16 };
 
 typedef float step_scores[STEP_ROWS / 2];
+typedef u32 step_mask[STEP_ROWS / 2];    /* fetched before the products, which hide the wait */
 typedef u32 step_factors[STEP_ROWS / 4]; /* rounded scores, as the A operand */
 
 /* The address never carries into the upper word. */

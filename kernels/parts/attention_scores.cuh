@@ -17,7 +17,7 @@
 
 #define MINUS_INFINITY f32_from_bits(0xFF800000)
 
-enum { MASK_BYTES = TYPE_BITS(MASK_TYPE) / 8, MASK_COLUMNS_AT_ONCE = 64 };
+enum { MASK_BYTES = TYPE_BITS(MASK_TYPE) / 8 };
 
 /* Of a warp's first score. The head is a query's. */
 typedef struct {
@@ -47,53 +47,55 @@ INLINE int end_of_keys(const attention_args *args, int query)
 
 INLINE float masked(float product, const u32 *words, int index, const attention_args *args)
 {
-    if (MASK_TYPE != TYPE_BOOL)
+    if (MASK_TYPE != TYPE_NONE && MASK_TYPE != TYPE_BOOL)
         return fma_f32(product, args->scale, unpack(MASK_TYPE, words, index));
     const float score = SCALES_FIRST ? multiply_f32(product, args->scale) : product;
-    return words[0] & 0xFFU << 8 * index ? score : MINUS_INFINITY;
+    return MASK_TYPE == TYPE_NONE || words[0] & 0xFFU << 8 * index ? score : MINUS_INFINITY;
 }
 
-/* For the thread's scores from `first` to `end` in one row, whose mask has `present` columns from `row` on.
- */
-INLINE void apply_mask_to_row(float *scores, int first, int end, bool by_keys, const attention_args *args,
-                              const char *row, int present)
+INLINE int mask_access(bool by_keys)
 {
-    const int access = MASK_ACCESS == 2 && !by_keys ? 2 : 1;
+    return MASK_ACCESS == 2 && !by_keys ? 2 : 1;
+}
+
+/* Starts to load the mask of the scores. An access lands at its first score's index. */
+INLINE void fetch_mask(u32 *words, int columns, bool by_keys, const attention_args *args, score_place at)
+{
     const s64 stride = MASK_BYTES * (by_keys ? args->mask.row : MASK_ACCESS == 2 ? 1 : args->mask.column);
-    u32 words[MASK_COLUMNS_AT_ONCE / 4][2];
     UNROLL
-    for (int index = 0; index < (end - first) / 4; index += access) {
-        const int column = first + index / 2 * 8 + index % 2;
-        words[index][0] = words[index][1] = 0;
-        load_strided_if(column < present, words[index], MASK_ACCESS ? row : row + column * stride, column,
-                        MASK_ACCESS ? (int)stride : 0, access * MASK_BYTES);
-    }
-    UNROLL
-    for (int index = 0; index < (end - first) / 4; index++) {
-        float *score = &scores[first / 2 + index / 2 * 4 + index % 2];
-        *score = masked(*score, words[index - index % access], index % access, args);
-    }
-}
-
-INLINE void apply_mask(float *scores, int columns, bool by_keys, const attention_args *args, score_place at)
-{
-    UNROLL
-    for (int half = 0; half < 2; half++) {
+    for (int half = 0; MASK_TYPE != TYPE_NONE && half < 2; half++) {
         const int query = at.query + (by_keys ? score_column() : score_row(half)),
                   key = at.key + (by_keys ? score_row(half) : score_column());
-        const s64 offset = row_offset(&args->mask, at.batch, at.head, query) + key * args->mask.column;
+        const char *row = args->mask.data + MASK_BYTES * (row_offset(&args->mask, at.batch, at.head, query) +
+                                                          key * args->mask.column);
         const int present = by_keys ? (key < args->keys ? args->queries - query : 0)
                                     : (query < args->queries ? args->keys - key : 0);
         UNROLL
-        for (int first = 0; first < columns; first += MASK_COLUMNS_AT_ONCE)
-            apply_mask_to_row(&scores[2 * half], first, smaller(first + MASK_COLUMNS_AT_ONCE, columns),
-                              by_keys, args, args->mask.data + offset * MASK_BYTES, present);
+        for (int index = 0; index < columns / 4; index += mask_access(by_keys)) {
+            const int column = index / 2 * 8 + index % 2;
+            u32 *const to = &words[index / 2 * 4 + 2 * half + index % 2];
+            to[0] = to[mask_access(by_keys) - 1] = 0;
+            load_strided_if(column < present, to, MASK_ACCESS ? row : row + column * stride, column,
+                            MASK_ACCESS ? (int)stride : 0, mask_access(by_keys) * MASK_BYTES);
+        }
+    }
+}
+
+INLINE void apply_mask(float *scores, const u32 *words, int columns, bool by_keys, const attention_args *args)
+{
+    UNROLL
+    for (int index = 0; index < columns / 2; index++) {
+        const int within = index % mask_access(by_keys);
+        scores[index] = masked(scores[index], &words[index - within], within, args);
     }
 }
 
 /* Hides the columns that do not exist, and what is not causal. */
 INLINE void hide_edge(float *scores, int columns, bool by_keys, const attention_args *args, score_place at)
 {
+    if (by_keys ? at.query + columns <= args->queries && (!args->causal || at.query >= at.key + 15)
+                : at.key + columns <= end_of_keys(args, at.query))
+        return;
     UNROLL
     for (int half = 0; half < 2; half++) {
         const int own = (by_keys ? at.query : at.key) + score_column();
@@ -108,18 +110,19 @@ INLINE void hide_edge(float *scores, int columns, bool by_keys, const attention_
     }
 }
 
-/* Rows that do not exist are left with any scores. */
+/* All three, a piece at a time, which takes fewer registers. Rows that do not exist are left with any scores.
+ */
 INLINE void mask_scores(float *scores, int columns, bool by_keys, const attention_args *args, score_place at)
 {
-    if (MASK_TYPE != TYPE_NONE)
-        apply_mask(scores, columns, by_keys, args, at);
+    const int piece = columns % 32 == 0 ? 32 : 8;
     UNROLL
-    for (int index = 0; MASK_TYPE == TYPE_NONE && SCALES_FIRST && index < columns / 2; index++)
-        scores[index] = multiply_f32(scores[index], args->scale);
-
-    if (by_keys ? at.query + columns > args->queries || (args->causal && at.query < at.key + 15)
-                : at.key + columns > end_of_keys(args, at.query))
-        hide_edge(scores, columns, by_keys, args, at);
+    for (int first = 0; first < columns; first += piece) {
+        const score_place place = {at.batch, at.head, at.query + first * by_keys, at.key + first * !by_keys};
+        u32 words[16];
+        fetch_mask(words, piece, by_keys, args, place);
+        apply_mask(&scores[first / 2], words, piece, by_keys, args);
+    }
+    hide_edge(scores, columns, by_keys, args, at);
 }
 
 /* Rounds to a 16-bit IN_TYPE. Each four words are then the A operand of an instruction with 16 terms. */

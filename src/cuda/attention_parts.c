@@ -24,7 +24,7 @@ static int64_t row_access(const wk_tensor *tensor)
     return wk_run_along(tensor, WK_AXIS_COLUMN, tensor->shape[WK_AXIS_COLUMN]);
 }
 
-static int mask_access(const wk_tensor *mask)
+int wk_attention_mask_access(const wk_tensor *mask)
 {
     if (wk_max(mask->strides[WK_AXIS_ROW], mask->strides[WK_AXIS_COLUMN]) > INT32_MAX / 4)
         return 0;
@@ -40,7 +40,7 @@ wk_kernel_spec wk_attention_spec(const char *name, const wk_problem *problem)
                             .compute_capability = problem->compute_capability,
                             .defines = {{"IN_TYPE", (int)problem->operand[WK_QUERY].dtype},
                                         {"MASK_TYPE", (int)mask->dtype},
-                                        {"MASK_ACCESS", mask_access(mask)},
+                                        {"MASK_ACCESS", wk_attention_mask_access(mask)},
                                         {"SCALES_FIRST", adds || !scale_joins_exponent}}};
 }
 

@@ -8,6 +8,9 @@
 /* NULL if the kernels' 32-bit counts can hold the problem, or else the reason. */
 const char *wk_attention_size_limit(const wk_problem *problem);
 
+/* The constant MASK_ACCESS. */
+int wk_attention_mask_access(const wk_tensor *mask);
+
 /* With the constants of parts/attention_scores.cuh. */
 wk_kernel_spec wk_attention_spec(const char *name, const wk_problem *problem);
 

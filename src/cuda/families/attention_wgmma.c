@@ -76,7 +76,7 @@ static int fit_side(const wk_problem *problem, const wk_device *device, bool by_
 /* Only the forward pass's step changes a result's bits, so batch_invariant fixes it. */
 static bool may_try(const wk_problem *problem, const wk_config *pins, bool by_keys, shape tried)
 {
-    const int invariant_step = padded_columns(problem) > 256 ? 64 : 128;
+    const int invariant_step = padded_columns(problem) > 256 || problem->operand[WK_MASK].dtype ? 64 : 128;
     if (problem->batch_invariant && is_forward(problem) && tried.step != invariant_step)
         return false;
     return wk_pinned_or(pins, by_keys ? KEY_TILE : WK_TILE_M, tried.tile) == tried.tile &&
@@ -108,7 +108,15 @@ static int rank_shapes(const wk_problem *problem, const wk_device *device, const
             shapes[count++] = tried;
     }
     qsort(shapes, (size_t)count, sizeof *shapes, cheaper_first);
-    return (int)wk_min(count, is_forward(problem) ? TRIED_SHAPES : TRIED_SHAPES / 2);
+    if (!is_forward(problem))
+        return (int)wk_min(count, TRIED_SHAPES / 2);
+    /* The model is least sure of the number of warpgroups, so the last has another than the best. */
+    for (int i = TRIED_SHAPES - 1; i < count; i++)
+        if (shapes[i].tile != shapes[0].tile) {
+            shapes[TRIED_SHAPES - 1] = shapes[i];
+            break;
+        }
+    return (int)wk_min(count, TRIED_SHAPES);
 }
 
 /* Guesses, which only set the order in which the tuner tries these two knobs. */

@@ -2,6 +2,7 @@
 
 #include "core/arithmetic.h"
 #include "core/tensor.h"
+#include "cuda/attention_parts.h"
 #include "cuda/divisor.h"
 
 #include <math.h>
@@ -24,6 +25,14 @@ static int summed_columns(const wk_attention_pass *pass)
     return pass->sums[OF_HEAD] * pass->sizes[OF_HEAD] + pass->sums[OF_VALUE] * pass->sizes[OF_VALUE];
 }
 
+/* That a thread loads in a step, each into a register. */
+static int mask_words(const wk_problem *problem, const wk_attention_pass *pass)
+{
+    const wk_tensor *mask = &problem->operand[WK_MASK];
+    const bool in_pairs = !pass->by_keys && mask->dtype != WK_F32 && wk_attention_mask_access(mask) == 2;
+    return mask->dtype ? pass->step_rows / (in_pairs ? 4 : 2) : 0;
+}
+
 static bool fit_registers(const wk_problem *problem, wk_attention_pass *pass)
 {
     /* At launch, and after the exchange for each kind of warp. One warpgroup needs no exchange. */
@@ -34,7 +43,8 @@ static bool fit_registers(const wk_problem *problem, wk_attention_pass *pass)
 
     /* Two sets of scores, or one beside the rounded one of the step before. */
     const int scores = pass->sums[OF_HEAD] ? pass->step_rows : pass->step_rows * 3 / 4;
-    const int others = (is_forward(problem) ? 24 : 16) + (problem->operand[WK_MASK].dtype ? 24 : 0);
+    /* The assembler keeps wgmma's operands out of the first 24 registers and the last few. */
+    const int others = 28 + mask_words(problem, pass);
     return summed_columns(pass) / 2 + scores + others <= pass->math_registers;
 }
 
@@ -156,10 +166,10 @@ static double step_cycles(const wk_problem *problem, const wk_attention_pass *pa
     /* With both operands in shared memory, a narrow instruction waits for their bytes. */
     const double scores = terms / 16.0 * fmax(rows / 2, 1.15 * (16 + rows / 4));
     const double sums = summed_columns(pass) * rows / 32, exponentials = 4.4 * rows;
-    const double masking = problem->operand[WK_MASK].dtype ? 2 * rows + load_cycles : 0;
+    const double masking = 16.0 * mask_words(problem, pass);
     const double bytes = rows * (pass->sizes[OF_HEAD] + pass->sizes[OF_VALUE]) * ELEMENT_BYTES;
 
-    double cycles = fmax(groups * fmax(scores + sums, exponentials), bytes / cache_bytes_per_cycle);
+    double cycles = fmax(groups * fmax(scores + sums, exponentials + masking), bytes / cache_bytes_per_cycle);
     cycles = fmax(cycles, scores + sums + exponentials + masking + latency_cycles) + groups * handover_cycles;
     for (int operand = OF_HEAD; operand <= OF_VALUE; operand++)
         if (is_held_long(problem, pass, operand) && pass->streamed_ring[operand].stages < 3)
