@@ -117,8 +117,7 @@ INLINE void leave_stages(gradient_state *state, const attention_walk *walk)
         let_go_of_own_rows(&state->own);
 }
 
-/* `is_first` is a constant. The second product waits for the sums, since it takes their factors' registers.
- */
+/* `is_first` is a constant. The second product waits for the sums, to take their factors' registers. */
 INLINE void take_step(gradient_state *state, const attention_wgmma_args *args, const attention_walk *walk,
                       int warp, bool is_first)
 {

@@ -3,10 +3,11 @@
  *
  * Constants: those of attention_scores.cuh, and
  *   GROUPS, WGMMA_N_SCORES        warpgroups of 64 own rows each, and the streamed rows of a step
- *   WGMMA_N_HEAD, WGMMA_N_VALUE   the head size and the value size, rounded up to 32; the copy engine pads
- * them BY_KEYS, OWN_OPERANDS         the own rows are keys; they have 1 or 2 operands CLUSTER_BLOCKS, TURNS
- * 1 or 2; see attention_wgmma_args.h STAGED_COLUMNS                of a warp's results in shared memory at
- * once, a multiple of 64 MATH_REGISTERS, LOADER_REGISTERS */
+ *   WGMMA_N_HEAD, WGMMA_N_VALUE   the head size and the value size, rounded up to 32
+ *   BY_KEYS, OWN_OPERANDS         the own rows are keys; they have 1 or 2 operands
+ *   CLUSTER_BLOCKS, TURNS         1 or 2; see attention_wgmma_args.h
+ *   STAGED_COLUMNS                of a warp's results in shared memory at once, a multiple of 64
+ *   MATH_REGISTERS, LOADER_REGISTERS */
 #pragma once
 
 #include "parts/attention_loaders.cuh"
@@ -147,6 +148,5 @@ INLINE void store_results(const attention_wgmma_args *args, int operand, const f
             tma_store_commit();
         }
     }
-    sync_warp(); /* or the compiler would take the caller's loop for divergent, and use no uniform registers
-                  */
+    sync_warp(); /* or the compiler takes the caller's loop for divergent, which costs registers */
 }

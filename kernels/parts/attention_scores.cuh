@@ -6,8 +6,7 @@
  *
  * Constants: IN_TYPE; MASK_TYPE, or TYPE_NONE
  *            MASK_ACCESS   2 if pairs of keys are one access, 1 if strides are under 2 GiB, or else 0
- *            SCALES_FIRST  scores are scaled here. Otherwise the scale is positive, and joins the exponent.
- */
+ *            SCALES_FIRST  scores are scaled here. Otherwise the scale, positive, joins the exponent. */
 #pragma once
 
 #include "arch/strided.cuh"
@@ -110,8 +109,7 @@ INLINE void hide_edge(float *scores, int columns, bool by_keys, const attention_
     }
 }
 
-/* All three, a piece at a time, which takes fewer registers. Rows that do not exist are left with any scores.
- */
+/* All three, a piece at a time to spare registers. Rows that do not exist are left with any scores. */
 INLINE void mask_scores(float *scores, int columns, bool by_keys, const attention_args *args, score_place at)
 {
     const int piece = columns % 32 == 0 ? 32 : 8;

@@ -1,9 +1,7 @@
 /* The softmax of scores that come a tile at a time, and its gradient, in the layout of attention_scores.cuh.
  *
  * A score's weight is exp(score - offset). With SCALES_FIRST the offset is in the scores' own units, so that
- * a mask may hold any f32. Otherwise it is in those of the exponent of 2, and a weight takes two
- * instructions.
- */
+ * a mask may hold any f32. Otherwise it is in those of the exponent of 2, which saves an instruction. */
 #pragma once
 
 #include "parts/attention_scores.cuh"

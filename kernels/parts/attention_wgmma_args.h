@@ -20,8 +20,7 @@ enum { MOST_GROUPS = 3, WARP_ROWS = 16 };
 /* When a warpgroup lets the next start its products: at any time, or before or after the last of its own. */
 enum { TURNS_NONE, TURNS_EARLY, TURNS_LATE };
 
-/* In shared memory a tile is blocks of columns, whose rows have this many bytes. `size` is a multiple of 32.
- */
+/* In shared memory a tile is blocks of columns, with rows of this many bytes. 32 divides `size`. */
 #define BLOCK_BYTES_OF(size) ((size) % 64 == 0 ? 128 : 64)
 
 /* See attention_walk.cuh. */

@@ -150,8 +150,7 @@ static attention_schedule schedule_of(const wk_problem *problem, const wk_device
                                 .sorted_heads = wk_divisor(wk_max(heads - folded_heads, 1))};
 }
 
-/* ---- The cost, from instruction counts and the chip's published rates. It has not been fitted to times.
- * ---- */
+/* ---- The cost: from instruction counts and published rates, and not fitted to times ---- */
 
 static const double cycles_per_microsecond = 1250; /* of useful work, under the power limit */
 static const double launch_microseconds = 4, bytes_per_processor_microsecond = 22e3,
