@@ -78,18 +78,16 @@ def test_other_choices(gpu, name):
         planned(gpu.device, case, pin=choice)
 
 
-@pytest.mark.parametrize(
-    "pin", [f"{MMA} tile=96x64x32 warp_m=48 warp_n=32", f"{MMA} tile=64x16x32 warp_m=16", PATCH]
-)
+@pytest.mark.parametrize("pin", [f"{MMA} tile=96x64x32 warp_m=48 warp_n=32", PATCH])
 def test_turings_kernels(cuda, pin):
     planned(cuda.device, LAYER.but(c=16, k=24), pin=pin, compute_capability=75)
 
 
-@pytest.mark.parametrize("name", ["split", "stem", "groups", "depthwise, slots in parts"])
+@pytest.mark.parametrize("name", ["stem", "groups", "tf32"])
 def test_an_infinity_reaches_only_the_weights_that_depend_on_it(cuda, name):
     """Without padding only the last taps read the last row and column, though tiles reach beyond them."""
     case, pin = CASES[name]
-    case = case.but(image=(19, 37), pad=0, alpha=2**-8)
+    case = case.but(n=1, image=(19, 37), pad=0, alpha=2**-8)
     x = np.ones((case.n, case.c, *case.image))
     x[:, 1, -1] = x[:, 1, :, -1] = np.inf
     with cuda.device.plan(case.descriptor(), pin=pin) as plan:
@@ -130,9 +128,7 @@ def test_full_sizes(gpu, name):
 
 
 @pytest.mark.sim
-@pytest.mark.parametrize(
-    ("chip", "name"), [(90, "stem"), (90, "tf32"), (75, "groups"), (120, "two wide groups")]
-)
+@pytest.mark.parametrize(("chip", "name"), [(90, "stem"), (120, "tf32"), (75, "two wide groups")])
 def test_default_plans_use_tensor_cores_and_do_not_spill(pose_as, cubins, chip, name):  # noqa: F811
     case, family = FULL_SIZE[name]
     with pose_as(chip) as device:

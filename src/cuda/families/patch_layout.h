@@ -62,3 +62,6 @@ bool wk_patch_lay_out(const wk_patch_layer *layer, const wk_device_info *device,
 /* For the first kernel. An estimate, which has not been fitted. */
 double wk_patch_microseconds(const wk_patch_layer *layer, const wk_device_info *device, const int32_t *knob,
                              const wk_patch_layout *layout);
+
+void wk_patch_candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
+                         wk_config_list *list);
