@@ -82,7 +82,7 @@ static bool fit_share(const wk_mma_product *product, int rows, int tile_k, int t
     share->access = (int)wk_min(share->access, share->piece);
     share->passes = elements / (int)wk_max(share->piece, 1);
     if (product->is_transposed) { /* as LINE_THREADS in parts/mma_transposed.cuh */
-        const int bits = rows * product->bits | 1024;
+        const int64_t bits = (int64_t)rows * product->bits | 1024;
         share->lines =
             (int)wk_max((bits & -bits) / product->bits * tile_k / wk_max(share->piece, 1) / threads, 1);
     }

@@ -8,6 +8,7 @@
 #include "cuda/conv_geometry.h"
 #include "cuda/divisor.h"
 #include "cuda/epilogue.h"
+#include "cuda/families/mma_tier.h"
 #include "cuda/gpu.h"
 #include "cuda/partial_sums.h"
 
@@ -139,7 +140,7 @@ static double lines_of(const wk_tensor *tensor, const gradient_layout *layout, d
 static double microseconds(const wk_problem *problem, const wk_device *device, const int32_t *knob,
                            const gradient_layout *layout)
 {
-    static const double start = 2, cycle = 0.00057, trip = 0.5, processor_bytes_per_microsecond = 2.7e4;
+    static const double start = 2, cycle = 0.00057, trip = 0.5, memory_share = 0.85;
     const wk_tensor *x = &problem->operand[WK_X], *dy = &problem->operand[WK_W];
     const int workers = THREADS / layout->lanes;
     const double inputs = (double)layout->span * knob[TAP_ROWS], columns = knob[COLUMNS];
@@ -147,19 +148,20 @@ static double microseconds(const wk_problem *problem, const wk_device *device, c
     const double dy_lines = lines_of(dy, layout, columns), chunk = 16.0 / (double)element_bytes(problem);
     /* A warp that has the end of a row loads by elements too. */
     const double wide = knob[WIDE_ROWS],
-                 narrow = wide ? fmin(2 * 32 * columns / (double)problem->conv.width.out, 1) : 1;
+                 narrow = knob[WIDE_ROWS] ? fmin(2 * 32 * columns / (double)problem->conv.width.out, 1) : 1;
     const double instructions = 90 + (wide + narrow) * layout->sums * columns +
                                 (inputs + columns) * (narrow * (5 + knob[VECTOR]) + wide * 3);
-    const double lines = (wide ? (inputs / chunk + knob[TAP_ROWS]) * x_lines +
-                                     (columns / chunk + 1) * dy_lines + narrow * (inputs + columns)
-                               : inputs * x_lines + columns * dy_lines);
+    const double lines = (knob[WIDE_ROWS] ? (inputs / chunk + knob[TAP_ROWS]) * x_lines +
+                                                (columns / chunk + 1) * dy_lines + narrow * (inputs + columns)
+                                          : inputs * x_lines + columns * dy_lines);
     const double turns = ceil((double)layout->strips / knob[WK_SPLIT_K] / workers);
     const double blocks = ceil((double)layout->parts * knob[WK_SPLIT_K] / device->info.processors);
     const double working = blocks * turns * (THREADS / 32.0) * fmax(instructions / 3, lines) * cycle;
     const double waiting = ceil(blocks / layout->blocks) *
                            (turns * trip * (wide + narrow) + 8.0 * workers / layout->sharers * cycle);
-    const double moving = (wk_tensor_element_bytes(x) + wk_tensor_element_bytes(dy)) /
-                          processor_bytes_per_microsecond / device->info.processors;
+    const double moving =
+        (wk_tensor_element_bytes(x) + wk_tensor_element_bytes(dy)) /
+        (memory_share * wk_chip_rates_of(&device->info).memory_bytes * device->info.processors) * cycle;
     return start + sqrt(working * working + waiting * waiting + moving * moving);
 }
 
