@@ -99,6 +99,12 @@ INLINE void load_step(const attention_sweep_args *args, sweep_range range, int s
     commit_copies();
 }
 
+/* Whether a warp's `queries` from `at.query` on exist, and any of them may see a key from `at.key` on. */
+INLINE bool has_work(const attention_args *args, score_place at, int queries)
+{
+    return at.query < args->queries && at.key < end_of_keys(args, at.query + queries - 1);
+}
+
 /* `own_terms` has two words for each of a thread's rows, if those are queries. */
 INLINE void find_slopes(float *scores, float *slopes, const attention_args *args, score_place at,
                         const u32 *own_terms, u32 swept_terms)

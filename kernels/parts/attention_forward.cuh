@@ -43,13 +43,21 @@ INLINE void load_step(const attention_sweep_args *args, block_share share, bool 
 
 INLINE void weigh_scores(forward_rows *rows, float *scores, const attention_args *args, score_place at)
 {
+    float rescale[2 * PIECES];
+    bool rescales = false; /* which is rare after the first steps */
     UNROLL
-    for (int piece = 0; piece < PIECES; piece++, at.query += 16) {
-        float rescale[2];
+    for (int piece = 0; piece < PIECES; piece++, at.query += 16)
         mask_scores(scores + piece * STEP_ROWS / 2, STEP_ROWS, false, args, at);
-        update_softmax(&rows->softmax[piece], scores + piece * STEP_ROWS / 2, STEP_ROWS, args, rescale);
-        if (warp_vote(rescale[0] != 1 || rescale[1] != 1)) /* rare after the first steps */
-            scale_rows(rows->sums + piece * VALUE_COLUMNS / 2, VALUE_COLUMNS, rescale);
+    UNROLL
+    for (int piece = 0; piece < PIECES; piece++) {
+        update_softmax(&rows->softmax[piece], scores + piece * STEP_ROWS / 2, STEP_ROWS, args,
+                       &rescale[2 * piece]);
+        rescales |= rescale[2 * piece] != 1 || rescale[2 * piece + 1] != 1;
+    }
+    if (warp_vote(rescales)) {
+        UNROLL
+        for (int piece = 0; piece < PIECES; piece++)
+            scale_rows(rows->sums + piece * VALUE_COLUMNS / 2, VALUE_COLUMNS, &rescale[2 * piece]);
     }
 }
 
@@ -106,18 +114,14 @@ INLINE void attend(const attention_sweep_args *args)
     NO_UNROLL
     for (int step = first; step < end; step++) {
         at.key = step * STEP_ROWS;
-        const bool works = has_work(attention, at, WARP_ROWS);
         float scores[STEP_SCORES] = {0};
         await_copies(2 * STAGES - 2);
         load_step(args, share, true, step + STAGES - 1, end);
-        if (works)
-            multiply_rows(scores, from_row(query_tile(), warp_row), key_tile(step));
+        multiply_rows(scores, from_row(query_tile(), warp_row), key_tile(step));
         await_copies(2 * STAGES - 2);
         load_step(args, share, false, step + STAGES, end);
-        if (works) {
-            weigh_scores(&rows, scores, attention, at);
-            add_weighted_rows(rows.sums, scores, value_tile(step));
-        }
+        weigh_scores(&rows, scores, attention, at);
+        add_weighted_rows(rows.sums, scores, value_tile(step));
     }
     at.head = result_head(args, share);
     store_rows(&rows, args, at);

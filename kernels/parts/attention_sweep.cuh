@@ -36,12 +36,6 @@ INLINE int steps_for(int rows)
     return (int)((u32)(rows + STEP_ROWS - 1) / STEP_ROWS);
 }
 
-/* Whether a warp's `queries` from `at.query` on exist, and any of them may see a key from `at.key` on. */
-INLINE bool has_work(const attention_args *args, score_place at, int queries)
-{
-    return at.query < args->queries && at.key < end_of_keys(args, at.query + queries - 1);
-}
-
 /* Stores the sums of a piece that starts at row `first`, each row times its factor. */
 INLINE void store_piece(const float *sums, int columns, const float factor[2], const attention_tensor *to,
                         s64 head_offset, int first, int end, int size)

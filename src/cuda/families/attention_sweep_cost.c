@@ -12,6 +12,9 @@ enum { LOAD_LATENCY = 900, STEP_LATENCY = 300, BLOCK_LATENCY = 2000 };
 enum { SCORE_SLOTS = 8, STEP_SLOTS = 100, NARROW_COPY_SLOTS = 12, STORE_SLOTS = 4 };
 static const double launch_microseconds = 2, merge_microseconds = 2.5;
 
+/* The warps of one block reach the softmax together, and leave the Tensor Cores idle meanwhile. */
+static const double lone_block_factor = 1.15;
+
 typedef struct {
     int from_capability;
     double f16_products, f32_products, memory_bytes;
@@ -97,10 +100,11 @@ double wk_attention_sweep_microseconds(const wk_attention_job *job, const wk_att
     const double blocks =
         (double)wk_max(wk_divide_up(extent.blocks, processors), 1); /* of a multiprocessor */
     const double together = fmin(blocks, extent.resident_blocks), rounds = blocks / together;
+    const double lockstep = together == 1 ? lone_block_factor : 1;
     const double warps = together * extent.threads / 32;
-    const double block =
-        BLOCK_LATENCY + warps * extent.held_registers * STORE_SLOTS / SCHEDULERS +
-        steps_taken(job, sweep, &extent) * step_time(sweep, cycles_of_step(job, sweep, &extent), warps);
+    const double block = BLOCK_LATENCY + warps * extent.held_registers * STORE_SLOTS / SCHEDULERS +
+                         lockstep * steps_taken(job, sweep, &extent) *
+                             step_time(sweep, cycles_of_step(job, sweep, &extent), warps);
 
     const wk_tensor *operand = job->problem.operand;
     const double bytes = 2 * wk_tensor_element_bytes(&operand[WK_QUERY]) +
