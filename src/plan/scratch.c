@@ -2,6 +2,7 @@
 
 #include "core/arithmetic.h"
 #include "core/dtype.h"
+#include "core/operations.h"
 #include "core/status.h"
 
 #include <math.h>
@@ -27,6 +28,8 @@ int wk_scratch_value(const wk_problem *problem, wk_operand operand, int64_t offs
     const uint32_t bits = random_bits(operand, offset);
     if (operand == WK_SCALE || operand == WK_OUT_SCALE)
         return 1 + (int)(bits % 2);
+    if (problem->op == WK_OP_ATTENTION_GRADIENT && (int)operand == WK_MASK)
+        return -(int)(bits % 8); /* one that raises scores above the given statistic would overflow f16 */
     /* Up to 7 fits every type. Sums of fp8 must also fit the 14 bits that Tensor Cores keep of them. */
     const int largest = wk_dtype_is_fp8(dtype) ? 2 : 7;
     return (int)(bits % (uint32_t)(2 * largest + 1)) - (dtype == WK_U8 ? 0 : largest);
