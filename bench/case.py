@@ -46,6 +46,7 @@ class Case:
     peers: Mapping[str, Compute] = field(default_factory=dict)  # the others; they may leave outputs out
     expected: Compute | None = None  # if not `eager` on inputs of twice the precision
     tolerance: float = 2**-14  # a share of a typical output, allowed on top of a unit in the last place
+    varies_along: int | None = None  # an axis on which it is larger in some places, as under a causal mask
     off_by: int = 0  # what an integer output may be
     args: Callable[[dict[str, int]], Args] | None = None  # from addresses, if they are not simply its fields
     flops: float = 0  # where they matter more than the bytes, which leaves the copy out

@@ -56,6 +56,9 @@ class CaseOperands:
             return (found.long() - expected.long()).abs_() <= self.case.off_by
         expected, number = widened(expected.detach()), torch.finfo(found.dtype)
         typical = float(expected.nan_to_num(0, 0, 0).norm()) / expected.numel() ** 0.5
+        if (axis := self.case.varies_along) is not None:
+            others = [other for other in range(expected.dim()) if other != axis]
+            typical = expected.square().mean(others, keepdim=True).sqrt_().clamp_(min=typical)
         share = max(self.case.tolerance, PEER_TOLERANCE * peer)
         tolerance = expected.abs().clamp_(min=number.tiny).mul_(number.eps).add_(typical * share)
         found = found.to(expected.dtype)
