@@ -121,7 +121,7 @@ static flag_value *value_of(const flag_group *group, const flag *f, void *values
 
 static bool is_named(const flag *f)
 {
-    return f->kind != FLAG_OPERAND && f->kind != FLAG_REST;
+    return f->kind != FLAG_OPERAND && f->kind != FLAG_OPERANDS && f->kind != FLAG_REST;
 }
 
 /* The first value of this kind that is still free, now marked as given, or NULL. */
@@ -130,7 +130,7 @@ static flag_value *take_unnamed(const flag_syntax *syntax, flag_kind kind, void 
     for (const flag_group *group = syntax->groups; group->title; group++)
         for (const flag *f = group->flags; f->name; f++) {
             flag_value *value = value_of(group, f, values);
-            if (f->kind == kind && !value->given) {
+            if (f->kind == kind && (!value->given || kind == FLAG_OPERANDS)) {
                 value->given = true;
                 return value;
             }
@@ -155,6 +155,14 @@ static bool is_flag(const char *argument)
     return strncmp(argument, "--", 2) == 0;
 }
 
+static bool add_text(flag_value *value, const char *text)
+{
+    if (value->count == FLAG_MAX_TEXTS)
+        return false;
+    value->texts[value->count++] = text;
+    return true;
+}
+
 /* Takes one flag, with its value, from the arguments at `*next`. */
 static bool parse_flag(const flag_syntax *syntax, char *const **next, char *const *end, void *values,
                        flag_error *error)
@@ -165,6 +173,9 @@ static bool parse_flag(const flag_syntax *syntax, char *const **next, char *cons
         value->text = argument;
         return true;
     }
+    value = is_flag(argument) ? NULL : take_unnamed(syntax, FLAG_OPERANDS, values);
+    if (value)
+        return add_text(value, argument) || refuse(error, "there are more than %d arguments", FLAG_MAX_TEXTS);
     value = strcmp(argument, "--") == 0 ? take_unnamed(syntax, FLAG_REST, values) : NULL;
     if (value) {
         value->words = *next;
@@ -192,10 +203,8 @@ static bool parse_flag(const flag_syntax *syntax, char *const **next, char *cons
         text = *(*next)++;
     if (!*text && f->kind != FLAG_SWITCH)
         return refuse(error, "--%s needs a value: --%s=%s", f->name, f->name, f->placeholder);
-    if (f->kind == FLAG_TEXTS && value->count == FLAG_MAX_LIST)
-        return refuse(error, "--%s is given more than %d times", f->name, FLAG_MAX_LIST);
-    if (f->kind == FLAG_TEXTS)
-        value->texts[value->count++] = text;
+    if (f->kind == FLAG_TEXTS && !add_text(value, text))
+        return refuse(error, "--%s is given more than %d times", f->name, FLAG_MAX_TEXTS);
     value->given = true;
     return parse_value(f, text, value) || refuse_value(f, text, error);
 }

@@ -7,7 +7,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-enum { FLAG_MAX_LIST = 8 };
+enum { FLAG_MAX_LIST = 8, FLAG_MAX_TEXTS = 64 };
 
 typedef enum {
     FLAG_SWITCH,  /* sets `on` */
@@ -17,9 +17,10 @@ typedef enum {
     FLAG_NUMBER,  /* sets `number` */
     FLAG_CHOICE,  /* one of the words of the placeholder, "a|b|c": sets `integer` to its position */
     FLAG_TEXT,
-    FLAG_TEXTS,   /* may be repeated: sets `texts` and `count` */
-    FLAG_OPERAND, /* a word that is no flag, such as a file: sets `text` */
-    FLAG_REST     /* all that follows a bare --: sets `words` and `count` */
+    FLAG_TEXTS,    /* may be repeated: sets `texts` and `count` */
+    FLAG_OPERAND,  /* a word that is no flag, such as a file: sets `text` */
+    FLAG_OPERANDS, /* all further such words: sets `texts` and `count` */
+    FLAG_REST      /* all that follows a bare --: sets `words` and `count` */
 } flag_kind;
 
 /* A command keeps its flags in a struct of these. */
@@ -31,7 +32,7 @@ typedef struct {
     float number;
     int count;
     int64_t list[FLAG_MAX_LIST];
-    const char *texts[FLAG_MAX_LIST];
+    const char *texts[FLAG_MAX_TEXTS + 1]; /* a NULL follows the last */
     char *const *words;
 } flag_value;
 

@@ -54,9 +54,8 @@ static wk_status make_image(wk_module *module, const wk_module_desc *desc)
 {
     WK_TRY(read_code(desc, &module->image));
     WK_TRY(wk_image_check(desc->path, &module->image, &module->was_source));
-    if (!module->was_source && wk_count_strings(desc->defines) + wk_count_strings(desc->instances) > 0)
-        return wk_fail(WK_ERR_INVALID, "%s is compiled already, so it takes no defines and no instances",
-                       desc->path);
+    if (!module->was_source && wk_count_strings(desc->defines) > 0)
+        return wk_fail(WK_ERR_INVALID, "%s is compiled already, so it takes no defines", desc->path);
     if (!module->was_source)
         return WK_OK;
 
