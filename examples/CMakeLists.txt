@@ -13,3 +13,6 @@ if(CUDA_RUNTIME_HEADERS AND NCCL_HEADERS AND NCCL_LIBRARY)
   target_include_directories(nccl_weight_gradient SYSTEM PRIVATE ${CUDA_RUNTIME_HEADERS} ${NCCL_HEADERS})
   target_link_libraries(nccl_weight_gradient PRIVATE warpknit ${NCCL_LIBRARY})
 endif()
+
+add_executable(launch launch.c)
+target_link_libraries(launch PRIVATE warpknit)
