@@ -1,5 +1,6 @@
 /* What the library costs on the host, which Python would drown: planning with an empty cache, planning for a
- * new image size, and a run beside a bare launch. Prints a name and a number a line, for `python3 -m bench`.
+ * new image size, and a run and a launch beside bare launches. Prints a name and a number a line, for
+ * `python3 -m bench`.
  */
 #include <warpknit.h>
 
@@ -129,12 +130,13 @@ static void measure_planning(wk_device *device)
 
 /* ---- Launching ------------------------------------------------------------------------------------- */
 
-static const char empty_kernel[] =
-    ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry empty()\n{\nret;\n}\n";
+static const char empty_kernels[] =
+    ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry empty()\n{\nret;\n}\n"
+    ".visible .entry like_saxpy(.param .f32 a, .param .u64 x, .param .u64 y, .param .u32 n)\n{\nret;\n}\n";
 
 /* The driver, reached without the library. Its handles are pointers, and its results 0 for success. */
 typedef struct {
-    void *context, *stream, *kernel;
+    void *context, *stream, *kernel, *like_saxpy;
     int (*push)(void *context);
     int (*pop)(void **context);
     int (*launch)(void *kernel, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
@@ -172,8 +174,9 @@ static bare_driver open_bare_driver(void)
     succeed(retain(&bare.context, 0), "retaining the context");
     succeed(bare.push(bare.context), "pushing the context");
     succeed(create_stream(&bare.stream, 1), "creating a non-blocking stream");
-    succeed(load(&module, empty_kernel), "loading the empty kernel");
+    succeed(load(&module, empty_kernels), "loading the empty kernels");
     succeed(get_function(&bare.kernel, module, "empty"), "finding the empty kernel");
+    succeed(get_function(&bare.like_saxpy, module, "like_saxpy"), "finding the kernel with parameters");
     return bare;
 }
 
@@ -196,6 +199,47 @@ static double time_round(wk_device *device, const bare_driver *bare, const conv_
     const double microseconds = (seconds_now() - start) * 1e6 / LAUNCHES;
     check(wk_synchronize(device, bare->stream));
     return microseconds;
+}
+
+/* The same for launches with four arguments: through the launcher or, without `kernel`, bare. */
+static double time_launches(wk_device *device, const bare_driver *bare, const wk_kernel *kernel)
+{
+    float a = 2;
+    void *x = NULL, *y = NULL;
+    const double start = seconds_now();
+    for (int n = 0; n < LAUNCHES; n++)
+        if (kernel)
+            check(WK_LAUNCH(kernel, 1, 32, 0, bare->stream, a, x, y, n));
+        else
+            succeed(bare->launch(bare->like_saxpy, 1, 1, 1, 32, 1, 1, 0, bare->stream,
+                                 (void *[]){&a, &x, &y, &n}, NULL),
+                    "launching");
+    const double microseconds = (seconds_now() - start) * 1e6 / LAUNCHES;
+    check(wk_synchronize(device, bare->stream));
+    return microseconds;
+}
+
+static void measure_launcher(wk_device *device, bare_driver *bare)
+{
+    wk_module_desc desc = WK_MODULE_DESC_INIT;
+    wk_module *module = NULL;
+    const wk_kernel *kernel = NULL;
+    desc.code = empty_kernels;
+    check(wk_module_load(device, &desc, &module));
+    check(wk_module_get_kernel(module, "like_saxpy", &kernel));
+
+    double direct[ROUNDS], ours[ROUNDS], without_context[ROUNDS];
+    for (int i = 0; i < ROUNDS; i++) {
+        direct[i] = time_launches(device, bare, NULL);
+        ours[i] = time_launches(device, bare, kernel);
+        succeed(bare->pop(&bare->context), "popping the context");
+        without_context[i] = time_launches(device, bare, kernel);
+        succeed(bare->push(bare->context), "pushing the context");
+    }
+    printf("launcher_us %.3f\nlauncher_without_context_us %.3f\n", median(ours, ROUNDS),
+           median(without_context, ROUNDS));
+    printf("launcher_above_bare_us %.3f\n", median(ours, ROUNDS) - median(direct, ROUNDS));
+    wk_module_destroy(module);
 }
 
 static void measure_running(wk_device *device)
@@ -224,6 +268,7 @@ static void measure_running(wk_device *device)
     printf("bare_launch_us %.3f\nrun_us %.3f\n", median(launch, ROUNDS), median(run, ROUNDS));
     printf("run_without_context_us %.3f\n", median(run_without_context, ROUNDS));
     printf("run_above_bare_us %.3f\n", median(run, ROUNDS) - median(launch, ROUNDS));
+    measure_launcher(device, &bare);
 
     wk_free(device, conv.workspace);
     wk_free(device, conv.args.y);

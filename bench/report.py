@@ -11,6 +11,7 @@ from .work import WORK, Peer, Work
 # What is measured on the host: its description, the bar and the goal. Less is better.
 HOST = {
     "run_above_bare_us": ("host time of a run above cuLaunchKernel, us", 2, 0.5),
+    "launcher_above_bare_us": ("host time of WK_LAUNCH above cuLaunchKernel, us", 1, 0.3),
     "first_plan_s": ("first plan, empty cache, s", 1, 0.4),
     "slowest_cold_plan_s": ("  the slowest of four kinds of layer", 1, 0.4),
     "reuse_median_ms": ("new image size with reuse, median, ms", 0.5, 0.1),
