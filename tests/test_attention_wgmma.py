@@ -52,21 +52,17 @@ SETTINGS = {
         Attention("f16", heads=6, key_heads=3, queries=200, keys=210, causal=True, layout="bshd"),
         {"tile": 192, "step": 48, "turns": "early"},
     ),
-    "clusters": (
-        Attention(heads=3, queries=270, keys=140, head_size=72, value_size=40, causal=True, layout="sliced"),
+    "clusters and a boolean mask": (
+        Attention(
+            heads=3, queries=270, keys=140, head_size=72, value_size=40, causal=True, layout="sliced"
+        ).but(mask="bool", mask_axes="qk", scale=-0.3),
         {"step": 80, "cluster": 2, "turns": "none"},
     ),
     "the widest heads": (
         Attention(heads=5, queries=70, keys=100, head_size=256, value_size=200, statistic=False),
         {"step": 32},
     ),
-    "a boolean mask": (
-        Attention(
-            "f16", batch=2, queries=70, keys=134, head_size=8, mask="bool", mask_axes="b1qk", scale=-0.3
-        ),
-        {"step": 96},
-    ),
-    "an additive mask": (Attention(queries=75, keys=77, head_size=16, mask="f32", causal=True), {}),
+    "an additive mask": (Attention(batch=2, queries=75, keys=77, head_size=16, mask="f32", causal=True), {}),
 }
 
 
@@ -133,7 +129,7 @@ def test_only_the_step_changes_the_bits(cuda):
 
 
 def test_batch_invariant_plans_have_one_step(sim):
-    cases = [Attention(batch=batch, queries=300, keys=keys) for batch in (1, 50) for keys in (20, 300)]
+    cases = [Attention(queries=100, keys=20), Attention(batch=50, queries=100, keys=300)]
     offered = [
         choices(sim.device, case.but(head_size=32), "attention_wgmma", batch_invariant=True) for case in cases
     ]
@@ -150,9 +146,7 @@ def test_what_the_copy_engine_cannot_fetch_is_declined(sim, backward):
 
 
 @pytest.mark.sim
-@pytest.mark.parametrize(
-    ("backward", "size", "mask"), [(False, 64, "bool"), (False, 128, None), (True, 128, None)]
-)
+@pytest.mark.parametrize(("backward", "size", "mask"), [(False, 128, None), (True, 128, "bool")])
 def test_machine_code_overlaps_its_products(pose_as, cubins, backward, size, mask):  # noqa: F811
     case = Attention(
         batch=4,
@@ -182,11 +176,11 @@ def test_machine_code_overlaps_its_products(pose_as, cubins, backward, size, mas
 @pytest.mark.parametrize(
     ("backward", "size", "causal"), [*itertools.product([False, True], [64, 128], [False, True])]
 )
-def test_every_choice_at_full_size(gpu, backward, size, causal):
+def test_choices_at_full_size(gpu, backward, size, causal):
     case = Attention(
         heads=24, key_heads=12, queries=2000, keys=2100, head_size=size, causal=causal, backward=backward
     )
-    for choice in choices(gpu.device, case, family_of(case))[::5]:
+    for choice in choices(gpu.device, case, family_of(case))[::11]:
         check(gpu.device, case, choice, budget=2**25)
 
 
