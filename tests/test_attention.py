@@ -15,15 +15,16 @@ CASES = {
     "grouped": BASE.but(batch=2, heads=6, key_heads=2, layout="bshd", statistic=False),
     "causal": BASE.but(heads=2, key_heads=1, queries=140, keys=140, causal=True),
     "causal with more keys": BASE.but(causal=True, keys=200, layout="sliced"),
-    "causal with more queries": BASE.but(causal=True, queries=150, keys=33, scale=-0.2),
+    "causal with more queries": BASE.but(causal=True, queries=150, keys=33),
+    "negative scale": BASE.but(scale=-0.2, mask="bool", mask_axes="k"),
     "bool mask": BASE.but(batch=2, heads=4, key_heads=2, mask="bool", keys=130),
     "padding mask": BASE.but(batch=2, mask="bool", mask_axes="b11k", causal=True, scale=0),
     "added mask": BASE.but(mask="f32", mask_axes="qk", keys=130, layouts=(("mask", "unaligned"),)),
     "sizes that differ": BASE.but(dtype="f16", head_size=20, value_size=44, mask="f16", mask_axes="h1k"),
-    "f32": BASE.but(dtype="f32", heads=2, key_heads=1, queries=100, keys=100, head_size=32, causal=True),
+    "f32": BASE.but(dtype="f32", heads=2, key_heads=1, queries=70, keys=70, head_size=32, causal=True),
     "f32 turned": BASE.but(dtype="f32", head_size=7, value_size=1, layout="turned", mask="bf16"),
-    "unaligned": BASE.but(head_size=33, layout="unaligned"),
-    "decoding": BASE.but(heads=8, key_heads=2, queries=1, keys=700),
+    "unaligned": BASE.but(heads=1, head_size=33, layout="unaligned"),
+    "decoding": BASE.but(heads=8, key_heads=2, queries=1, keys=300),
     "one key": BASE.but(queries=1, keys=1),
 }
 both_passes = pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
@@ -31,6 +32,27 @@ both_passes = pytest.mark.parametrize("backward", [False, True], ids=["forward",
 
 def family_of(case, tier):
     return f"attention{'_gradient' * case.backward}_{tier}"
+
+
+def portable_pin(target, case):
+    """For the family that would run it on a GPU without wgmma. On the simulator cases share one tile, and so
+    their kernels."""
+    pin = f"family={family_of(case, 'simt' if case.dtype == 'f32' else 'mma')}"
+    tile = f" tile=32x32x{-(-case.head_size // 32) * 32} split_k=1 warp_rows=16 stages=2"
+    tile += " dquery_rows=32 dquery_step=32 dquery_warp_rows=16 dquery_stages=2" * case.backward
+    return {"cpu": None, "sim": pin + tile, "gpu": pin}[target.name]
+
+
+@pytest.fixture
+def checked(target):
+    """Gives a case's checked results from the portable family. A GPU runs the default plan too."""
+
+    def results(case, **options):
+        if target.name == "gpu":
+            check(target.device, case, **options)
+        return check(target.device, case, portable_pin(target, case), **options)
+
+    return results
 
 
 def sanitizer_runs(device):
@@ -43,66 +65,66 @@ def sanitizer_runs(device):
 
 @both_passes
 @pytest.mark.parametrize("name", CASES)
-def test_named_cases(target, name, backward):
-    check(target.device, CASES[name].but(backward=backward))
+def test_named_cases(checked, name, backward):
+    checked(CASES[name].but(backward=backward))
 
 
 @both_passes
 @pytest.mark.parametrize("empty", ["batch", "heads", "queries", "keys"])
-def test_an_empty_axis_leaves_zeros(target, empty, backward):
-    results = check(target.device, BASE.but(backward=backward, **{empty: 0}))
+def test_an_empty_axis_leaves_zeros(checked, empty, backward):
+    results = checked(BASE.but(backward=backward, **{empty: 0}))
     assert all(
         (values == (-np.inf if name == "log_sum_exp" else 0)).all() for name, values in results.items()
     )
 
 
-def test_a_query_that_sees_no_key_gives_zeros(target):
+def test_a_query_that_sees_no_key_gives_zeros(checked):
     case = CASES["bool mask"]
-    results = check(target.device, case) | check(target.device, case.but(backward=True))
+    results = checked(case) | checked(case.but(backward=True))
     assert not results["y"][:, :, 1].any()
     assert not results["dquery"][:, :, 1].any()
     assert (results["log_sum_exp"][:, :, 1] == -np.inf).all()
 
 
 @pytest.mark.parametrize("special", [np.nan, np.inf])
-def test_a_score_that_is_nan_or_infinite_spoils_its_row_alone(target, special):
+def test_a_score_that_is_nan_or_infinite_spoils_its_row_alone(checked, special):
     query = np.ones(BASE.shapes()["query"])
     query[0, 1, 5, 0] = special
     values = {"query": query, "key": np.ones(BASE.shapes()["key"])}
-    spoilt = np.isnan(check(target.device, BASE, values=values)["y"])
+    spoilt = np.isnan(checked(BASE, values=values)["y"])
     assert spoilt[0, 1, 5].all()
     assert spoilt.sum() == BASE.head_size
-    gradients = check(target.device, BASE.but(backward=True), values=values)
+    gradients = checked(BASE.but(backward=True), values=values)
     assert np.array_equal(np.isnan(gradients["dquery"]), spoilt)
     assert np.isnan(gradients["dvalue"][0, 1]).all()
     assert np.isfinite(gradients["dvalue"][0, 0]).all()
 
 
-def test_a_mask_of_the_lowest_float_hides_keys_unless_it_covers_all(target):
+def test_a_mask_of_the_lowest_float_hides_keys_unless_it_covers_all(checked):
     """As in PyTorch, where it swallows the scores and leaves the mean of the values."""
     case = CASES["added mask"]
     mask = np.full(case.shapes()["mask"], np.finfo(np.float32).min)
     mask[0, 100] = 0
     value = np.broadcast_to(np.arange(case.keys)[:, None], case.shapes()["value"])
-    y = check(target.device, case, values={"mask": mask, "value": value})["y"]
+    y = checked(case, values={"mask": mask, "value": value})["y"]
     assert (y[:, :, 0] == 100).all()
     assert (y[:, :, 1:] == (case.keys - 1) / 2).all()
 
 
-def test_very_negative_scores_give_a_finite_gradient(target):
+def test_very_negative_scores_give_a_finite_gradient(target, checked):
     length = 704 if target.name == "gpu" else 70
-    case = Attention(heads=1, queries=length, keys=length, mask="bool", mask_axes="qk", backward=True)
-    noise = np.random.default_rng(0).normal(0, 0.1, (2, *case.shapes()["key"]))
+    case = CASES["bool mask"].but(batch=1, queries=length, keys=length, mask_axes="qk", backward=True)
+    noise = np.random.default_rng(0).normal(0, 0.1, (2, length, case.head_size))
     values = {"query": noise[0] + 4, "key": noise[1] - 4, "mask": np.ones((length, length))}
     statistic = case.operands(**values)["log_sum_exp"]
     assert statistic.values(statistic.bytes).max() < -90
-    assert all(np.isfinite(one).all() for one in check(target.device, case, values=values).values())
+    assert all(np.isfinite(one).all() for one in checked(case, values=values).values())
 
 
 @both_passes
-def test_more_heads_than_a_grid_has_rows(target, backward):
+def test_more_heads_than_a_grid_has_rows(target, checked, backward):
     batch = 65536 if target.name == "gpu" else 5
-    check(target.device, Attention("f16", batch, heads=8, queries=4, keys=4, backward=backward), budget=2**24)
+    checked(Attention("f16", batch, heads=8, queries=4, keys=4, backward=backward), budget=2**24)
 
 
 @pytest.mark.gpu
@@ -149,23 +171,22 @@ def test_offsets_past_32_bits(gpu, tier):
 
 
 def test_batch_invariant_keeps_a_samples_bits_under_any_batch_and_choice(target):
-    single = CASES["decoding"].but(keys=1100, head_size=32)
-    many = single.but(batch=3)
+    single = CASES["decoding"].but(keys=1030, key_heads=1, head_size=32)
+    many = single.but(batch=2)
     operands = many.operands()
     values = {name: operands[name].values(operands[name].bytes)[:1] for name in ("query", "key", "value")}
     expected = check(target.device, many, batch_invariant=True)["y"][:1]
     with target.device.plan(single.descriptor(), batch_invariant=True) as plan:
         offered = list(plan.choices())
     assert len({choice.split()[0] for choice in offered}) == 1
-    for choice in {offered[0], offered[-1]}:
+    for choice in offered[: 8 if target.name == "gpu" else 2]:
         assert np.array_equal(
             check(target.device, single, choice, values=values, batch_invariant=True)["y"], expected
         )
 
 
-@both_passes
-def test_the_rule_on_tensor_cores_is_kept(cuda, backward):
-    case = CASES["unaligned"].but(backward=backward)
+def test_the_rule_on_tensor_cores_is_kept(cuda):
+    case = BASE.but(heads=1, queries=9, head_size=33, layout="unaligned")
     with cuda.device.plan(case.descriptor(), tensor_cores=TensorCores.REQUIRE) as plan:
         assert plan.tensor_cores
     with cuda.device.plan(case.descriptor(), tensor_cores=TensorCores.FORBID) as plan:

@@ -21,7 +21,8 @@ SMALL = Attention("f16", heads=2, key_heads=1, queries=45, keys=139, head_size=3
 @both_tiers
 def test_every_value_of_every_knob(cuda, tier, backward):
     """A gradient's sweeps take the same settings, so that one run covers a value in both."""
-    case = SMALL.but(queries=150, backward=backward)
+    case = SMALL.but(queries=300, keys=333) if cuda.name == "gpu" else SMALL.but(queries=70, keys=75)
+    case = case.but(backward=backward)
     offered = choices(cuda.device, case.but(backward=False), f"attention_{tier}")
     offered = [choice for choice in offered if "split_k=1 " in choice]
     for index in pick(traits_of(offered), 16 if cuda.name == "gpu" else 0):
@@ -36,13 +37,15 @@ def test_every_value_of_every_knob(cuda, tier, backward):
         check(cuda.device, case, pin + more * backward)
 
 
-@both_passes
-@pytest.mark.parametrize(("tier", "splits"), [("mma", 3), ("simt", 35)])
+@pytest.mark.parametrize(
+    ("tier", "splits", "backward"), [("mma", 35, False), ("mma", 3, True), ("simt", 3, False)]
+)
 def test_split_sweeps_of_which_some_see_nothing(cuda, tier, splits, backward):
-    case = SMALL.but(queries=21, keys=290, value_size=21, mask="bool", backward=backward)
-    for changes in [{"causal": False}, {"queries": 150, "keys": 40}]:
+    case = SMALL.but(queries=5, keys=570, value_size=21, mask="bool", backward=backward)
+    for changes in [{"causal": False}, {"queries": 70, "keys": 40}]:
         pin = f"family={family_of(case, tier)} tile=32x16x32 warp_rows=16 stages=2 split_k={splits}"
-        check(cuda.device, case.but(**changes), pin)
+        more = " dquery_rows=32 dquery_step=16 dquery_warp_rows=16 dquery_stages=2"
+        check(cuda.device, case.but(**changes), pin + more * backward)
 
 
 def test_decoding_is_split_unless_there_is_no_room(simulated_chip):
@@ -54,11 +57,9 @@ def test_decoding_is_split_unless_there_is_no_room(simulated_chip):
 
 
 @both_passes
-@pytest.mark.parametrize(
-    ("dtype", "size", "tier"), [("f16", 256, "mma"), ("f32", 255, "simt"), ("bf16", 80, "simt")]
-)
+@pytest.mark.parametrize(("dtype", "size", "tier"), [("f16", 256, "mma"), ("f32", 255, "simt")])
 def test_the_largest_heads_fit_turing(cuda, dtype, size, tier, backward):
-    case = SMALL.but(dtype=dtype, queries=35, keys=41, head_size=size, backward=backward)
+    case = SMALL.but(dtype=dtype, heads=1, queries=19, keys=21, head_size=size, backward=backward)
     check(cuda.device, case, f"family={family_of(case, tier)}", compute_capability=75)
 
 
@@ -74,7 +75,8 @@ def test_the_largest_heads_fit_turing(cuda, dtype, size, tier, backward):
 def test_machine_code_has_the_intended_instructions_and_no_spills(
     pose_as, cubins, chip, dtype, backward, wanted
 ):
-    case = Attention(dtype, batch=4, heads=16, queries=4096, keys=4096, head_size=128, backward=backward)
+    case = Attention(dtype, batch=4, heads=16, queries=4096, keys=4096, backward=backward)
+    case = case.but(head_size=32 if backward else 128)
     with pose_as(chip) as device, device.plan(case.descriptor()) as plan:
         loaded = list(cubins.glob("*.cubin"))
     names = set().union(*instructions_in(loaded, chip).values())

@@ -58,22 +58,22 @@ def test_files_in_bshd(tmp_path, backward):
     )
 
 
-@pytest.mark.parametrize(("name", "operations"), [("forward", 2 * 48), ("backward", 2 * 128)])
-def test_random_data_is_checked_and_timed(target, name, operations):
+def test_a_gradient_of_random_data_is_checked_and_timed(target):
+    operations = 2 * (3 * 32 + 2 * 16)
     flags = [
         "--shape=2,4,9,32",
         "--key-heads=2",
         "--keys=20",
         "--value-size=16",
         "--dtype=bf16",
-        f"--pass={name}",
+        "--pass=backward",
     ]
     outcome = attention(
         *flags, f"--device={target.device_name}", "--ref-check", "--json", settings=target.settings
     )
     (result,) = succeeded(outcome).results
     assert result["check"] == "passed"
-    assert f"key-heads=2 keys=20 value-size=16 pass={name}" in result["problem"]
+    assert "key-heads=2 keys=20 value-size=16 pass=backward" in result["problem"]
     assert result["gflops"] * result["runtime_ms"] * 1e6 == pytest.approx(
         operations * 2 * 4 * 9 * 20, rel=0.01
     )

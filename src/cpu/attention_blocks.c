@@ -65,12 +65,17 @@ void wk_clear_block(wk_block *block, int64_t rows, int64_t columns)
     clear_rows_from(block, 0);
 }
 
+static inline void gather(float *restrict to, const float *restrict from, int64_t count, int64_t stride)
+{
+    for (int64_t index = 0; index < count; index++)
+        to[index] = from[index * stride];
+}
+
 void wk_transpose_block(const wk_block *from, wk_block *to)
 {
     wk_clear_block(to, from->columns, from->rows);
     for (int64_t row = 0; row < to->rows; row++)
-        for (int64_t column = 0; column < to->columns; column++)
-            to->values[row * to->stride + column] = from->values[column * from->stride + row];
+        gather(wk_block_row(to, row), from->values + row, to->columns, from->stride);
 }
 
 void wk_pack_panels(const wk_block *block, bool transposed, wk_panels *panels)
@@ -83,10 +88,15 @@ void wk_pack_panels(const wk_block *block, bool transposed, wk_panels *panels)
         memset(panels->values, 0, (size_t)(panels->depth * padded(panels->columns)) * sizeof(float));
     for (int64_t first = 0; first < panels->columns; first += WK_MICRO_COLUMNS) {
         const int64_t width = wk_min(WK_MICRO_COLUMNS, panels->columns - first);
-        float *restrict to = panels->values + first * panels->depth;
-        for (int64_t term = 0; term < terms; term++)
-            for (int64_t column = 0; column < width; column++)
-                to[term * WK_MICRO_COLUMNS + column] = block->values[term * down + (first + column) * across];
+        float *to = panels->values + first * panels->depth;
+        const float *from = block->values + first * across;
+        for (int64_t term = 0; term < terms; term++, to += WK_MICRO_COLUMNS, from += down)
+            if (width < WK_MICRO_COLUMNS)
+                gather(to, from, width, across);
+            else if (transposed)
+                gather(to, from, WK_MICRO_COLUMNS, across);
+            else
+                memcpy(to, from, WK_MICRO_COLUMNS * sizeof *to);
     }
 }
 

@@ -2,6 +2,8 @@
  * is a key head with the queries of all the heads that share it. */
 #include "reference/attention.h"
 
+#include "reference/check.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -33,14 +35,11 @@ typedef struct {
 static int64_t locate(const unit *at, const wk_tensor *tensor, int64_t row, int64_t column, int64_t *index)
 {
     const int64_t sharing = tensor->shape[1] / at->desc->key->shape[1];
-    int64_t offset = 0;
     index[0] = at->batch;
     index[1] = at->key_head * sharing + row / tensor->shape[2];
     index[2] = row % tensor->shape[2];
     index[3] = column;
-    for (int axis = 0; axis < tensor->rank; axis++)
-        offset += index[axis] * tensor->strides[axis];
-    return offset;
+    return ref_broadcast_offset(tensor, tensor->rank, index);
 }
 
 static void gather(const unit *at, const wk_tensor *tensor, const void *data, int64_t rows, float *to)
@@ -72,10 +71,7 @@ static double bias_of(const unit *at, int64_t row, int64_t key)
         return -INFINITY;
     if (!mask)
         return 0;
-    int64_t offset = 0;
-    for (int axis = 0; axis < mask->rank; axis++)
-        offset += mask->shape[axis] > 1 ? index[4 - mask->rank + axis] * mask->strides[axis] : 0;
-    const double value = ref_load(mask->dtype, at->args.mask, offset);
+    const double value = ref_at(mask, at->args.mask, 4, index);
     if (mask->dtype == WK_BOOL)
         return value != 0 ? 0 : -INFINITY;
     return value;
@@ -120,19 +116,12 @@ static void accumulate(const unit *at, bounded weight, const float *row, int64_t
 static void judge(const unit *at, const wk_tensor *tensor, const void *data, int64_t row, int64_t column,
                   bounded expected, ref_report *report)
 {
-    ref_report seen = *report;
-    const double error = isfinite(expected.value) ? expected.error : 0;
-    seen.got = ref_load(tensor->dtype, data, locate(at, tensor, row, column, seen.index));
-    seen.expected = ref_round(tensor->dtype, expected.value);
-    seen.lowest = ref_round(tensor->dtype, expected.value - error);
-    seen.highest = ref_round(tensor->dtype, expected.value + error);
+    int64_t index[WK_MAX_RANK] = {0};
+    const double got = ref_load(tensor->dtype, data, locate(at, tensor, row, column, index));
     /* An infinite factor may meet a weight that has been rounded to 0. */
-    const bool nan_passes = expected.may_be_nan || !isfinite(expected.error) || isnan(expected.value);
-    const bool passes = isnan(seen.got) ? nan_passes : seen.lowest <= seen.got && seen.got <= seen.highest;
-    if (!passes && report->wrong == 0)
-        *report = seen;
-    report->wrong += !passes;
-    report->checked++;
+    const bool excused = isnan(got) && (expected.may_be_nan || !isfinite(expected.error));
+    const double error = isfinite(expected.value) ? fmin(expected.error, INFINITY) : 0;
+    ref_expect(report, tensor, data, index, (ref_value){expected.value, excused ? INFINITY : error});
 }
 
 static void judge_row(const unit *at, const wk_tensor *tensor, const void *data, int64_t row,
@@ -289,19 +278,11 @@ static bool check(unit at, int64_t budget, ref_report *reports)
     return has_memory;
 }
 
-static ref_report blank_report(const wk_tensor *tensor)
-{
-    ref_report report = {.elements = tensor != NULL};
-    for (int axis = 0; tensor && axis < tensor->rank; axis++)
-        report.elements *= tensor->shape[axis];
-    return report;
-}
-
 bool ref_attention_check(const wk_attention_desc *desc, const wk_attention_args *args, int64_t budget,
                          ref_report reports[2])
 {
-    reports[0] = blank_report(desc->y);
-    reports[1] = blank_report(desc->log_sum_exp);
+    reports[0] = ref_report_start(desc->y);
+    reports[1] = ref_report_start(desc->log_sum_exp);
     const wk_attention_gradient_args data = {.query = args->query,
                                              .key = args->key,
                                              .value = args->value,
@@ -315,8 +296,8 @@ bool ref_attention_gradient_check(const wk_attention_gradient_desc *desc,
                                   const wk_attention_gradient_args *args, int64_t budget,
                                   ref_report reports[3])
 {
-    reports[0] = blank_report(desc->dquery);
-    reports[1] = blank_report(desc->dkey);
-    reports[2] = blank_report(desc->dvalue);
+    reports[0] = ref_report_start(desc->dquery);
+    reports[1] = ref_report_start(desc->dkey);
+    reports[2] = ref_report_start(desc->dvalue);
     return check((unit){.desc = desc->attention, .gradient = desc, .args = *args}, budget, reports);
 }
