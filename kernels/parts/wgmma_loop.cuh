@@ -9,6 +9,7 @@
 
 #include "parts/ring.cuh"
 #include "parts/schedule.cuh"
+#include "parts/wgmma_descriptor.cuh"
 
 enum {
     INSTRUCTION_BYTES = 32, /* of a filter row */
@@ -27,21 +28,11 @@ typedef struct {
     bool x_is_spent;
 } stages_in_use;
 
-/* A tile of swizzled rows in shared memory. Adding n moves the descriptor on by 16 * n bytes. The
- * cluster rank in the top of an address falls into a field that swizzled tiles do not use. */
-INLINE u64 describe_tile(u32 address, u32 row_bytes, u32 eight_rows_bytes)
-{
-    const u32 swizzle_mode = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
-    return (u64)(swizzle_mode << 30 | eight_rows_bytes >> 4) << 32 | address >> 4;
-}
-
 INLINE u64 describe_filter(const ring *w)
 {
     if (!W_IS_TRANSPOSED)
         return describe_tile(w->data, W_ROW_BYTES, 8 * W_ROW_BYTES);
-    /* Here that field holds the distance between blocks of columns. */
-    return describe_tile(w->data & 0x3FFFF, W_SWIZZLE_BYTES, 8 * W_SWIZZLE_BYTES) |
-           TILE_K * W_SWIZZLE_BYTES / 16 << 16;
+    return describe_transposed_tile(w->data, W_SWIZZLE_BYTES, TILE_K);
 }
 
 INLINE void move_on(operand_cursor *next, stages_in_use *used, const kernel_args *args)
