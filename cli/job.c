@@ -30,6 +30,14 @@ static double operand_bytes(const job *j, bool host_only)
     return bytes;
 }
 
+static double moved_bytes(const job *j)
+{
+    double bytes = operand_bytes(j, false);
+    for (const operand *o = j->inputs; o < j->inputs + JOB_MAX_INPUTS; o++)
+        bytes -= o->only_derives ? (double)wk_tensor_bytes(&o->tensor) : 0;
+    return bytes;
+}
+
 static exit_status check_memory(const job *j)
 {
     const double scratch =
@@ -185,7 +193,7 @@ static exit_status perform(job *j)
                       .device = &j->session->info,
                       .plan = &j->info,
                       .operations = j->operations,
-                      .bytes = operand_bytes(j, false)};
+                      .bytes = moved_bytes(j)};
     TRY(measure(j, &row));
     j->milliseconds = row.milliseconds;
     TRY(job_save(j, row.check == CHECK_FAILED));

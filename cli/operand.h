@@ -12,6 +12,7 @@ typedef struct {
     double centre;           /* and then lies around this zero point */
     int64_t rounded;         /* values of the file that the type cannot hold exactly */
     bool is_derived;         /* an input that the job computes from the others */
+    bool only_derives;       /* the timed runs do not touch it */
     const char *path;        /* where a result is saved, or NULL */
     void *device;
     void *host; /* NULL if the host needs no copy; on the CPU the same as `device` */

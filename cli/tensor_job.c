@@ -112,6 +112,21 @@ exit_status tensor_job_axis(const tensor_job *t, const char *role, int64_t given
     return EXIT_OK;
 }
 
+exit_status tensor_job_row_axis(const tensor_job *t, int64_t given, int32_t *axis)
+{
+    *axis = 0;
+    const bool is_scalar_row = t->job.inputs[0].tensor.rank == 0 && (given == 0 || given == -1);
+    return is_scalar_row ? EXIT_OK : tensor_job_axis(t, "axis", given, axis);
+}
+
+wk_plan_options tensor_job_deriving_options(const job *j)
+{
+    wk_plan_options options = j->options;
+    options.effort = WK_EFFORT_MODEL;
+    options.pin = NULL;
+    return options;
+}
+
 /* The types and the shape, as --shape takes it, go before the command's own settings. */
 static void name_problem(tensor_job *t, const char *name)
 {

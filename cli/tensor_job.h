@@ -46,6 +46,12 @@ exit_status tensor_job_result(tensor_job *t, int slot, const char *role, const c
 /* Turns an axis of input 0 that may count from the end into one that does not. */
 exit_status tensor_job_axis(const tensor_job *t, const char *role, int64_t given, int32_t *axis);
 
+/* Likewise for --axis, where a scalar is a row of one element. */
+exit_status tensor_job_row_axis(const tensor_job *t, int64_t given, int32_t *axis);
+
+/* For job.derive: the job's options, but for those that choose among the kernels of its own operation. */
+wk_plan_options tensor_job_deriving_options(const job *j);
+
 /* For descriptors: NULL if the operand was not set. */
 static inline const wk_tensor *tensor_of(const operand *o)
 {
