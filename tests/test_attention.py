@@ -1,5 +1,7 @@
 """Attention and its gradient on every device: what must hold whichever family runs them."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -55,6 +57,11 @@ def checked(target):
     return results
 
 
+@pytest.fixture(params=["default", "portable"])
+def checked_by_each(request, target, checked):
+    return functools.partial(check, target.device) if request.param == "default" else checked
+
+
 def sanitizer_runs(device):
     for backward in (False, True):
         for tier in ("mma", "simt"):
@@ -87,26 +94,26 @@ def test_a_query_that_sees_no_key_gives_zeros(checked):
 
 
 @pytest.mark.parametrize("special", [np.nan, np.inf])
-def test_a_score_that_is_nan_or_infinite_spoils_its_row_alone(checked, special):
+def test_a_score_that_is_nan_or_infinite_spoils_its_row_alone(checked_by_each, special):
     query = np.ones(BASE.shapes()["query"])
     query[0, 1, 5, 0] = special
     values = {"query": query, "key": np.ones(BASE.shapes()["key"])}
-    spoilt = np.isnan(checked(BASE, values=values)["y"])
+    spoilt = np.isnan(checked_by_each(BASE, values=values)["y"])
     assert spoilt[0, 1, 5].all()
     assert spoilt.sum() == BASE.head_size
-    gradients = checked(BASE.but(backward=True), values=values)
+    gradients = checked_by_each(BASE.but(backward=True), values=values)
     assert np.array_equal(np.isnan(gradients["dquery"]), spoilt)
     assert np.isnan(gradients["dvalue"][0, 1]).all()
     assert np.isfinite(gradients["dvalue"][0, 0]).all()
 
 
-def test_a_mask_of_the_lowest_float_hides_keys_unless_it_covers_all(checked):
+def test_a_mask_of_the_lowest_float_hides_keys_unless_it_covers_all(checked_by_each):
     """As in PyTorch, where it swallows the scores and leaves the mean of the values."""
     case = CASES["added mask"]
     mask = np.full(case.shapes()["mask"], np.finfo(np.float32).min)
     mask[0, 100] = 0
     value = np.broadcast_to(np.arange(case.keys)[:, None], case.shapes()["value"])
-    y = checked(case, values={"mask": mask, "value": value})["y"]
+    y = checked_by_each(case, values={"mask": mask, "value": value})["y"]
     assert (y[:, :, 0] == 100).all()
     assert (y[:, :, 1:] == (case.keys - 1) / 2).all()
 

@@ -12,15 +12,14 @@ from test_attention import both_passes, family_of
 
 pytestmark = pytest.mark.conformance
 cubins, pose_as = test_machine_code.cubins, test_machine_code.pose_as
-both_tiers = pytest.mark.parametrize("tier", ["mma", "simt"])
 
 SMALL = Attention("f16", heads=2, key_heads=1, queries=45, keys=139, head_size=32, causal=True)
 
 
-@both_passes
-@both_tiers
+@pytest.mark.parametrize(("tier", "backward"), [("mma", False), ("simt", False), ("mma", True)])
 def test_every_value_of_every_knob(cuda, tier, backward):
-    """A gradient's sweeps take the same settings, so that one run covers a value in both."""
+    """The tiers differ only in products that both passes share. A gradient's sweeps take the same settings,
+    so that one run covers a value in both."""
     case = SMALL.but(queries=300, keys=333) if cuda.name == "gpu" else SMALL.but(queries=70, keys=75)
     case = case.but(backward=backward)
     offered = choices(cuda.device, case.but(backward=False), f"attention_{tier}")
@@ -29,7 +28,7 @@ def test_every_value_of_every_knob(cuda, tier, backward):
         rows, step, warp_rows, stages = re.search(
             r"=(\d+)x(\d+)x.*rows=(\d+) stages=(\d+)", offered[index]
         ).groups()
-        if backward and int(warp_rows) * int(step) > (2048 if tier == "mma" else 1024):  # too many registers
+        if backward and int(warp_rows) * int(step) > 2048:  # too many registers
             warp_rows, rows = 16, int(rows) // 2
         pin = f"family={family_of(case, tier)} tile={rows}x{step}x32 split_k=1"
         pin += f" warp_rows={warp_rows} stages={stages}"
@@ -46,6 +45,16 @@ def test_split_sweeps_of_which_some_see_nothing(cuda, tier, splits, backward):
         pin = f"family={family_of(case, tier)} tile=32x16x32 warp_rows=16 stages=2 split_k={splits}"
         more = " dquery_rows=32 dquery_step=16 dquery_warp_rows=16 dquery_stages=2"
         check(cuda.device, case.but(**changes), pin + more * backward)
+
+
+@pytest.mark.gpu
+@both_passes
+@pytest.mark.parametrize("tier", ["mma", "simt"])
+def test_a_variety_of_choices_with_large_heads(gpu, tier, backward):
+    case = SMALL.but(dtype="bf16", queries=700, keys=1100, head_size=128, value_size=160, backward=backward)
+    offered = choices(gpu.device, case, family_of(case, tier))
+    for index in pick(traits_of(offered), 0):
+        check(gpu.device, case, offered[index], budget=2**26)
 
 
 def test_decoding_is_split_unless_there_is_no_room(simulated_chip):

@@ -203,8 +203,9 @@ static bool pin_invariant_order(const wk_attention_job *job, wk_attention_sweep 
     wk_attention_sweep least = {pins->role, 16, 32, 16, 1, 1};
     while (least.step_rows > 8 && !is_legal(job, &least))
         least.step_rows /= 2;
+    const int64_t split_rows = wk_max(INVARIANT_SPLIT_ROWS, 2 * job->sizes.group * job->sizes.queries);
     if (pins->role == WK_SWEEP_FOR_Y && job->sizes.queries <= 64)
-        least.splits = (int)wk_min(wk_max(job->sizes.keys / INVARIANT_SPLIT_ROWS, 1), MOST_SPLITS);
+        least.splits = (int)wk_min(wk_max(job->sizes.keys / split_rows, 1), MOST_SPLITS);
     const bool agrees = meets(pins->step_rows, least.step_rows) && meets(pins->splits, least.splits);
     pins->step_rows = least.step_rows;
     pins->splits = least.splits;

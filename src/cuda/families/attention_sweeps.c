@@ -248,7 +248,7 @@ static const char *yields_to_faster(const wk_problem *problem, const wk_device *
     const wk_family *wgmma =
         problem->op == WK_OP_ATTENTION ? &wk_attention_wgmma : &wk_attention_gradient_wgmma;
     if (problem->batch_invariant && problem->tensor_cores != WK_TENSOR_CORES_FORBID &&
-        (tensor_cores ? wgmma->supports && !wgmma->supports(problem, device) : !mma_obstacle(problem)))
+        (tensor_cores ? !wgmma->supports(problem, device) : !mma_obstacle(problem)))
         return "batch_invariant holds this problem to another family";
     return wk_attention_size_limit(problem);
 }
