@@ -51,7 +51,7 @@ def beside(case: Case, name: str, peer: Compute) -> Case:
 def histogram(
     name: str, dtype: torch.dtype, count: int, bins: int, targets: Targets, scale: float = 1
 ) -> Case:
-    """PyTorch counts in f32, so no bin may pass 2^24."""
+    """PyTorch counts in f32, so no bin may pass 2^24. Its side converts 16-bit data first."""
 
     def expected(given: Tensors) -> Tensors:
         x = given["x"].float()

@@ -2,10 +2,12 @@
  * and adds that to them.
  *
  * Where the bins fit, there are up to 32 copies of each, so that the lanes of a warp keep to their own banks
- * whatever the data. Where they do not, shared memory caches the bins that come first, a thread joins runs of
- * one bin, and the rest go straight to the counts: so the frequent bins never queue for one address.
+ * whatever the data. Where a few times as many would be needed, adjacent blocks read the same share, the
+ * later ones from L2, and each counts a slice of the bins. Beyond that, shared memory caches the bins that
+ * come first, a thread joins runs of one bin, and the rest go straight to the counts: so the frequent bins
+ * do not queue for one address.
  *
- * Constants: METHOD (see histogram.h), THREADS, and
+ * Constants: METHOD (see histogram.h), SLICES, THREADS, and
  *   IN_TYPE, ACCESS   x's type, and the elements that one load brings
  *   TURNS             a thread's loads in flight
  *   LOOPS, IS_LONG    of the nest
@@ -58,12 +60,20 @@ INLINE void end_run(const histogram_args *args, run_of_bin run)
         add_to_count(args, run.bin, run.count);
 }
 
+INLINE u32 first_bin(const histogram_args *args)
+{
+    return (u32)block_index() % SLICES * args->slice_bins;
+}
+
 /* Values that are not counted go to one more bin, which saves a branch. */
 INLINE void count_value(const histogram_args *args, run_of_bin *run, float value)
 {
     const u32 bin = bin_of(args, value), own_copy = (u32)thread_index() & ((1U << args->copy_bits) - 1);
     if (METHOD == HISTOGRAM_IN_SHARED) {
-        increment_shared(shared_base() + 4 * own_copy + bin * (4U << args->copy_bits));
+        const u32 place = bin - first_bin(args);
+        increment_shared(shared_base() + 4 * own_copy +
+                         (SLICES == 1 || place < args->slice_bins ? place : args->slice_bins) *
+                             (4U << args->copy_bits));
         return;
     }
     if (bin != run->bin)
@@ -106,11 +116,12 @@ INLINE void hand_in_copies(const histogram_args *args)
 {
     const u32 copies = 1U << args->copy_bits;
     NO_UNROLL
-    for (u32 bin = (u32)thread_index(); bin < args->bins; bin += THREADS) {
+    for (u32 bin = (u32)thread_index(); bin < args->slice_bins && first_bin(args) + bin < args->bins;
+         bin += THREADS) {
         u32 count = 0;
         for (u32 copy = 0; copy < copies; copy++)
             count += shared_word(bin * copies + ((bin + copy) & (copies - 1)));
-        add_to_count(args, bin, count);
+        add_to_count(args, first_bin(args) + bin, count);
     }
 }
 
@@ -122,12 +133,12 @@ INLINE void hand_in_cache(const histogram_args *args)
 
 INLINE void count_share(const histogram_args *args)
 {
+    const s64 share = block_index() / SLICES, shares = block_count() / SLICES;
     run_of_bin run = {args->bins, 0};
     NO_UNROLL
-    for (s64 first = (s64)block_index() * BATCH; first < args->elements.steps;
-         first += (s64)block_count() * BATCH)
+    for (s64 first = share * BATCH; first < args->elements.steps; first += shares * BATCH)
         count_batch(args, &run, first);
-    if (block_index() == 0 && thread_index() < args->tail) {
+    if (share == 0 && thread_index() < args->tail) {
         const u32 word = load_element(IN_TYPE, args->x, args->elements.steps * ACCESS + thread_index());
         count_value(args, &run, unpack(IN_TYPE, &word, 0));
     }
@@ -147,7 +158,7 @@ KERNEL(histogram, histogram_args, THREADS, HISTOGRAM_RESIDENT_THREADS / THREADS)
         return;
     }
     const u32 words =
-        METHOD == HISTOGRAM_CACHED ? 2 * HISTOGRAM_CACHED_BINS : (args.bins + 1) << args.copy_bits;
+        METHOD == HISTOGRAM_CACHED ? 2 * HISTOGRAM_CACHED_BINS : (args.slice_bins + 1) << args.copy_bits;
     for (u32 word = (u32)thread_index(); word < words; word += THREADS)
         store_shared(shared_base() + 4 * word, zeros, 4);
     sync_block();

@@ -14,7 +14,7 @@ typedef struct {
     long long count_stride;
     nest_args elements; /* a step is a load */
     int tail;           /* the elements after the last load of an x that is one line */
-    unsigned bins;
+    unsigned bins, slice_bins;
     int copy_bits; /* shared memory has 2^copy_bits copies of each bin */
     float lowest, highest;
     float factor, width,

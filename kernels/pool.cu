@@ -7,11 +7,13 @@
  *   AVERAGES, IN_TYPE, OUT_TYPE, INDEX_TYPE   the last may be TYPE_NONE
  *   ACROSS, ACCESS            a load brings ACCESS channels, or else as many adjacent pixels
  *   OUT_ACCESS, INDEX_ACCESS  likewise for the stores
- *   ROWS, COLUMNS             if over 1, the axis has no dilation and STRIDE_DOWN or STRIDE_ALONG is its
- * stride TAPS_DOWN, TAPS_ALONG     of a piece: 1 or the window's; IN_PIECES if there are several PHASE the
- * pixels in a tile's first load that come before its first tap IS_LONG                   places, indices or
- * the tiles' numbers need 64 bits BLOCKS                    that are to fit one multiprocessor Numerics:  an
- * average's order is fixed by TAPS_ALONG, which the window alone decides. */
+ *   ROWS, COLUMNS             if over 1, the axis is not dilated, and has STRIDE_DOWN or STRIDE_ALONG
+ *   TAPS_DOWN, TAPS_ALONG     of a piece: 1 or the window's; IN_PIECES if there are several
+ *   PHASE                     the pixels in a tile's first load that come before its first tap
+ *   DILATED                   some axis is
+ *   IS_LONG                   places, indices or the tiles' numbers need 64 bits
+ *   BLOCKS                    that are to fit one multiprocessor
+ * Numerics:  an average's order is fixed by TAPS_ALONG, which the window alone decides. */
 #include "pool.h"
 
 #include "arch/extremes.cuh"
@@ -30,7 +32,9 @@ enum {
     CHANNELS = ACROSS ? ACCESS : 1,
     PIXELS = ACROSS ? 1 : ACCESS, /* of one load */
     LINES = (ROWS - 1) * STRIDE_DOWN + TAPS_DOWN,
-    LOADS = (PHASE + (COLUMNS - 1) * STRIDE_ALONG + TAPS_ALONG + PIXELS - 1) / PIXELS, /* of a line */
+    SPAN = (COLUMNS - 1) * STRIDE_ALONG + TAPS_ALONG,
+    LOADS = (PHASE + SPAN + PIXELS - 1) / PIXELS, /* of a line */
+    ELEMENT_BYTES = TYPE_BITS(IN_TYPE) / 8,
     WORDS = RUN_WORDS(IN_TYPE, ACCESS),
     RUN = ACROSS ? CHANNELS : COLUMNS, /* of outputs that are stored together */
     LOCATES = INDEX_TYPE != TYPE_NONE,
@@ -58,6 +62,11 @@ INLINE u32 padding_word(void)
                                           : 0x80808080;
 }
 
+INLINE place dilation_of(const pool_axis *axis)
+{
+    return DILATED ? (place)axis->dilation : 1;
+}
+
 INLINE bool is_inside(const pool_axis *axis, place at)
 {
     return (unsigned_place)at < (unsigned_place)axis->in;
@@ -70,8 +79,10 @@ INLINE place start_of(const pool_axis *axis, place output)
 
 INLINE place taps_before(const pool_axis *axis, place start, s64 limit)
 {
-    const place gap = (place)limit > start ? (place)limit - start + (place)axis->dilation - 1 : 0;
-    const place taps = IS_LONG ? gap / (place)axis->dilation : quotient((int)gap, axis->by_dilation);
+    const place gap = (place)limit > start ? (place)limit - start + dilation_of(axis) - 1 : 0;
+    const place taps = !DILATED  ? gap
+                       : IS_LONG ? gap / dilation_of(axis)
+                                 : quotient((int)gap, axis->by_dilation);
     return taps < (place)axis->window ? taps : (place)axis->window;
 }
 
@@ -85,7 +96,7 @@ INLINE float counted_taps(const pool_axis *axis, place output)
 INLINE place first_inside(const pool_axis *axis, place output)
 {
     const place start = start_of(axis, output), skipped = taps_before(axis, start, 0);
-    const place first = start + skipped * (place)axis->dilation;
+    const place first = start + skipped * dilation_of(axis);
     return skipped < (place)axis->window && first < (place)axis->in ? first : -1;
 }
 
@@ -123,10 +134,17 @@ INLINE void start_tile(tile *results, const pool_args *args, pixel output)
     }
 }
 
+/* The loads at the ends of a line leave out the halves that no tap reads. */
+INLINE int pixels_to_load(int load)
+{
+    const int needed = load == 0 && PHASE > 0 ? PIXELS - PHASE : PHASE + SPAN - load * PIXELS;
+    const int bytes = needed * ELEMENT_BYTES <= 4 ? 4 : needed * ELEMENT_BYTES <= 8 ? 8 : 16;
+    return smaller(bytes / ELEMENT_BYTES, PIXELS);
+}
+
 INLINE void load_piece(u32 words[LINES][LOADS][WORDS], const pool_args *args, const char *image, pixel corner)
 {
-    const place down = ROWS > 1 ? 1 : (place)args->height.dilation;
-    const place along = COLUMNS > 1 || PIXELS > 1 ? PIXELS : (place)args->width.dilation;
+    const place down = dilation_of(&args->height), along = PIXELS * dilation_of(&args->width);
     const s64 width_stride = PIXELS > 1 ? 1 : args->width.x_stride;
     const char *first = image + byte_offset(IN_TYPE, corner.depth * args->depth.x_stride +
                                                          corner.height * args->height.x_stride +
@@ -140,11 +158,11 @@ INLINE void load_piece(u32 words[LINES][LOADS][WORDS], const pool_args *args, co
             UNROLL
             for (int word = 0; word < WORDS; word++)
                 words[line][load][word] = padding_word();
+            const int pixels = pixels_to_load(load), skipped = load == 0 && PHASE > 0 ? PIXELS - pixels : 0;
+            const s64 offset = line * down * args->height.x_stride + load * along * width_stride + skipped;
             load_strided_if(has_line & is_inside(&args->width, corner.width - PHASE + load * along),
-                            words[line][load],
-                            first + byte_offset(IN_TYPE, line * down * args->height.x_stride +
-                                                             load * along * width_stride),
-                            0, 0, ACCESS * TYPE_BITS(IN_TYPE) / 8);
+                            words[line][load] + skipped * ELEMENT_BYTES / 4,
+                            first + byte_offset(IN_TYPE, offset), 0, 0, CHANNELS * pixels * ELEMENT_BYTES);
         }
     }
 }
@@ -153,7 +171,7 @@ INLINE void load_piece(u32 words[LINES][LOADS][WORDS], const pool_args *args, co
 INLINE result along_line(const u32 (*words)[WORDS], const pool_args *args, int column, int channel,
                          place index)
 {
-    const place dilation = COLUMNS > 1 ? 1 : (place)args->width.dilation;
+    const place dilation = dilation_of(&args->width);
     result all = {0, 0};
     UNROLL
     for (int tap = 0; tap < TAPS_ALONG; tap++) {
@@ -171,8 +189,7 @@ INLINE void add_piece(tile *results, const pool_args *args, const char *image, p
     load_piece(words, args, image, corner);
     UNROLL
     for (int line = 0; line < LINES; line++) {
-        const pixel first = {
-            corner.depth, corner.height + line * (ROWS > 1 ? 1 : (place)args->height.dilation), corner.width};
+        const pixel first = {corner.depth, corner.height + line * dilation_of(&args->height), corner.width};
         UNROLL
         for (int each = 0; each < COLUMNS * CHANNELS; each++) {
             const int column = each / CHANNELS, channel = each % CHANNELS;
@@ -197,9 +214,9 @@ INLINE void add_pieces(tile *results, const pool_args *args, const char *image, 
         for (place down = 0; down < (place)args->height.window; down += TAPS_DOWN) {
             NO_UNROLL
             for (place along = 0; along < (place)args->width.window; along += TAPS_ALONG) {
-                const pixel corner = {start.depth + deep * (place)args->depth.dilation,
-                                      start.height + down * (place)args->height.dilation,
-                                      start.width + along * (place)args->width.dilation};
+                const pixel corner = {start.depth + deep * dilation_of(&args->depth),
+                                      start.height + down * dilation_of(&args->height),
+                                      start.width + along * dilation_of(&args->width)};
                 add_piece(results, args, image, corner);
             }
         }
@@ -221,7 +238,7 @@ INLINE void store_run(const tile *results, const pool_args *args, nest_place whe
     for (int at = 0; at < RUN; at++) {
         const result own = results->of[row][ACROSS ? column : at][ACROSS ? at : 0];
         const float taps = lines * counted_taps(&args->width, output.width + (ACROSS ? column : at));
-        values[at] = AVERAGES ? own.value * reciprocal_f32(taps) : own.value;
+        values[at] = AVERAGES ? fma_f32(own.value, reciprocal_f32(taps), 0) : own.value; /* no -0 */
         indices[at] = own.index;
     }
     UNROLL

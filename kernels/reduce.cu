@@ -10,6 +10,7 @@
  *   IN_TYPE, ACCESS             x's type, and the elements that one load brings
  *   ACROSS                      those belong to adjacent outputs, rather than to one
  *   RAGGED                      a row starts and ends anywhere, so its first and last terms are read singly
+ *   STAGED                      short rows without gaps, which no wide load fits, come through shared memory
  *   ROWS, TEAM, TURNS           a thread's items, an item's threads, and a thread's loads in flight for each
  *   KEPT_LOOPS, TERM_LOOPS, IS_LONG   of the two nests
  *   OUT_TYPE, OUT_ACCESS, SECOND_TYPE, SECOND_ACCESS   of the outputs; the second may have TYPE_NONE
@@ -32,11 +33,48 @@ enum {
 /* Where the loads of a thread's items start, and how many each has. */
 typedef struct {
     const char *starts[ROWS];
+    u32 staged[ROWS];
     s64 steps;
     int head; /* the terms before the first load */
 } item_rows;
 
-/* Only the first `turns` are made. */
+/* Copies the block's rows, which start on a multiple of 16 bytes. Only x's last ones may end elsewhere. */
+INLINE void stage_rows(const reduce_args *args)
+{
+    enum { COPIES = REDUCE_STAGING_BYTES / 16 / REDUCE_THREADS, ELEMENT_BYTES = TYPE_BITS(IN_TYPE) / 8 };
+    const s64 first = (s64)block_index() * (ROWS * TEAMS), left = args->kept.steps - first;
+    const int bytes =
+        (left < ROWS * TEAMS ? (int)left : ROWS * TEAMS) * (int)args->term_count * ELEMENT_BYTES;
+    const char *from = args->x + first * args->term_count * ELEMENT_BYTES;
+    u32 words[COPIES][4] = {{0}};
+    UNROLL
+    for (int copy = 0; copy < COPIES; copy++) {
+        const int piece = copy * REDUCE_THREADS + thread_index();
+        load_strided_if(piece < bytes / 16, words[copy], from, piece, 16, 16);
+    }
+    UNROLL
+    for (int copy = 0; copy < COPIES; copy++) {
+        const int piece = copy * REDUCE_THREADS + thread_index();
+        if (piece < bytes / 16)
+            store_shared(shared_base() + 16 * (u32)piece, words[copy], 16);
+    }
+    const int byte = bytes / 16 * 16 + thread_index();
+    if (byte < bytes) {
+        load_global(words[0], from + byte, 1);
+        store_shared(shared_base() + (u32)byte, words[0], 1);
+    }
+    sync_block();
+}
+
+/* A batch may run past the rows, but not past the block's shared memory. */
+INLINE u32 read_staged(u32 address)
+{
+    u32 word;
+    load_shared(&word, address & ~3U, 4);
+    return ACCESS * TYPE_BITS(IN_TYPE) < 32 ? word >> (8 * address & 31) : word;
+}
+
+/* Only the first `turns` count. */
 INLINE void add_batch(total *totals, const reduce_args *args, const item_rows *rows, s64 step, int turns)
 {
     u32 words[ROWS][TURNS][RUN_WORDS(IN_TYPE, ACCESS)];
@@ -44,12 +82,17 @@ INLINE void add_batch(total *totals, const reduce_args *args, const item_rows *r
     for (int turn = 0; turn < TURNS; turn++) {
         const nest_place place =
             place_in_nest(&args->terms, TERM_LOOPS, IS_LONG || TERM_LOOPS == 1, step + turn * TEAM);
-        const s64 offset = RUN > 1 && TERM_LOOPS == 1 ? (step + turn * TEAM) * RUN
-                                                      : offset_in_nest(&args->terms, TERM_LOOPS, 0, place);
+        const s64 offset = STAGED || (RUN > 1 && TERM_LOOPS == 1)
+                               ? (step + turn * TEAM) * RUN
+                               : offset_in_nest(&args->terms, TERM_LOOPS, 0, place);
         UNROLL
-        for (int row = 0; row < ROWS; row++)
-            read_elements(words[row][turn], IN_TYPE, ACCESS, ACCESS, rows->starts[row], offset, 0,
-                          turn < turns);
+        for (int row = 0; row < ROWS; row++) {
+            if (STAGED)
+                words[row][turn][0] = read_staged(rows->staged[row] + (u32)byte_offset(IN_TYPE, offset));
+            else
+                read_elements(words[row][turn], IN_TYPE, ACCESS, ACCESS, rows->starts[row], offset, 0,
+                              turn < turns);
+        }
     }
     UNROLL
     for (int each = 0; each < TOTALS; each++) {
@@ -92,6 +135,7 @@ INLINE void add_terms(total *totals, const reduce_args *args, s64 item, int spli
         const s64 own = item + row * TEAMS < args->kept.steps ? item + row * TEAMS : item;
         const s64 origin = offset_in_nest(&args->kept, KEPT_LOOPS, 0, place_of_item(args, own));
         rows.starts[row] = args->x + byte_offset(IN_TYPE, origin);
+        rows.staged[row] = shared_base() + (u32)byte_offset(IN_TYPE, own % (ROWS * TEAMS) * args->term_count);
         if (RAGGED)
             trim_row(totals, args, &rows, origin, split == 0 ? member : 2 * RUN);
     }
@@ -209,6 +253,8 @@ KERNEL(reduce, reduce_args, REDUCE_THREADS, REDUCE_BLOCKS)
     wait_for_earlier_kernels();
     let_later_kernels_start();
 
+    if (STAGED)
+        stage_rows(&args);
     if (item < args.kept.steps && PASS == REDUCE_SECOND_PASS)
         add_splits(totals, &args, item, member);
     else if (item < args.kept.steps)

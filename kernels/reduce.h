@@ -5,6 +5,8 @@
 
 enum { REDUCE_THREADS = 256, REDUCE_BLOCKS = 4 }; /* the blocks are to fit one multiprocessor */
 
+enum { REDUCE_STAGING_BYTES = 8 * 16 * REDUCE_THREADS }; /* the most that a block stages */
+
 /* The values of KIND. The last two have totals of several words. */
 enum { REDUCE_SUM, REDUCE_MAGNITUDES, REDUCE_MEAN, REDUCE_MIN, REDUCE_MAX, REDUCE_LOCATE, REDUCE_MOMENTS };
 #define REDUCE_TOTAL_BYTES(kind) ((kind) >= REDUCE_LOCATE ? 16 : 4)

@@ -43,12 +43,14 @@ def test_every_onnx_case(target, test_data, tmp_path, op, count):
     folder = test_data / "onnx"
     cases = [case for case in json.loads((folder / "cases.json").read_text()) if case["op"] == op]
     assert len(cases) >= count
-    for case in cases:
+    for case in cases[:: 4 if target.name == "sim" and "Pool" in op else 1]:  # each window is a kernel
         arguments = [*(pool_arguments if "Pool" in op else reduce_arguments)(case, folder)]
         arguments += [
             f"--{'output' if name == 'y' else name}={tmp_path / name}.npy" for name in case["outputs"]
         ]
         arguments += [f"--input={folder / case['inputs']['x']['file']}", f"--device={target.device_name}"]
+        if target.name == "sim" and "Pool" not in op:
+            arguments.append("--tile=1x2x2")  # so that the cases share kernels
         succeeded(warpknit(*arguments, "--ref-check", settings=target.settings))
         for name, output in case["outputs"].items():
             got, expected = np.load(tmp_path / f"{name}.npy"), np.load(folder / output["file"])

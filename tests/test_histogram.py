@@ -1,4 +1,4 @@
-"""The histogram. The pins are 1 x THREADS x TURNS."""
+"""The histogram. The pins are SLICES x THREADS x TURNS."""
 
 import dataclasses
 import re
@@ -19,7 +19,8 @@ PATHS = {
     "a tail": (Histogram((5003,), 21), f"{SMALL} split_k=2"),
     "one copy": (Histogram((5003,), 300, gap=1), f"{SMALL} copies=1"),
     "cached": (Histogram((5003,), 3 * 4096, lowest=-30, highest=30), f"{SMALL} copies=0 split_k=2"),
-    "too many bins": (Histogram((3001,), 70_000, dtype="bf16"), SMALL),
+    "too many bins": (Histogram((3001,), 70_000), SMALL),
+    "slices": (Histogram((3001,), 70_001, -30, 40, "bf16"), "tile=3x128x2 split_k=2"),
     "a window": (Histogram((3, 8, 5, 7), 1, dtype="f16", layout="window"), SMALL),
     "unaligned": (Histogram((9, 11), 63, dtype="f16", layout="unaligned"), None),
 }

@@ -27,12 +27,13 @@ static float rounded(wk_dtype dtype, double value)
     return wk_load_float(dtype, &element, 0);
 }
 
-/* Sums of the scratch data are exact up to 2^24. A mean is within a few places of its terms. */
-static double tolerance_of(const wk_problem *problem, double expected)
+/* Sums of the scratch data are exact up to 2^24; those of a variance are not. A mean is within a few places
+ * of its terms. */
+static double tolerance_of(const wk_problem *problem, wk_operand output, double expected)
 {
     if (wk_total_rule_of(problem).kind > WK_TOTAL_MOMENTS || !isfinite(expected))
         return 0;
-    return ldexp(fabs(expected) + LARGEST_VALUE, fabs(expected) < 1 << 24 ? -18 : -14);
+    return ldexp(fabs(expected) + LARGEST_VALUE, output == WK_Y && fabs(expected) < 1 << 24 ? -18 : -14);
 }
 
 static void expect_element(wk_spot_check *check, const wk_problem *problem, int spot, int step,
@@ -45,7 +46,7 @@ static void expect_element(wk_spot_check *check, const wk_problem *problem, int 
     for (wk_operand output = WK_Y; output < WK_OPERANDS && wk_problem_has(problem, output); output++) {
         const wk_dtype dtype = problem->operand[output].dtype;
         const double expected = wk_total_result(problem, output, &total, count),
-                     tolerance = tolerance_of(problem, expected);
+                     tolerance = tolerance_of(problem, output, expected);
         check->of[output - WK_Y].spot[spot].lowest[step] = rounded(dtype, expected - tolerance);
         check->of[output - WK_Y].spot[spot].highest[step] = rounded(dtype, expected + tolerance);
     }

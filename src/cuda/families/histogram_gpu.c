@@ -1,5 +1,5 @@
-/* The histogram: kernels/histogram.cu as a family. The tile is 1 x THREADS x TURNS, and split_k the blocks.
- */
+/* The histogram: kernels/histogram.cu as a family. The tile is SLICES x THREADS x TURNS, and split_k the
+ * number of shares of x. */
 #include "histogram.h"
 
 #include "core/status.h"
@@ -13,8 +13,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { THREADS = WK_TILE_N, TURNS = WK_TILE_K, COPIES = WK_FIRST_OWN_KNOB }; /* no copies: bins are cached */
-enum { CLEARING_THREADS = 256, MOST_COPIES = 32 };
+enum { SLICES = WK_TILE_M, THREADS = WK_TILE_N, TURNS = WK_TILE_K };
+enum { COPIES = WK_FIRST_OWN_KNOB }; /* with none, the bins are cached */
+enum { CLEARING_THREADS = 256, MOST_COPIES = 32, MOST_SLICES = 12 };
 static const double clearing_microseconds = 1, additions_per_microsecond = 50e3;
 
 typedef struct {
@@ -42,105 +43,129 @@ static reading reading_of(const wk_problem *problem)
     return read;
 }
 
-static int64_t shared_bytes_of(const wk_problem *problem, int copies)
+static int64_t slice_bins(const wk_problem *problem, const int32_t *knob)
 {
-    return copies > 0 ? 4 * (problem->operand[WK_Y].shape[0] + 1) * copies
-                      : INT64_C(8) * HISTOGRAM_CACHED_BINS;
+    return wk_divide_up(problem->operand[WK_Y].shape[0], knob[SLICES]);
+}
+
+static int64_t shared_bytes_of(const wk_problem *problem, const int32_t *knob)
+{
+    return knob[COPIES] > 0 ? 4 * (slice_bins(problem, knob) + 1) * knob[COPIES]
+                            : INT64_C(8) * HISTOGRAM_CACHED_BINS;
 }
 
 static bool is_legal(const wk_problem *problem, const wk_device *device, const int32_t *knob)
 {
-    return knob[THREADS] == wk_power_of_two_over(knob[THREADS], HISTOGRAM_RESIDENT_THREADS) &&
-           knob[THREADS] >= 128 && knob[TURNS] >= 1 && knob[TURNS] <= 8 && knob[WK_SPLIT_K] >= 1 &&
-           knob[WK_SPLIT_K] > wk_tensor_elements(&problem->operand[WK_X]) >> 31 &&
+    return knob[SLICES] >= 1 && knob[SLICES] <= (knob[COPIES] > 0 ? MOST_SLICES : 1) &&
+           knob[THREADS] >= 128 &&
+           knob[THREADS] == wk_power_of_two_over(knob[THREADS], HISTOGRAM_RESIDENT_THREADS) &&
+           knob[TURNS] >= 1 && knob[TURNS] <= 8 &&
            (knob[COPIES] == 0 || knob[COPIES] == wk_power_of_two_over(knob[COPIES], MOST_COPIES)) &&
-           shared_bytes_of(problem, knob[COPIES]) <=
+           shared_bytes_of(problem, knob) <=
                wk_target_shared_bytes(problem->compute_capability, &device->info);
 }
 
 static int64_t resident_blocks(const wk_problem *problem, const wk_device *device, const int32_t *knob)
 {
-    const int64_t fitting =
-        device->info.shared_bytes_per_processor / (shared_bytes_of(problem, knob[COPIES]) + 1024);
-    return wk_max(wk_min(HISTOGRAM_RESIDENT_THREADS / wk_max(knob[THREADS], 1), fitting), 1);
+    const int64_t fitting = device->info.shared_bytes_per_processor / (shared_bytes_of(problem, knob) + 1024);
+    return wk_max(wk_min(HISTOGRAM_RESIDENT_THREADS / knob[THREADS], fitting), 1);
 }
 
 /* With few copies the lanes of a warp meet in banks, and without any most elements go to the counts. */
 static double microseconds_of(const wk_problem *problem, const wk_device *device, const reading *read,
                               const int32_t *knob)
 {
-    const double elements = (double)wk_tensor_elements(&problem->operand[WK_X]), blocks = knob[WK_SPLIT_K];
+    const double elements = (double)wk_tensor_elements(&problem->operand[WK_X]), shares = knob[WK_SPLIT_K];
     const double batches =
         (double)wk_divide_up(read->steps, (int64_t)knob[WK_SPLIT_K] * knob[THREADS] * knob[TURNS]);
     const double for_element = knob[COPIES] > 0 ? 13 + 6.0 / knob[COPIES] : 30;
     const double additions =
-        knob[COPIES] > 0 ? fmin(elements, blocks * (double)problem->operand[WK_Y].shape[0]) : elements;
+        knob[COPIES] > 0 ? fmin(elements, shares * (double)problem->operand[WK_Y].shape[0]) : elements;
     const wk_streaming work = {
         .bytes = wk_tensor_element_bytes(&problem->operand[WK_X]),
-        .blocks = blocks,
+        .blocks = shares * knob[SLICES],
         .resident_blocks = (double)resident_blocks(problem, device, knob),
         .threads = knob[THREADS],
         .instructions = batches * knob[TURNS] * (8 + read->access * for_element) +
-                        2.0 * (double)shared_bytes_of(problem, knob[COPIES]) / knob[THREADS],
+                        2.0 * (double)shared_bytes_of(problem, knob) / knob[THREADS],
         .trips = batches,
     };
-    return clearing_microseconds + wk_streaming_microseconds(device, &work) +
+    const double waves = ceil(work.blocks / work.resident_blocks / device->info.processors);
+    return (1 + waves) * clearing_microseconds + wk_streaming_microseconds(device, &work) +
            additions / additions_per_microsecond;
 }
 
-/* The most copies that leave half the shared memory to the cache of loads, or else one, or else none. */
-static int copies_for(const wk_problem *problem, const wk_device *device, int blocks)
-{
-    const int64_t room = wk_target_shared_bytes(problem->compute_capability, &device->info);
-    int copies = MOST_COPIES;
-    while (copies > 1 && 2 * blocks * shared_bytes_of(problem, copies) > room)
-        copies /= 2;
-    return shared_bytes_of(problem, copies) <= room ? copies : 0;
-}
-
-static void propose_blocks(const wk_problem *problem, const wk_device *device, wk_config config,
+static void propose_shares(const wk_problem *problem, const wk_device *device, wk_config config,
                            const wk_config *pins, wk_config_list *list)
 {
     const reading read = reading_of(problem);
+    int32_t *knob = config.knob;
     const int64_t least = (wk_tensor_elements(&problem->operand[WK_X]) >> 31) + 1;
-    const int64_t batches =
-        wk_divide_up(read.steps, wk_max((int64_t)config.knob[THREADS] * config.knob[TURNS], 1));
-    for (int waves = 1, before = 0; waves <= 4; waves *= 2) {
+    const int64_t batches = wk_divide_up(read.steps, (int64_t)knob[THREADS] * knob[TURNS]),
+                  most = INT32_MAX / knob[SLICES];
+    for (int waves = 1, before = 0; waves <= 2; waves++) {
         const int64_t filling =
-            waves * resident_blocks(problem, device, config.knob) * device->info.processors;
-        config.knob[WK_SPLIT_K] =
-            wk_pinned_or(pins, WK_SPLIT_K, wk_min(wk_max(wk_min(filling, batches), least), INT32_MAX));
-        if (config.knob[WK_SPLIT_K] == before || !is_legal(problem, device, config.knob))
+            waves * resident_blocks(problem, device, knob) * device->info.processors / knob[SLICES];
+        knob[WK_SPLIT_K] =
+            wk_pinned_or(pins, WK_SPLIT_K, wk_min(wk_max(wk_min(filling, batches), least), most));
+        if (knob[WK_SPLIT_K] == before || knob[WK_SPLIT_K] < least || knob[WK_SPLIT_K] > most)
             return;
-        config.microseconds = microseconds_of(problem, device, &read, config.knob);
+        config.microseconds = microseconds_of(problem, device, &read, knob);
         wk_config_list_add(list, &config, pins);
-        before = config.knob[WK_SPLIT_K];
+        before = knob[WK_SPLIT_K];
     }
 }
 
+/* The most copies that leave half the shared memory to the cache of loads; one copy; and none if the bins
+ * are many. */
+static void propose_copies(const wk_problem *problem, const wk_device *device, wk_config config,
+                           const wk_config *pins, wk_config_list *list)
+{
+    const int64_t room = wk_target_shared_bytes(problem->compute_capability, &device->info) / 2;
+    bool has_several = false;
+    for (int copies = MOST_COPIES; copies >= 0; copies = copies > 0 ? copies / 2 : -1) {
+        config.knob[COPIES] = copies;
+        if (!is_legal(problem, device, config.knob))
+            continue;
+        const bool is_roomy =
+            shared_bytes_of(problem, config.knob) * (HISTOGRAM_RESIDENT_THREADS / config.knob[THREADS]) <=
+            room;
+        if (pins->knob[COPIES] == copies || copies == 1 || (!has_several && (is_roomy || copies == 0)))
+            propose_shares(problem, device, config, pins, list);
+        has_several |= is_roomy;
+    }
+}
+
+/* With the fewest slices that fit, and with one, which may have to cache. */
 static void candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
                        wk_config_list *list)
 {
     static const int tiles[][2] = {{1024, 4}, {1024, 8}, {1024, 2}, {512, 4}, {512, 8}};
-    for (int index = 0; index < (pins->knob[THREADS] == WK_UNPINNED ? WK_COUNT(tiles) : 1); index++) {
-        wk_config config = {.knob = {1, wk_pinned_or(pins, THREADS, tiles[index][0]),
-                                     wk_pinned_or(pins, TURNS, tiles[index][1])}};
-        const int copies = copies_for(problem, device, HISTOGRAM_RESIDENT_THREADS / tiles[index][0]);
-        config.knob[COPIES] = wk_pinned_or(pins, COPIES, copies);
-        propose_blocks(problem, device, config, pins, list);
-        config.knob[COPIES] = 1;
-        if (copies > 1 && pins->knob[COPIES] == WK_UNPINNED)
-            propose_blocks(problem, device, config, pins, list);
+    const int64_t fitting = wk_target_shared_bytes(problem->compute_capability, &device->info) / 4 - 1;
+    const int slices = (int)wk_divide_up(problem->operand[WK_Y].shape[0], fitting);
+    if (pins->knob[THREADS] != WK_UNPINNED) {
+        propose_copies(problem, device,
+                       (wk_config){.knob = {pins->knob[SLICES], pins->knob[THREADS], pins->knob[TURNS]}},
+                       pins, list);
+        return;
+    }
+    for (int index = 0; index < WK_COUNT(tiles); index++) {
+        propose_copies(problem, device, (wk_config){.knob = {1, tiles[index][0], tiles[index][1]}}, pins,
+                       list);
+        if (slices > 1)
+            propose_copies(problem, device, (wk_config){.knob = {slices, tiles[index][0], tiles[index][1]}},
+                           pins, list);
     }
 }
 
-static wk_kernel_spec spec_of(const wk_problem *problem, int method, int threads, int turns, wk_dtype dtype,
+static wk_kernel_spec spec_of(const wk_problem *problem, int method, const int32_t *tile, wk_dtype dtype,
                               const reading *read)
 {
     return (wk_kernel_spec){.name = "histogram",
                             .defines = {{"METHOD", method},
-                                        {"THREADS", threads},
-                                        {"TURNS", turns},
+                                        {"SLICES", tile[SLICES]},
+                                        {"THREADS", tile[THREADS]},
+                                        {"TURNS", tile[TURNS]},
                                         {"IN_TYPE", (int)dtype},
                                         {"ACCESS", read->access},
                                         {"LOOPS", wk_compiled_loops(read->nest.count)},
@@ -154,14 +179,14 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
     (void)device;
     const reading read = reading_of(problem), nothing = {.nest = {.count = 1}, .access = 1};
     const int32_t *knob = config->knob;
-    specs[0] = spec_of(problem, HISTOGRAM_CLEAR, CLEARING_THREADS, 1, WK_F32, &nothing);
-    specs[1] = spec_of(problem, knob[COPIES] > 0 ? HISTOGRAM_IN_SHARED : HISTOGRAM_CACHED, knob[THREADS],
-                       knob[TURNS], problem->operand[WK_X].dtype, &read);
+    specs[0] = spec_of(problem, HISTOGRAM_CLEAR, (const int32_t[]){1, CLEARING_THREADS, 1}, WK_F32, &nothing);
+    specs[1] = spec_of(problem, knob[COPIES] > 0 ? HISTOGRAM_IN_SHARED : HISTOGRAM_CACHED, knob,
+                       problem->operand[WK_X].dtype, &read);
     return 2;
 }
 
 /* A power of two changes no bin, and keeps the kernel's reciprocal and remainder clear of underflow. */
-static histogram_args args_of(const wk_problem *problem, int copies)
+static histogram_args args_of(const wk_problem *problem, const int32_t *knob)
 {
     const reading read = reading_of(problem);
     const wk_tensor *y = &problem->operand[WK_Y];
@@ -171,7 +196,8 @@ static histogram_args args_of(const wk_problem *problem, int copies)
                             .elements = wk_nest_args(&read.nest, read.access),
                             .tail = read.tail,
                             .bins = (unsigned)y->shape[0],
-                            .copy_bits = copies > 0 ? __builtin_ctz((unsigned)copies) : 0,
+                            .slice_bins = (unsigned)slice_bins(problem, knob),
+                            .copy_bits = knob[COPIES] > 0 ? __builtin_ctz((unsigned)knob[COPIES]) : 0,
                             .lowest = problem->parameter[0],
                             .highest = problem->parameter[1],
                             .factor = ldexpf((float)y->shape[0], scale),
@@ -188,11 +214,11 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
     if (!state)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
     *state = (histogram_state){
-        .args = args_of(problem, knob[COPIES]),
+        .args = args_of(problem, knob),
         .launches = {{(unsigned)wk_divide_up(problem->operand[WK_Y].shape[0], CLEARING_THREADS),
                       CLEARING_THREADS, .overlap = overlap},
-                     {(unsigned)knob[WK_SPLIT_K], (unsigned)knob[THREADS],
-                      (unsigned)shared_bytes_of(problem, knob[COPIES]), .overlap = overlap}}};
+                     {(unsigned)(knob[WK_SPLIT_K] * knob[SLICES]), (unsigned)knob[THREADS],
+                      (unsigned)shared_bytes_of(problem, knob), .overlap = overlap}}};
     (void)snprintf(prepared->instruction, sizeof prepared->instruction, "none");
     wk_kernel_spec specs[WK_MAX_KERNELS];
     (void)specialise(problem, device, config, specs);
@@ -214,7 +240,7 @@ const wk_family wk_histogram_gpu = {
     .name = "histogram_gpu",
     .op = WK_OP_HISTOGRAM,
     .device_kind = WK_CUDA,
-    .knobs = (const wk_knob[]){{.name = "copies", .at_run_time = true}, {0}},
+    .knobs = (const wk_knob[]){{.name = "copies"}, {0}},
     .supports = wk_streaming_supports,
     .candidates = candidates,
     .specialise = specialise,

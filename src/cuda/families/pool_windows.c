@@ -35,7 +35,8 @@ typedef struct {
     int rows, columns, access, channels, pixels;
     bool is_across;
     int taps_down, taps_along, stride_down, stride_along, phase;
-    int lines, loads, words; /* the last counts the registers of the loads and the results */
+    int lines, span, loads; /* the last two are of a line */
+    int words;              /* the registers of the loads and the results */
     double pieces;
     nest_args tiles;
 } layout;
@@ -85,8 +86,8 @@ static bool lay_out_width(const wk_conv_axis *width, layout *tile)
     tile->phase = (int)(-width->pad_before & (tile->pixels - 1));
     if (!may_share(width, tile->taps_along, tile->columns))
         return false;
-    tile->loads = (int)wk_divide_up(tile->phase + (tile->columns - 1) * tile->stride_along + tile->taps_along,
-                                    tile->pixels);
+    tile->span = (tile->columns - 1) * tile->stride_along + tile->taps_along;
+    tile->loads = (int)wk_divide_up(tile->phase + tile->span, tile->pixels);
     return tile->pixels == 1 || (width->dilation == 1 && tile->taps_along == width->filter &&
                                  tile->columns * width->stride % tile->pixels == 0);
 }
@@ -95,17 +96,18 @@ static bool lay_out_width(const wk_conv_axis *width, layout *tile)
 static bool lay_out_height(const wk_problem *problem, layout *tile)
 {
     const wk_conv_axis *height = &problem->conv.height;
-    const int load_words =
-        (int)wk_divide_up((int64_t)tile->access * wk_dtype_bits(problem->operand[WK_X].dtype), 32);
+    const int64_t bits = (int64_t)tile->channels * wk_dtype_bits(problem->operand[WK_X].dtype);
+    const int line_words =
+        (int)wk_max(wk_divide_up((tile->span + (tile->pixels > 1 ? 2 : 0)) * bits, 32), tile->loads);
     const int result_words =
         tile->rows * tile->columns * tile->channels * (wk_problem_has(problem, WK_SECOND_OUTPUT) ? 2 : 1);
-    const int64_t most_lines = wk_min(MOST_LOADS, (MOST_WORDS - result_words) / load_words) / tile->loads;
+    const int64_t most_lines = wk_min(MOST_LOADS / tile->loads, (MOST_WORDS - result_words) / line_words);
     tile->taps_down = height->filter <= most_lines ? (int)height->filter : 1;
     tile->stride_down = tile->rows > 1 ? (int)height->stride : 0;
     if (!may_share(height, tile->taps_down, tile->rows))
         return false;
     tile->lines = (tile->rows - 1) * tile->stride_down + tile->taps_down;
-    tile->words = tile->lines * tile->loads * load_words + result_words;
+    tile->words = tile->lines * line_words + result_words;
     return tile->lines <= most_lines;
 }
 
@@ -162,8 +164,8 @@ static double microseconds_of(const wk_problem *problem, const wk_device *device
                                         (double)(tile->rows * conv->height.stride),
                                 1);
     const double run = tile->columns * tile->channels, combining = locates ? 4 : 1;
-    const double piece = tile->lines * (tile->loads * (7 + fmin(lane_bytes, 128) / 2 + tile->access) +
-                                        run * tile->taps_along * combining) +
+    const double piece = tile->lines * (tile->loads * (7 + fmin(lane_bytes, 128) / 2) +
+                                        tile->span * tile->channels + run * tile->taps_along * combining) +
                          tile->rows * run * tile->taps_down * combining;
     const double stores =
         run / (double)wk_min(access_of(problem, WK_Y), tile->is_across ? tile->channels : tile->columns);
@@ -176,7 +178,7 @@ static double microseconds_of(const wk_problem *problem, const wk_device *device
         .threads = POOL_THREADS,
         .instructions =
             100 + tile->pieces * (20 + piece) +
-            (averages || locates ? 16 * (tile->rows + tile->columns) : 0) +
+            (averages || locates ? 10 * (tile->rows + tile->columns) : 0) +
             tile->rows *
                 (run + stores * (6 + fmin(element_bytes * (tile->is_across ? tile->channels : tile->columns),
                                           128))),
@@ -216,6 +218,7 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
     (void)device;
     layout tile;
     (void)lay_out(problem, config->knob, &tile);
+    const wk_conv_geometry *conv = &problem->conv;
     const int run = tile.is_across ? tile.channels : tile.columns;
     specs[0] =
         (wk_kernel_spec){.name = "pool",
@@ -235,6 +238,8 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
                                      {"TAPS_ALONG", tile.taps_along},
                                      {"IN_PIECES", tile.pieces > 1},
                                      {"PHASE", tile.phase},
+                                     {"DILATED", conv->depth.dilation > 1 || conv->height.dilation > 1 ||
+                                                     conv->width.dilation > 1},
                                      {"IS_LONG", is_long(problem, &tile)},
                                      {"BLOCKS", resident_blocks(problem, &tile)}},
                          .compute_capability = problem->compute_capability};
