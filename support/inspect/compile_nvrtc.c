@@ -1,4 +1,4 @@
-/* The library compiles only its own kernels, so this calls the NVRTC that the library found. */
+/* The library compiles only for a GPU that is there, so this calls the NVRTC that the library found. */
 #include "inspect/compile.h"
 
 #include "files/file.h"

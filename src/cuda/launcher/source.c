@@ -28,7 +28,8 @@ static wk_status find_folders(const wk_module_desc *desc, wk_include_folders *fo
     char own[PATH_MAX];
     const char *slash = strrchr(desc->path, '/');
     (void)snprintf(own, sizeof own, "%.*s.", slash ? (int)(slash + 1 - desc->path) : 0, desc->path);
-    wk_add_folder(&folders->users, own); /* the name of a string need not be a file's */
+    if (slash || !desc->code) /* a string's bare name says nothing of a folder */
+        wk_add_folder(&folders->users, own);
     for (int i = 0; i < wk_count_strings(desc->include_folders); i++)
         if (!wk_add_folder(&folders->users, desc->include_folders[i]))
             return wk_fail(WK_ERR_INVALID, "the include folder \"%s\" cannot be used: %s",

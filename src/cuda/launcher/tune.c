@@ -110,7 +110,7 @@ static wk_status time_trial(tuning *t)
     return WK_OK;
 }
 
-/* A trial's own failure is only noted. One that has faulted on the GPU spoils the context, and ends it all.
+/* A trial's own failure is only noted. One that has faulted on the GPU spoils the context, so the wait fails.
  */
 static wk_status record(tuning *t, wk_status status, const char *failure)
 {
@@ -120,8 +120,6 @@ static wk_status record(tuning *t, wk_status status, const char *failure)
     }
     if (t->desc.visit)
         t->desc.visit(t->desc.context, &t->trial, status == WK_OK ? NULL : failure);
-    if (status == WK_ERR_DEVICE)
-        return wk_fail(status, "%s", failure);
     return wk_synchronize(t->device, t->stream);
 }
 
