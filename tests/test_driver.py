@@ -123,7 +123,7 @@ def test_an_nvrtc_that_is_too_new_for_the_driver(tmp_path):
     [
         (80, Status.ERR_COMPILE, ".cu -arch=compute_80"),
         (100, Status.ERR_MISSING, "cannot compile for sm_90; install an earlier NVRTC"),
-        (90, Status.ERR_COMPILE, "NVRTC failed with error 6 on conv_wgmma.cu -arch=sm_90a"),
+        (90, Status.ERR_COMPILE, "NVRTC failed on conv_wgmma.cu -arch=sm_90a"),
     ],
 )
 def test_an_nvrtc_that_cannot_compile_the_kernel(tmp_path, arch, status, words):

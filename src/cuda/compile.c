@@ -91,49 +91,16 @@ static void write_key(const compilation *job, wk_text *key)
                   wk_source_digest, wk_hash(0, job->source.bytes, job->source.length));
 }
 
-static void fetch_log(nvrtcProgram program, wk_text *log)
+static void explain_failure(const compilation *job)
 {
-    size_t bytes = 0;
-    if (!program || wk_nvrtc.nvrtcGetProgramLogSize(program, &bytes) != NVRTC_SUCCESS || bytes <= 1)
-        return;
-    char *room = wk_text_extend(log, bytes);
-    if (!room || wk_nvrtc.nvrtcGetProgramLog(program, room) != NVRTC_SUCCESS)
-        wk_text_free(log);
-}
-
-static wk_status explain_failure(const compilation *job, nvrtcProgram program, nvrtcResult result)
-{
-    wk_text log = {0}, message = {0};
-    fetch_log(program, &log);
-    const char *complaint = log.length ? strstr(log.bytes, WK_EXPRESSION_FILE) : NULL;
-    if (complaint) {
-        wk_text_print(&message, "%s", complaint);
-    } else {
-        wk_text_print(&message, "NVRTC failed with error %d on ", (int)result);
-        write_command(job, &message);
-        if (log.length)
-            wk_text_print(&message, ":\n%s", log.bytes);
-    }
-    wk_set_error("%s", message.out_of_memory ? "out of host memory while compiling a kernel" : message.bytes);
-    wk_text_free(&log);
-    wk_text_free(&message);
-
-    if (result == NVRTC_ERROR_BUILTIN_OPERATION_FAILURE)
-        return wk_fail(WK_ERR_MISSING, "%s cannot load libnvrtc-builtins.so.%d.%d, which belongs beside it",
-                       wk_nvrtc.path, wk_nvrtc.version / 1000, wk_nvrtc.version % 1000 / 10);
-    return result == NVRTC_ERROR_OUT_OF_MEMORY ? WK_ERR_OUT_OF_MEMORY : WK_ERR_COMPILE;
-}
-
-static nvrtcResult fetch_image(nvrtcProgram program, bool ptx, wk_text *image)
-{
-    size_t bytes = 0;
-    const nvrtcResult result = (ptx ? wk_nvrtc.nvrtcGetPTXSize : wk_nvrtc.nvrtcGetCUBINSize)(program, &bytes);
-    if (result != NVRTC_SUCCESS)
-        return result;
-    char *room = wk_text_extend(image, bytes);
-    if (!room)
-        return NVRTC_ERROR_OUT_OF_MEMORY;
-    return (ptx ? wk_nvrtc.nvrtcGetPTX : wk_nvrtc.nvrtcGetCUBIN)(program, room);
+    const char *complaint = strstr(wk_last_error(), WK_EXPRESSION_FILE);
+    wk_text command = {0};
+    write_command(job, &command);
+    if (complaint)
+        wk_set_error("%s", complaint);
+    else if (!command.out_of_memory)
+        wk_set_error("NVRTC failed on %s:\n%s", command.bytes, wk_last_error());
+    wk_text_free(&command);
 }
 
 static wk_status run_nvrtc(const compilation *job, wk_text *image)
@@ -141,17 +108,16 @@ static wk_status run_nvrtc(const compilation *job, wk_text *image)
     const char *options[MAX_OPTIONS];
     for (int i = 0; i < job->option_count; i++)
         options[i] = job->options[i];
-
-    nvrtcProgram program = NULL;
-    nvrtcResult result = wk_nvrtc.nvrtcCreateProgram(&program, job->source.bytes, job->file, wk_header_count,
-                                                     wk_source_texts, wk_source_names);
-    if (result == NVRTC_SUCCESS)
-        result = wk_nvrtc.nvrtcCompileProgram(program, job->option_count, options);
-    if (result == NVRTC_SUCCESS)
-        result = fetch_image(program, job->makes_ptx, image);
-    const wk_status status = result == NVRTC_SUCCESS ? WK_OK : explain_failure(job, program, result);
-    if (program)
-        wk_nvrtc.nvrtcDestroyProgram(&program);
+    const wk_nvrtc_job request = {.file = job->file,
+                                  .source = job->source.bytes,
+                                  .header_count = wk_header_count,
+                                  .header_names = wk_source_names,
+                                  .header_texts = wk_source_texts,
+                                  .option_count = job->option_count,
+                                  .options = options};
+    const wk_status status = wk_nvrtc_compile(&request, image);
+    if (status == WK_ERR_COMPILE)
+        explain_failure(job);
     return status;
 }
 
