@@ -201,8 +201,34 @@ def test_cudas_headers_are_found(device):
             with OnDevice.of(device, a) as x, OnDevice.of(device, np.zeros((16, 16), np.float32)) as y:
                 module.kernel().launch(1, 32, x, y)
                 np.testing.assert_array_equal(y.read(), a.astype(np.float32) @ a)
-    with refused(Status.ERR_COMPILE, '"cstdint"', "<cuda/std/cstdint>"):
-        Module.load(device, code="#include <cstdint>")
+    with refused(Status.ERR_COMPILE, '"vector"', "<cuda/std/"):
+        Module.load(device, code="#include <vector>")
+
+
+ORDINARY = """\N{BYTE ORDER MARK}#include <cassert>
+#include <cfloat>
+#include <cstdint>
+#include <stdint.h>
+#include <stdio.h>
+#include <cuda.h>
+#include <cuda/std/cstdint>
+#include <cmath>
+#include "math.h"
+
+static_assert(FLT_MAX == 3.402823466e38F && FLT_MIN == 1.175494351e-38F && 1 + FLT_EPSILON / 2 == 1);
+__global__ void k(std::uint8_t a, int16_t b, int32_t c, uint64_t d, float *y)
+{
+    assert(c < INT32_MAX);
+    printf("%d", OWN);
+    *y = fmaxf(-INFINITY, *y);
+}
+"""
+
+
+def test_cs_headers_have_stand_ins_that_give_way_to_the_users(device, tmp_path):
+    (tmp_path / "math.h").write_text("#define OWN 1\n")
+    with Module.load(device, code=ORDINARY, include_folders=[tmp_path]) as module:
+        assert parameters(module.kernel("k")) == [1, 2, 4, 8, 8]
 
 
 @pytest.mark.sim

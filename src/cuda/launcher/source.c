@@ -3,6 +3,7 @@
 #include "core/hash.h"
 #include "core/status.h"
 #include "cuda/disk_cache.h"
+#include "cuda/launcher/c_headers.h"
 #include "cuda/launcher/includes.h"
 
 #include <errno.h>
@@ -10,6 +11,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define CACHE_NAME "user"
 
@@ -58,6 +60,7 @@ static wk_status choose_options(const wk_module_desc *desc, int capability, comp
     else if (!names_target)
         add_option(c, "-arch=sm_%d%s", target, target >= 90 ? "a" : "");
     add_option(c, "%s", "-w"); /* the log is read only after an error, which warnings would bury */
+    add_option(c, "%s", "-default-device"); /* or declarations of host functions, as in cuda.h, are errors */
     if (wk_nvrtc.version >= 12090)
         add_option(c, "%s", "--no-cache");
     for (int i = 0; i < wk_count_strings(desc->defines); i++)
@@ -69,30 +72,48 @@ static wk_status choose_options(const wk_module_desc *desc, int capability, comp
     return WK_OK;
 }
 
+/* One in memory comes before any file, so it must give way to the user's own. */
+static bool needs_stand_in(const wk_module_desc *desc, const wk_include_folders *folders, const char *name)
+{
+    char path[PATH_MAX];
+    for (int i = 0; i < wk_count_strings(desc->headers); i += 2)
+        if (strcmp(desc->headers[i], name) == 0)
+            return false;
+    WK_EACH_STRING (folder, &folders->users)
+        if (snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX && access(path, F_OK) == 0)
+            return false;
+    return true;
+}
+
 static wk_status make_arrays(const wk_module_desc *desc, compilation *c)
 {
     wk_nvrtc_job *job = &c->job;
-    const size_t strings = (size_t)wk_count_strings(desc->headers), headers = strings / 2;
+    const size_t strings = (size_t)wk_count_strings(desc->headers), room = strings / 2 + WK_C_HEADER_COUNT;
     if (strings % 2 != 0)
         return wk_fail(WK_ERR_INVALID,
                        "desc->headers ends with the name \"%.100s\"; each name needs its text",
                        desc->headers[strings - 1]);
     WK_EACH_STRING (option, &c->options)
         job->option_count++;
-    c->pointers = (const char **)calloc(strings + (size_t)job->option_count + 1, sizeof *c->pointers);
+    c->pointers = (const char **)calloc(2 * room + (size_t)job->option_count, sizeof *c->pointers);
     if (!c->pointers || c->options.out_of_memory || c->folders.users.out_of_memory ||
         c->folders.cudas.out_of_memory)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "out of host memory while compiling %s", desc->path);
 
-    const char **next = c->pointers + strings;
-    for (size_t i = 0; i < strings; i++)
-        c->pointers[i % 2 * headers + i / 2] = desc->headers[i];
-    job->header_count = (int)headers;
-    job->header_names = c->pointers;
-    job->header_texts = c->pointers + headers;
-    job->options = next;
+    const char **names = c->pointers, **texts = names + room, **options = texts + room;
+    job->header_names = names;
+    job->header_texts = texts;
+    job->options = options;
+    for (size_t i = 0; i < room; i++) {
+        const bool is_users = i < strings / 2;
+        const char *const *header = is_users ? &desc->headers[2 * i] : wk_c_headers[i - strings / 2];
+        if (is_users || needs_stand_in(desc, &c->folders, header[0])) {
+            names[job->header_count] = header[0];
+            texts[job->header_count++] = header[1];
+        }
+    }
     WK_EACH_STRING (option, &c->options)
-        *next++ = option;
+        *options++ = option;
     return WK_OK;
 }
 
@@ -124,7 +145,7 @@ static const char *advice_for(const char *log, const compilation *c)
     if (strstr(log, "open source file"))
         return "; a header of yours needs its include folder, one of CUDA's needs a whole toolkit in "
                "CUDA_HOME, "
-               "and in place of the host's, such as <cstdint>, there are <cuda/std/cstdint> and its like";
+               "and in place of the host's, such as <limits>, there are <cuda/std/limits> and its like";
     return "";
 }
 
@@ -154,6 +175,9 @@ static wk_status prepare_and_build(const wk_module_desc *desc, int capability, c
 
 wk_status wk_compile_source(const wk_module_desc *desc, const char *source, int capability, wk_text *image)
 {
+    static const char byte_order_mark[] = "\xEF\xBB\xBF";
+    if (strncmp(source, byte_order_mark, strlen(byte_order_mark)) == 0)
+        source += strlen(byte_order_mark);
     compilation c = {.job = {.file = desc->path,
                              .source = source,
                              .instances = desc->instances,
