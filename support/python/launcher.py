@@ -53,7 +53,7 @@ class Kernel:
 
     def launch(self, blocks: Size, threads: Size, *values: Any, shared: int = 0, stream: int = 0) -> None:  # noqa: ANN401
         desc = header.LaunchDesc(blocks=xyz(blocks), threads=xyz(threads), shared_bytes=shared)
-        pairs = [(ctypes.addressof(value), ctypes.sizeof(value)) for value in values]
+        pairs = [header.Argument(ctypes.addressof(value), ctypes.sizeof(value)) for value in values]
         self.library.call(
             "launch", self.handle, desc, len(pairs), (header.Argument * len(pairs))(*pairs), stream
         )

@@ -83,9 +83,11 @@ static unsigned parameter_bytes(const char *at)
 static bool describe_in_ptx(const char *at, int index, sim_traits *traits)
 {
     static const char entry[] = ".entry ";
-    for (; index >= 0; index--, at += strlen(entry))
-        if (!(at = strstr(at, entry)))
+    for (; index >= 0; index--, at += strlen(entry)) {
+        at = strstr(at, entry);
+        if (!at)
             return false;
+    }
     snprintf(traits->name, sizeof traits->name, "%.*s", (int)strcspn(at, "( \n"), at);
     const char *end = at + strcspn(at, "){");
     while ((at = strstr(at + 1, ".param ")) && at < end && traits->parameter_count < SIM_MAX_PARAMETERS)
