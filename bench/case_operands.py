@@ -22,7 +22,7 @@ def widened(values: torch.Tensor) -> torch.Tensor:
 def bytes_of(values: torch.Tensor) -> int:
     """An element that is broadcast counts once."""
     sizes = (size for size, stride in zip(values.shape, values.stride(), strict=True) if stride)
-    return math.prod(sizes) * values.element_size()
+    return int(math.prod(sizes) * values.element_size())
 
 
 class CaseOperands:

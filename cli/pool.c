@@ -103,7 +103,7 @@ static exit_status describe(tensor_job *t, const void *given, void *operation)
     TRY(tensor_job_first_input(t, "input", flags->input.text, &flags->shape));
     *desc = (wk_pool_desc){sizeof *desc,
                            (wk_pool_kind)flags->kind.integer,
-                           tensor_of(&j->inputs[0]),
+                           &j->inputs[0].tensor,
                            .is_global = flags->is_global.on,
                            .ceil_mode = flags->ceil_mode.on,
                            .count_padding = flags->count_padding.on};

@@ -115,7 +115,7 @@ static exit_status describe(tensor_job *t, const void *given, void *operation)
     wk_tensor like = {0};
     TRY(check_settings(flags, has_variance));
     TRY(tensor_job_first_input(t, "input", flags->input.text, &flags->shape));
-    *desc = (wk_reduce_desc){sizeof *desc, (wk_reduce_op)flags->op.integer, tensor_of(&j->inputs[0]),
+    *desc = (wk_reduce_desc){sizeof *desc, (wk_reduce_op)flags->op.integer, &j->inputs[0].tensor,
                              .correction = (int32_t)flags->correction.integer,
                              .last_of_ties = flags->last_of_ties.on};
     TRY(read_axes(t, flags, desc, &like));

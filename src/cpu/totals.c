@@ -51,7 +51,7 @@ void wk_totals_read(const wk_totals_state *state, const wk_buffers *buffers, int
     state->microkernels->widen(
         &(wk_row){dtype == WK_BOOL ? WK_U8 : dtype, buffers->operand[WK_X], first, stride}, count, values);
     for (int64_t i = 0; dtype == WK_BOOL && i < count; i++)
-        values[i] = values[i] != 0;
+        values[i] = values[i] != 0 ? 1 : 0;
 }
 
 void wk_totals_store(const wk_problem *problem, const wk_buffers *buffers, const int64_t offset[WK_OPERANDS],

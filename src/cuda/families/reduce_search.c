@@ -31,7 +31,7 @@ wk_reading wk_reading_of(const wk_problem *problem)
         read.width =
             (int)wk_min(wk_nest_access(problem, WK_X, kept, terms), read.kind >= REDUCE_LOCATE ? 4 : 8);
     else if (!read.has_fixed_order) {
-        read.run = wk_nest_access(problem, WK_X, terms, kept);
+        read.run = wk_nest_access(problem, WK_X, &read.loops.terms, &read.loops.kept);
         const bool is_narrow = read.run < widest && terms->count == 1 && terms->loop[0].stride[WK_X] == 1;
         read.is_ragged = is_narrow && read.loops.term_count >= (int64_t)LEAST_RAGGED_LOADS * widest;
         read.is_staged = is_narrow && !read.is_ragged && read.run * element_bytes <= 4 &&
@@ -91,7 +91,7 @@ static bool is_legal(const wk_reading *read, const int32_t *knob)
         return false;
     const int totals = knob[ROWS] * read->width, loads = knob[ROWS] * knob[TURNS];
     const int64_t words =
-        loads * wk_divide_up(read->access_bytes, 4) + totals * (read->kind >= REDUCE_LOCATE ? 3 : 1);
+        loads * wk_divide_up(read->access_bytes, 4) + (int64_t)totals * (read->kind >= REDUCE_LOCATE ? 3 : 1);
     return loads <= MOST_LOADS && words <= 40 && totals * REDUCE_TOTAL_BYTES(read->kind) <= 64 &&
            wk_reduce_tiles(read, knob) <= INT32_MAX / knob[WK_SPLIT_K] && read->items <= INT64_C(1) << 40;
 }
