@@ -105,7 +105,7 @@ def test_bad_input_is_named(tmp_path, arguments, words):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    "arguments", ["softmax --shape=669,128,50259", "norm --shape=1100000,4096 --dtype=bf16"]
+    "arguments", ["softmax --shape=669,128,50259", "norm --shape=2200000000,2 --dtype=bf16"]
 )
 def test_more_than_four_billion_elements(gpu, arguments):
     """The sample has the last rows. The first needs 35 GB on the GPU and on the host."""

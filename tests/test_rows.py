@@ -308,11 +308,28 @@ def test_the_tuner_knows_the_right_values(cpu, afresh, kind):
 
 @pytest.mark.conformance
 def test_a_tuned_plan_is_right(cuda, afresh):
-    case, device = Rows("layer_gradient", (40, 96), dtype="f16"), afresh(cuda).device
-    with case.plan(device, effort=Effort.TUNE, tune_candidates=2) as plan:
+    case, device = Rows("rms_gradient", (3, 2), dtype="f16"), afresh(cuda).device
+    with case.plan(device, effort=Effort.TUNE, tune_candidates=2, pin="tile=32x1x1") as plan:
         assert plan.origin == "tuner"
         assert "wrong" not in plan.explanation
-    check(device, case)
+        check(device, case, pin=plan.choice)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "tile=1x32x1048576 run=1048576",
+        "tile=3x32x1",
+        "tile=1x32x1 stage=hold cluster=1",
+        "cluster=16",
+        "depth=0",
+        "sum_parts=2",
+        "stage=sweep split_k=2",
+    ],
+)
+def test_an_illegal_pin_is_refused(cuda, settings):
+    with pytest.raises(Error, match="no configuration"):
+        Rows("softmax", (4, 4096)).plan(cuda.device, pin=settings)
 
 
 @pytest.mark.parametrize(

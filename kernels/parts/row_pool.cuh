@@ -33,8 +33,7 @@ INLINE summary unpack_summary(const u32 *words)
     return value;
 }
 
-/* Only the mean depends on which of two summaries comes first, so only then must the first lane's be spread.
- */
+/* Only a mean depends on which of two summaries comes first, so only then is the first lane's spread. */
 INLINE summary merge_lanes(summary own, int members)
 {
     UNROLL

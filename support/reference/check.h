@@ -20,7 +20,6 @@ void ref_unravel(int64_t number, int rank, const int64_t *shape, int64_t *index)
 /* Where an element lies, in elements. An index of `rank` entries reaches a tensor that broadcasts to that
  * many axes, as in NumPy. */
 int64_t ref_broadcast_offset(const wk_tensor *tensor, int rank, const int64_t *index);
-#define ref_offset ref_broadcast_offset /* SCAFFOLD: until map.c follows */
 double ref_at(const wk_tensor *tensor, const void *data, int rank, const int64_t *index);
 
 /* The report of a result of which nothing is checked yet. NULL is an absent result, and has no elements. */

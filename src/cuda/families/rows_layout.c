@@ -126,8 +126,8 @@ static int64_t count_registers(const wk_rows_shape *shape, const int32_t *knob, 
     const int shared_bits =
         wk_dtype_bits(problem->operand[WK_SCALE].dtype) + wk_dtype_bits(problem->operand[WK_BIAS].dtype);
     const int waiting = layout->ring ? 0 : knob[WK_ROWS_DEPTH] - 1;
-    return 18 + 4 * rows_each + inputs * layout->elements + waiting * (words + statistics + 2) + statistics +
-           shape->sums * columns + (shape->sums ? 20 : 0) +
+    return 18 + 4 * layout->fringe + 4 * rows_each + inputs * layout->elements +
+           waiting * (words + statistics + 2) + statistics + shape->sums * columns + (shape->sums ? 20 : 0) +
            (layout->fringe || run == 1 ? shared_by_rows * columns * 3 / 4 : shared_bits * columns / 40) +
            12 * (knob[WK_ROWS_STAGE] != ROWS_HOLD) +
            (shape->across || run == 1 || knob[WK_TILE_K] > 8 ? knob[WK_TILE_K] : 0);
@@ -142,6 +142,13 @@ static int count_resident(const wk_rows_shape *shape, const wk_device_info *devi
     const int64_t by_memory = device->shared_bytes_per_processor / (layout->shared_bytes + 1024);
     return (int)wk_max(
         wk_min(wk_min(wk_min(most_threads, REGISTERS / allowed) / layout->threads, by_memory), 16), 1);
+}
+
+/* Clusters cannot fill the multiprocessors that their size leaves over in each part of the chip. */
+static int64_t count_slots(const wk_device_info *device, int cluster, int resident)
+{
+    const double usable = cluster <= 2 ? 1 : cluster == 4 ? 0.9 : 0.84;
+    return wk_max((int64_t)(usable * device->processors * resident), cluster);
 }
 
 static void lay_out_shared(const wk_rows_shape *shape, int64_t most_bytes, const int32_t *knob,
@@ -185,6 +192,7 @@ bool wk_rows_lay_out(const wk_rows_shape *shape, const wk_device_info *device, c
     lay_out_shared(shape, most_bytes, knob, layout);
     const int64_t registers = count_registers(shape, knob, layout);
     layout->resident = count_resident(shape, device, layout, registers);
+    layout->slots = count_slots(device, knob[WK_ROWS_CLUSTER], layout->resident);
     const int64_t sections = wk_max(wk_max(layout->chunks, knob[WK_SPLIT_K]), knob[WK_ROWS_CLUSTER]);
     return registers <= wk_min(MOST_REGISTERS, REGISTERS / layout->threads) &&
            layout->shared_bytes <= most_bytes &&

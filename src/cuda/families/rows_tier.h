@@ -1,5 +1,5 @@
-/* kernels/rows.cu on the host. rows_layout.c says what is legal, rows_search.c what is worth trying and how
- * long it should take, and rows.c launches. */
+/* kernels/rows.cu on the host. rows_layout.c says what is legal, rows_search.c what is worth trying and
+ * rows_cost.c how long it should take; rows.c launches. */
 #pragma once
 
 #include "core/family.h"
@@ -33,7 +33,8 @@ typedef struct {
     int threads, elements; /* of a block; that a thread holds of one row or, across, of one run of rows */
     bool trades;           /* summaries go through shared memory */
     int slot_bytes, ring, shared_bytes;
-    int resident; /* blocks on a multiprocessor */
+    int resident;  /* blocks on a multiprocessor */
+    int64_t slots; /* and on the device */
     int64_t groups, chunks;
 } wk_rows_layout;
 
@@ -44,6 +45,9 @@ bool wk_rows_lay_out(const wk_rows_shape *shape, const wk_device_info *device, c
 /* The workspace has the summaries, and then the parts of dscale and of dbias. */
 int64_t wk_rows_summary_bytes(const wk_rows_shape *shape, const int32_t *knob);
 int64_t wk_rows_workspace_bytes(const wk_rows_shape *shape, const int32_t *knob);
+
+double wk_rows_microseconds(const wk_rows_shape *shape, const wk_device_info *device, const int32_t *knob,
+                            const wk_rows_layout *layout);
 
 void wk_rows_candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
                         wk_config_list *list);
