@@ -198,8 +198,6 @@ class Library:
     def __init__(self, path: Path | None = None) -> None:
         self.c = ctypes.CDLL(str(path or build_folder() / "libwarpknit.so"))
         for name, (result, arguments) in header.FUNCTIONS.items():
-            if not hasattr(self.c, f"wk_{name}"):  # SCAFFOLD
-                continue
             function = getattr(self.c, f"wk_{name}")
             function.restype, function.argtypes = result, arguments
 
