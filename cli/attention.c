@@ -125,12 +125,12 @@ static exit_status check_flags(const attention_flags *f, bool backward)
             "--key-heads, --keys and --value-size are for random data; files give their own sizes"));
     if (backward)
         return refuse_any((const flag_value *[]){&f->output, &f->log_sum_exp, &f->output},
-                          "--output and --log-sum-exp are the forward pass's; --pass=backward writes "
+                          "--output and --log-sum-exp are the forward pass's; --pass=gradient writes "
                           "--grad-query, --grad-key and --grad-value");
     if (f->grad_output.given)
-        return fail(EXIT_BAD_INPUT, "--grad-output needs --pass=backward");
+        return fail(EXIT_BAD_INPUT, "--grad-output needs --pass=gradient");
     return refuse_any((const flag_value *[]){&f->grad_query, &f->grad_key, &f->grad_value},
-                      "--grad-query, --grad-key and --grad-value need --pass=backward");
+                      "--grad-query, --grad-key and --grad-value need --pass=gradient");
 }
 
 static void set_size(wk_tensor *tensor, int axis, const flag_value *size)
@@ -261,7 +261,8 @@ static const flag operation_flags[] = {
     {"causal", FLAG_SWITCH, AT(causal), .help = "query i sees no key after key i"},
     {"scale", FLAG_NUMBER, AT(scale), "X", .help = "of the scores, if not 1 / sqrt(head size)"},
     {"layout", FLAG_CHOICE, AT(layout), "bhsd|bshd", "of all but the mask and the log-sum-exp", "bhsd", 0},
-    {"pass", FLAG_CHOICE, AT(pass), "forward|backward", "backward first runs forward, untimed", "forward", 0},
+    {"pass", FLAG_CHOICE, AT(pass), "forward|gradient", "a gradient first runs forward, untimed", "forward",
+     0},
     {0},
 };
 
@@ -273,7 +274,7 @@ static const flag file_flags[] = {
      .help = "true to see a key, or a number to add; broadcasts to batch, heads, queries, keys"},
     {"output", FLAG_TEXT, AT(output), "FILE.npy", .help = "where to write y"},
     {"log-sum-exp", FLAG_TEXT, AT(log_sum_exp), "FILE.npy", .help = "and the softmax's statistic"},
-    {"grad-output", FLAG_TEXT, AT(grad_output), "FILE.npy", .help = "dy, for the backward pass"},
+    {"grad-output", FLAG_TEXT, AT(grad_output), "FILE.npy", .help = "dy, for the gradient"},
     {"grad-query", FLAG_TEXT, AT(grad_query), "FILE.npy", .help = "where to write the query's gradient"},
     {"grad-key", FLAG_TEXT, AT(grad_key), "FILE.npy", .help = "and the key's"},
     {"grad-value", FLAG_TEXT, AT(grad_value), "FILE.npy", .help = "and the value's"},
@@ -294,7 +295,7 @@ const command attention_command = {
                .summary = "Attend: y = softmax(scale * query key^T + mask) value, or find its gradients.",
                .examples =
                    "  warpknit attention --query=q.npy --key=k.npy --value=v.npy --causal --output=y.npy\n"
-                   "  warpknit attention --shape=4,16,4096,128 --dtype=bf16 --pass=backward\n",
+                   "  warpknit attention --shape=4,16,4096,128 --dtype=bf16 --pass=gradient\n",
                .groups = groups},
     .flags_size = sizeof(attention_flags),
     .run = run,

@@ -50,7 +50,7 @@ def test_files_in_bshd(tmp_path, backward):
         else {"y": "output", "log_sum_exp": "log-sum-exp"}
     )
     flags += [f"--{flag}={tmp_path / flag}.npy" for flag in files.values()]
-    flags += ["--layout=bshd", "--causal", "--scale=0.25", f"--pass={'backward' if backward else 'forward'}"]
+    flags += ["--layout=bshd", "--causal", "--scale=0.25", f"--pass={'gradient' if backward else 'forward'}"]
     assert succeeded(attention(*flags, "--ref-check")).stdout.startswith("Passed.")
     results = {name: np.load(tmp_path / f"{flag}.npy") for name, flag in files.items()}
     assert_right(
@@ -66,14 +66,14 @@ def test_a_gradient_of_random_data_is_checked_and_timed(target):
         "--keys=20",
         "--value-size=16",
         "--dtype=bf16",
-        "--pass=backward",
+        "--pass=gradient",
     ]
     outcome = attention(
         *flags, f"--device={target.device_name}", "--ref-check", "--json", settings=target.settings
     )
     (result,) = succeeded(outcome).results
     assert result["check"] == "passed"
-    assert "key-heads=2 keys=20 value-size=16 pass=backward" in result["problem"]
+    assert "key-heads=2 keys=20 value-size=16 pass=gradient" in result["problem"]
     assert result["gflops"] * result["runtime_ms"] * 1e6 == pytest.approx(
         operations * 2 * 4 * 9 * 20, rel=0.01
     )
@@ -85,8 +85,8 @@ def test_a_gradient_of_random_data_is_checked_and_timed(target):
         (["--shape=4,9,32"], "the query has 3 axes"),
         (["--shape=1,4,9,300"], "head size 300"),
         (["--shape=1,4,9,32", "--key-heads=3"], "query has 4 heads and key has 3"),
-        (["--shape=1,4,9,32", "--grad-key=k.npy"], "need --pass=backward"),
-        (["--shape=1,4,9,32", "--pass=backward", "--output=y.npy"], "the forward pass's"),
+        (["--shape=1,4,9,32", "--grad-key=k.npy"], "need --pass=gradient"),
+        (["--shape=1,4,9,32", "--pass=gradient", "--output=y.npy"], "the forward pass's"),
         (["--query=q.npy", "--keys=3"], "files give their own sizes"),
     ],
 )
