@@ -197,6 +197,8 @@ typedef enum wk_tensor_cores {
     WK_TENSOR_CORES_FORBID = 3 /* no matrix instruction at all; WK_MATH_TF32 then runs as f32 */
 } wk_tensor_cores;
 
+typedef void *wk_workspace_source(void *context, int64_t bytes);
+
 typedef struct wk_plan_options {
     size_t size;
     wk_effort effort;
@@ -213,10 +215,16 @@ typedef struct wk_plan_options {
     bool batch_invariant;
     /* 0, or an older compute capability, such as 75, whose kernels the GPU is to run instead of its own. */
     int32_t compute_capability;
+    /* NULL, or where a one-call form gets its workspace, such as a framework's allocator. The memory is
+     * aligned to 16 bytes, and lasts until the stream has done that call's work. NULL from it gives
+     * WK_ERR_OUT_OF_MEMORY. */
+    wk_workspace_source *get_workspace;
+    void *workspace_context;
 } wk_plan_options;
-#define WK_PLAN_OPTIONS_INIT                                                                           \
-    {                                                                                                  \
-        sizeof(wk_plan_options), WK_EFFORT_MODEL, 24, INT64_MAX, NULL, WK_TENSOR_CORES_UNSET, false, 0 \
+#define WK_PLAN_OPTIONS_INIT                                                                            \
+    {                                                                                                   \
+        sizeof(wk_plan_options), WK_EFFORT_MODEL, 24, INT64_MAX, NULL, WK_TENSOR_CORES_UNSET, false, 0, \
+            NULL, NULL                                                                                  \
     }
 
 /* The strings live as long as the plan. They are for people, and may change between releases. */

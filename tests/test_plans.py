@@ -10,6 +10,7 @@ import trials
 from cases import CHANNELS_FIRST, Case
 from covering import check_first_accepted, family_table, settings_of
 from support.python.binding import Effort, PlanOptions, Status, TensorCores
+from support.python.header import WorkspaceSource
 from trials import Trial, check, refused
 
 CASE = Case(n=1, c=32, k=32, image=(5, 6), filter=(1, 2))  # small, since tuning runs it hundreds of times
@@ -179,6 +180,29 @@ def test_the_one_call_form_obeys_its_options(target):
     check_one_call(target.device, CASE)
     with refused(Status.ERR_UNSUPPORTED, "nonesuch"):
         check_one_call(target.device, CASE, PlanOptions(pin=b"family=nonesuch"))
+
+
+def test_the_one_call_form_asks_the_caller_for_its_workspace(cuda):
+    asked, pin = [], "family=conv_simt split_k=2"
+    with Trial(cuda.device, CASE) as trial:
+
+        @WorkspaceSource
+        def source(context, size):
+            asked.append((context, size))
+            return trial.scratch("the workspace", size) if context == 7 else None
+
+        def run(**options):
+            cuda.device.conv(CASE.descriptor(), trial.args, PlanOptions(get_workspace=source, **options))
+
+        needed = planned(cuda, pin=pin).workspace_bytes
+        with refused(Status.ERR_OUT_OF_MEMORY, f"get_workspace gave none of the {needed} bytes"):
+            run(pin=pin.encode(), workspace_context=6)
+        trial.assert_untouched()
+        run(pin=pin.encode(), workspace_context=7)
+        trial.assert_right()
+        assert (trial.buffers["the workspace"].read() != 0xFF).any()
+        run(workspace_limit=0)
+        assert asked == [(6, needed), (7, needed)]
 
 
 def test_the_one_call_form_plans_for_the_alignment_that_it_sees(cpu):

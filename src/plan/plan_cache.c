@@ -6,6 +6,7 @@
 #include "core/tensor.h"
 #include "plan/plan.h"
 
+#include <inttypes.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -139,11 +140,19 @@ static void take_alignments(wk_problem *problem, const wk_buffers *buffers)
     }
 }
 
-static wk_status run_with_workspace(const wk_plan *plan, wk_buffers *buffers, wk_stream stream)
+static wk_status run_with_workspace(const wk_plan *plan, const wk_plan_options *options, wk_buffers *buffers,
+                                    wk_stream stream)
 {
     const wk_backend *backend = plan->device->backend;
     if (plan->workspace_bytes == 0)
         return wk_plan_run(plan, buffers, stream);
+    if (options->get_workspace) {
+        buffers->workspace = options->get_workspace(options->workspace_context, plan->workspace_bytes);
+        if (!buffers->workspace)
+            return wk_fail(WK_ERR_OUT_OF_MEMORY, "get_workspace gave none of the %" PRId64 " bytes",
+                           plan->workspace_bytes);
+        return wk_plan_run(plan, buffers, stream);
+    }
     WK_TRY(backend->allocate_in_stream(plan->device, plan->workspace_bytes, stream, &buffers->workspace));
     const wk_status status = wk_plan_run(plan, buffers, stream);
     backend->release_in_stream(plan->device, buffers->workspace, stream);
@@ -160,7 +169,7 @@ wk_status wk_plan_and_run(wk_device *device, wk_problem *problem, const wk_plan_
 
     entry *held = NULL;
     WK_TRY(hold_plan(device, problem, &known, &held));
-    const wk_status status = run_with_workspace(held->plan, buffers, stream);
+    const wk_status status = run_with_workspace(held->plan, options, buffers, stream);
     let_go(held);
     return status;
 }

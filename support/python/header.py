@@ -172,6 +172,9 @@ class SystemInfo(Growable):
     )
 
 
+WorkspaceSource = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_int64)
+
+
 class PlanOptions(Growable):
     _fields_ = (
         ("size", c_size_t),
@@ -182,6 +185,8 @@ class PlanOptions(Growable):
         ("tensor_cores", c_int),
         ("batch_invariant", c_bool),
         ("compute_capability", c_int32),
+        ("get_workspace", WorkspaceSource),
+        ("workspace_context", c_void_p),
     )
 
     @staticmethod
