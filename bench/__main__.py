@@ -19,6 +19,7 @@ from pathlib import Path
 from support.python.binding import PlanOptions, build_folder
 
 from .case_report import CASE_GROUPS, CASE_SECTIONS
+from .files import write_whole
 from .page import html_path, write_report
 from .product_work import PRODUCT_GROUPS, PRODUCT_WORK
 from .report import Results, summary
@@ -117,8 +118,8 @@ def main(scratch: Path) -> int:
         results.seconds[name] = round(time.monotonic() - started, 1)
         print(f"({results.seconds[name]} s)")
         if arguments.json:
-            arguments.json.write_text(
-                json.dumps({"schema": 1, **dataclasses.asdict(results)}, indent=1) + "\n"
+            write_whole(
+                arguments.json, json.dumps({"schema": 1, **dataclasses.asdict(results)}, indent=1) + "\n"
             )
 
     print(f"\n== summary, after {sum(results.seconds.values()):.0f} s\n{summary(results)}")

@@ -16,6 +16,7 @@ from support.python.binding import Dtype, Gradient, Math
 
 from .case_report import COPY, CaseRow, verdict
 from .charts import FONT, PALETTE, WIDTH, Bar, Point, ratio_chart, roofline, times
+from .files import write_whole
 from .layers import BITS, F32_OPERATIONS_PER_US, OPERATIONS_PER_US, bytes_per_us
 from .markup import Markup, tag
 from .product_work import PRODUCT_GROUPS, PRODUCT_WORK
@@ -103,7 +104,7 @@ def read_results(paths: Sequence[Path]) -> Results:
     results = Results()
     for path in paths:
         try:
-            add_document(results, json.loads(path.read_text()))
+            add_document(results, json.loads(path.read_bytes()))
         except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
             raise ValueError(f"{path} cannot be used ({type(error).__name__}: {error})") from error
     return results
@@ -281,10 +282,10 @@ def html_path(text: str) -> Path:
 
 
 def write_report(results: Results, path: Path) -> None:
-    path.write_text(page(results), encoding="utf-8")
+    write_whole(path, page(results))
     print(f"wrote {path}")
     if chart := headline(results):
-        path.with_suffix(".svg").write_text(chart + "\n", encoding="utf-8")
+        write_whole(path.with_suffix(".svg"), chart + "\n")
         print(f"wrote {path.with_suffix('.svg')}")
 
 

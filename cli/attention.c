@@ -139,6 +139,29 @@ static void set_size(wk_tensor *tensor, int axis, const flag_value *size)
         tensor->shape[axis] = size->integer;
 }
 
+/* The operands have one type, which a float64 or int64 file leaves to the others. */
+static void match_type(tensor_job *t, int slot)
+{
+    operand *in = t->job.inputs;
+    for (int other = QUERY; other <= VALUE; other++)
+        if (in[slot].file && in[other].file && tensor_file_gives_way(in[slot].file, in[other].file))
+            in[slot].tensor.dtype = in[other].tensor.dtype;
+}
+
+/* It keeps its type, whatever --dtype says. */
+static exit_status open_mask(tensor_job *t, const char *path)
+{
+    const tensor_file *file = &t->files[MASK];
+    TRY(tensor_job_input(t, MASK, "mask", path, WK_F32, NULL));
+    if (file->array.type.kind != NPY_FLOAT && file->array.type.kind != NPY_BOOL)
+        return fail_for_file(file,
+                             "holds %s, which could mean either kind of mask; save it as bool to say which "
+                             "keys are seen, or as floats to add to the scores",
+                             npy_type_name(file->array.type));
+    t->job.inputs[MASK].tensor.dtype = tensor_file_dtype(file);
+    return EXIT_OK;
+}
+
 static exit_status open_inputs(tensor_job *t, const attention_flags *f)
 {
     const operand *in = t->job.inputs;
@@ -153,14 +176,9 @@ static exit_status open_inputs(tensor_job *t, const attention_flags *f)
     set_size(&like, SIZE, &f->value_size);
     TRY(tensor_job_input(t, VALUE, "value", f->value.text, 0, &like));
     TRY(check_rank(&in[VALUE]));
-    if (!f->mask.text)
-        return EXIT_OK;
-    tensor_file mask;
-    const exit_status opened = tensor_file_open(&mask, "mask", f->mask.text, NO_CHANNELS);
-    const wk_dtype dtype = opened == EXIT_OK ? tensor_file_dtype(&mask) : 0; /* whatever --dtype says */
-    tensor_file_close(&mask);
-    TRY(opened);
-    return tensor_job_input(t, MASK, "mask", f->mask.text, dtype, &like);
+    for (int slot = QUERY; slot <= VALUE; slot++)
+        match_type(t, slot);
+    return f->mask.text ? open_mask(t, f->mask.text) : EXIT_OK;
 }
 
 static exit_status name_results(tensor_job *t, const attention_flags *f, bool backward)
@@ -177,6 +195,7 @@ static exit_status name_results(tensor_job *t, const attention_flags *f, bool ba
     }
     TRY(tensor_job_input(t, DY, "grad-output", f->grad_output.text, 0, &y));
     TRY(check_rank(&in[DY]));
+    match_type(t, DY);
     TRY(tensor_job_derived(t, GIVEN_Y, "output", y.dtype, &y));
     TRY(tensor_job_derived(t, GIVEN_LOG_SUM_EXP, "log-sum-exp", WK_F32, &statistic));
     t->job.derive = run_forward_pass;
@@ -250,7 +269,8 @@ static exit_status run(const void *flags)
 #define AT(member) offsetof(attention_flags, member)
 
 static const flag size_flags[] = {
-    {"shape", FLAG_LIST, AT(shape), "N,N,N,N", .help = "the query's, in the order of --layout"},
+    {"shape", FLAG_LIST, AT(shape), "N,N,N,N", "the query's, in the order of --layout",
+     .fallback = "1,8,256,64"},
     {"key-heads", FLAG_INTEGER, AT(key_heads), "N", "of keys and values, if fewer than the query's", NULL, 1},
     {"keys", FLAG_INTEGER, AT(keys), "N", "if not as many as the queries", NULL, 1},
     {"value-size", FLAG_INTEGER, AT(value_size), "N", "if not the head size", NULL, 1},

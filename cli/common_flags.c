@@ -23,8 +23,8 @@ const flag running_flags[] = {
     {0},
 };
 
-#define ALL_DTYPES "f32|f16|bf16|f8e4m3|f8e5m2|s64|s32|s8|u8|s4|bool"
-const flag tensor_running_flags[] = {RUNNING_FLAGS(ALL_DTYPES, ALL_DTYPES), {0}};
+#define OTHER_DTYPES "f16|bf16|f8e4m3|f8e5m2|s64|s32|s8|u8|s4|bool"
+const flag tensor_running_flags[] = {RUNNING_FLAGS("f32|tf32|" OTHER_DTYPES, "f32|" OTHER_DTYPES), {0}};
 
 const flag planning_flags[] = {
     {"explain", FLAG_SWITCH, AT(explain), .help = "say what was chosen and why"},

@@ -1,6 +1,8 @@
 /* From flags, files and a table's row to the library's descriptor. */
 #include "conv.h"
 
+#include "reference/elements.h"
+
 #include <inttypes.h>
 #include <math.h>
 
@@ -243,6 +245,8 @@ static exit_status lay_out(conv_layer *layer, const conv_flags *flags, const sum
     wk_dtype dtypes[2];
     TRY(sum_choose_dtypes(&flags->sum, first, has_second ? second : NULL,
                           gradient || flags->transposed.on ? WK_F16 : WK_S4, dtypes));
+    if (gradient && !flags->sum.common.dtype.given && ref_is_integer(dtypes[0]))
+        dtypes[0] = dtypes[1] = WK_F32; /* gradients take no integers, so the files' are converted */
     const wk_dtype result = flag_dtype(&flags->sum.common.out_dtype, dtypes[0]);
     const int rank = layer->x.rank;
     layer->x = laid_out(flags, dtypes[second_is_x], rank, layer->x.shape);

@@ -28,23 +28,12 @@ void finding_begin(findings *f, const char *name)
     finding_text(f, "name", name);
 }
 
-/* A name from a binary must not drive the terminal. */
-static void write_csv(const char *text)
-{
-    static char plain[1 << 16];
-    snprintf(plain, sizeof plain, "%s", text);
-    for (char *at = plain; *at; at++)
-        if ((unsigned char)*at < ' ' || *at == '\x7f')
-            *at = '?';
-    text_write_csv(stdout, plain);
-}
-
 void finding_text(findings *f, const char *key, const char *text)
 {
     if (f->flags->json.on) {
         text_write_member(stdout, key, text);
     } else {
-        write_csv(text ? text : "");
+        text_write_csv(stdout, text ? text : "");
         putchar(',');
     }
 }
@@ -67,7 +56,7 @@ static void write_instructions(const findings *f, const tally *instructions)
         for (size_t i = 0; i < instructions->count; i++)
             append(list, sizeof list, "%s%s*%" PRId64, i ? " " : "", instructions->entries[i].name,
                    instructions->entries[i].count);
-        write_csv(list);
+        text_write_csv(stdout, list);
         putchar(',');
         return;
     }
@@ -98,7 +87,7 @@ void finding_end(findings *f, const char *symbol)
         text_write_member(stdout, "symbol", symbol);
         printf("\"tensor_cores\": %s}", values[f->used]);
     } else {
-        write_csv(symbol);
+        text_write_csv(stdout, symbol);
         putchar('\n');
     }
 }

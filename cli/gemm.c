@@ -3,9 +3,10 @@
 #include <inttypes.h>
 #include <string.h>
 
-static const table_column columns[GEMM_SIZES] = {{"m", 1, true},        {"n", 1, true},
-                                                 {"k", 1, true},        {"batch", 1, false},
-                                                 {"trans_a", 0, false}, {"trans_b", 0, false}};
+static const table_column columns[GEMM_SIZES] = {
+    {"m", 1, .required = true}, {"n", 1, .required = true},     {"k", 1, .required = true},
+    {"batch", .minimum = 1},    {"trans_a", .is_switch = true}, {"trans_b", .is_switch = true},
+};
 static const sum_words words = {"a", "b", "b-dtype", "a-zero-point", "b-zero-point"};
 
 /* Points into itself, so it is never copied. */
@@ -135,8 +136,6 @@ static exit_status describe(product *p, const gemm_flags *flags, const sum_reque
     for (int i = 0; i < GEMM_SIZES; i++) {
         const int64_t of_flag = i < GEMM_TRANS_A ? flags->size[i].integer : flags->size[i].on;
         size[i] = row && !flags->size[i].given && row->values[i] != TABLE_ABSENT ? row->values[i] : of_flag;
-        if (i >= GEMM_TRANS_A && size[i] > 1)
-            return fail(EXIT_BAD_INPUT, "%s is %" PRId64 "; it must be 0 or 1", columns[i].name, size[i]);
     }
     wk_dtype dtypes[2];
     p->sum.x = (sum_factor){.role = "a", .file = &r->files.input};

@@ -15,7 +15,8 @@ typedef struct {
 
 static const flag problem_flags[] = {
     {"input", FLAG_TEXT, AT(input), "FILE.npy", .help = "x"},
-    {"shape", FLAG_LIST, AT(shape), "N,N,...", .help = "random data of this shape, in place of a file"},
+    {"shape", FLAG_LIST, AT(shape), "N,N,...", "random data of this shape, in place of a file",
+     .fallback = "1024,1024"},
     {"output", FLAG_TEXT, AT(output), "FILE.npy", .help = "where the result is saved"},
     {"bins", FLAG_INTEGER, AT(bins), "N", "of equal width", "256", 1},
     {"range", FLAG_TEXT, AT(range), "LOW,HIGH",
@@ -90,7 +91,7 @@ static const flag_group groups[] = {
 };
 
 const command histogram_command = {
-    .syntax = {"histogram", "Count the elements in bins of equal width",
+    .syntax = {"histogram", "Count the elements in bins of equal width.",
                "  warpknit histogram --bins=256 --range=-4,4 --input=x.npy --output=y.npy\n", groups},
     .flags_size = sizeof(histogram_flags),
     .run = run,

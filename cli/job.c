@@ -13,6 +13,12 @@ static bool result_matters(const job *j)
     return j->session->flags->ref_check.on || j->workspace_prefix;
 }
 
+static bool is_timed(const job *j)
+{
+    const common_flags *flags = j->session->flags;
+    return flags->perf_check.given ? flags->perf_check.on : !j->uses_files || flags->compare_tensor_cores.on;
+}
+
 static bool needs_host_copy(const job *j, const operand *o)
 {
     return o->file || o->path || j->session->flags->ref_check.on || j->workspace_prefix;
@@ -125,14 +131,32 @@ static exit_status widen_inputs(const job *j)
     return pack(j);
 }
 
+/* Results that are as documented, but perhaps not as NumPy would give them. */
+static void note_limits(const job *j, const operand *o)
+{
+    const common_flags *flags = j->session->flags;
+    const tensor_file *file = o->file;
+    const wk_dtype dtype = o->tensor.dtype;
+    if (o == j->inputs && file->array.type.bytes > 1 && dtype == WK_S8 && !flags->dtype.given &&
+        !flags->out_dtype.given)
+        note("the result is s8 too, which saturates at -128 and 127; --out-dtype=s32 holds the sums");
+    if (j->rounds_integers && (dtype == WK_S32 || dtype == WK_S64) && tensor_file_largest(file) > 0x1p24)
+        note("--%s=%s holds integers beyond 2^24, and arithmetic in f32 rounds those", file->flag,
+             file->path);
+}
+
 /* Said once nothing can be refused any more. */
 static void announce(const job *j)
 {
     name_problem(j);
     say("kernel", "%s (%s; from the %s)", j->info.choice, j->info.instruction, j->info.origin);
     for (const operand *o = j->inputs; o < j->inputs + JOB_MAX_INPUTS; o++)
-        if (o->file)
+        if (o->file) {
             tensor_file_note_conversion(o->file, o->tensor.dtype, o->rounded);
+            note_limits(j, o);
+        }
+    if (!is_timed(j) && j->session->flags->iterations.given && j->session->flags->iterations.integer > 1)
+        note("there is one run; --iterations counts only with --perf-check");
     if (j->to_pack)
         note("the %s is packed once, ahead of the runs, and that is not timed", j->to_pack->role);
     if (j->session->flags->explain.on)
@@ -168,7 +192,7 @@ static exit_status measure(const job *j, report_row *row)
     if (flags->ref_check.on)
         TRY(job_check(j, &row->check));
 
-    if (flags->perf_check.given ? !flags->perf_check.on : j->uses_files && !flags->compare_tensor_cores.on)
+    if (!is_timed(j))
         return EXIT_OK;
     TRY(widen_inputs(j));
     return time_launches(j, flags->iterations.integer, &row->milliseconds);

@@ -32,6 +32,7 @@ struct job {
     double full_range_alpha; /* up to this alpha random data need not be narrowed */
     bool rounds_to_zero;     /* alpha is so small that random data gives zeros */
     bool has_user_code;      /* which the compiler may reject */
+    bool rounds_integers;    /* it takes s32 and s64, but computes in f32 */
     bool uses_files;         /* then it runs once unless told otherwise */
 
     operand inputs[JOB_MAX_INPUTS];

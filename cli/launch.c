@@ -71,9 +71,15 @@ static exit_status prepare(launch *l)
         return fail(EXIT_BAD_INPUT,
                     "a file and a kernel's name are needed; `warpknit launch --help` has examples");
     TRY(read_size("grid", &f->grid, &l->shape.blocks));
+    if (l->shape.blocks.x > INT32_MAX || l->shape.blocks.y > UINT16_MAX || l->shape.blocks.z > UINT16_MAX)
+        return fail(EXIT_BAD_INPUT, "--grid is '%.100s'; it can be at most %d,%d,%d", f->grid.text, INT32_MAX,
+                    UINT16_MAX, UINT16_MAX);
     for (int i = 0; i < f->arguments.count; i++) {
         launch_argument *a = &l->arguments[l->count++];
         TRY(launch_argument_read(a, f->arguments.texts[i]));
+        for (const launch_argument *earlier = l->arguments; a->output && earlier < a; earlier++)
+            if (earlier->output && file_same_place(earlier->output, a->output))
+                return fail(EXIT_BAD_INPUT, "two outputs are both %s; each needs a file", a->output);
         l->values[i] = (wk_argument){&a->value, a->value_bytes};
     }
     TRY(from_library(wk_device_open(f->device.text, &l->device)));
@@ -140,6 +146,9 @@ static exit_status report(const launch *l, double milliseconds)
     text_write_member(stdout, "symbol", l->info.symbol);
     text_write_member(stdout, "device", device.name);
     text_write_member(stdout, "model", device.model);
+    fputs("\"problem\": null, \"family\": null, \"tensor_cores\": null, \"check\": null, \"gflops\": null, "
+          "\"gbytes_per_s\": null, ",
+          stdout); /* every operation's members, which nothing here can know */
     printf("\"registers\": %d, \"shared_bytes\": %" PRId64 ", \"local_bytes\": %" PRId64
            ", \"blocks_per_processor\": %d, \"occupancy\": %g, \"runtime_ms\": %g}\n]}\n",
            l->info.registers, shared_bytes, l->info.local_bytes, blocks, share, milliseconds);

@@ -115,7 +115,8 @@ static int64_t offset_in(const npy_array *array, int64_t index)
 
 static exit_status load(launch_argument *a, const npy_array *array)
 {
-    const launch_type *own = type_of_file(array->type);
+    const launch_type *own = a->file_type = type_of_file(array->type);
+    a->names_type = a->type != NULL;
     a->type = a->type ? a->type : own;
     a->rank = array->rank;
     memcpy(a->shape, array->shape, sizeof a->shape);
@@ -224,6 +225,12 @@ exit_status launch_argument_upload(launch_argument *a, wk_device *device)
     append_list(shape, sizeof shape, a->shape, a->rank, ", ");
     say(a->input ? "input" : "output", "%s, as %s (%s)", a->input ? a->input : a->output, a->type->name,
         shape);
+    if (a->input && a->type != a->file_type)
+        note("%s was converted from %s to %s", a->input, npy_type_name(a->file_type->in_files),
+             a->type->name);
+    else if (a->input && !a->names_type && a->type->bytes == 8)
+        note("the kernel gets %s as %s, NumPy's default; :%c32 after the argument would convert it", a->input,
+             npy_type_name(a->type->in_files), a->type->name[0]);
     TRY(from_library(wk_allocate(device, a->count * a->type->bytes, &a->value.device)));
     return from_library(wk_upload(device, a->value.device, a->host, a->count * a->type->bytes, NULL));
 }

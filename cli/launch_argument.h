@@ -19,6 +19,8 @@ typedef struct {
     char *words; /* a copy of the text, cut at its colons */
     const char *input, *output;
     const launch_type *type;
+    const launch_type *file_type; /* of the input */
+    bool names_type;
     int rank;
     int64_t shape[NPY_MAX_RANK], count;
     uint8_t *host;

@@ -62,6 +62,10 @@ static exit_status dispatch(int argc, char **argv)
 {
     if (argc < 2)
         return fail(EXIT_BAD_INPUT, "a command is needed, such as conv; `warpknit --help` lists them");
+    if (argc == 3 && strcmp(argv[1], "help") == 0) {
+        argv[1] = argv[2];
+        argv[2] = "--help";
+    }
     const char *name = argv[1];
     if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0)
         return print_usage();

@@ -82,6 +82,8 @@ static exit_status describe_result(tensor_job *t, const map_flags *f, const wk_t
     desc->out_scale = tensor_of(&j->inputs[SCALE_SLOT]);
     desc->y = tensor_of(&j->result);
     j->operations = (double)ref_count(desc->y);
+    j->rounds_integers = desc->op != WK_MAP_COPY || desc->alpha != 1 || desc->activation != WK_IDENTITY ||
+                         desc->in_zero_point || desc->out_zero_point || desc->out_scale;
     mention(j, "input-zero-point", &f->input_zero_point);
     mention(j, "scale", &f->scale);
     mention(j, "output-zero-point", &f->output_zero_point);
@@ -91,6 +93,7 @@ static exit_status describe_result(tensor_job *t, const map_flags *f, const wk_t
 static exit_status describe_first_input(tensor_job *t, const map_flags *f, wk_map_desc *desc)
 {
     *desc = (wk_map_desc)WK_MAP_DESC_INIT;
+    t->integer_bits = 64;
     TRY(tensor_job_first_input(t, "input", f->input.count ? f->input.texts[0] : f->input.text, &f->shape));
     desc->inputs[0] = tensor_of(&t->job.inputs[0]);
     return EXIT_OK;
@@ -122,6 +125,8 @@ static exit_status describe_other_inputs(tensor_job *t, const map_flags *f, wk_m
     for (int slot = 1; slot < inputs; slot++) {
         TRY(tensor_job_input(t, slot, "input", f->input.texts[slot], 0, desc->inputs[0]));
         desc->inputs[slot] = tensor_of(&t->job.inputs[slot]);
+        if (f->input.given && !f->common.dtype.given && tensor_file_gives_way(&t->files[0], &t->files[slot]))
+            t->job.inputs[0].tensor.dtype = WK_F32; /* which is the result's type too */
     }
     return EXIT_OK;
 }
@@ -222,7 +227,8 @@ static const flag permute_flags[] = {
 };
 
 static const flag data_flags[] = {
-    {"shape", FLAG_LIST, AT(shape), "N,N,...", .help = "random data of this shape, in place of files"},
+    {"shape", FLAG_LIST, AT(shape), "N,N,...", "random data of this shape, in place of files",
+     .fallback = "1024,1024"},
     {"output", FLAG_TEXT, AT(output), "FILE.npy", .help = "where the result goes"},
     {"input-zero-point", FLAG_TEXT, AT(input_zero_point), "N|FILE.npy",
      .help = "taken from the first input before all else"},

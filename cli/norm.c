@@ -199,7 +199,7 @@ static const flag operation_flags[] = {
     {"pass", FLAG_CHOICE, AT(pass), "forward|gradient", "y, or the gradients from x and dy",
      .fallback = "forward"},
     {"shape", FLAG_LIST, AT(shape), "N,N,...",
-     .help = "random data of this shape, with a scale and a layer norm's bias"},
+     "random data of this shape, with a scale and a layer norm's bias", .fallback = "1024,1024"},
     {0},
 };
 

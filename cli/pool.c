@@ -14,7 +14,8 @@ typedef struct {
 
 static const flag problem_flags[] = {
     {"input", FLAG_TEXT, AT(input), "FILE.npy", .help = "x"},
-    {"shape", FLAG_LIST, AT(shape), "N,N,...", .help = "random data of this shape, in place of a file"},
+    {"shape", FLAG_LIST, AT(shape), "N,N,...", "random data of this shape, in place of a file",
+     .fallback = "1,56,56,64"},
     {"output", FLAG_TEXT, AT(output), "FILE.npy", .help = "where the result is saved"},
     {"layout", FLAG_CHOICE, AT(layout), "nhwc|nchw", "in memory, in files and in --shape",
      .fallback = "nhwc"},
@@ -100,6 +101,7 @@ static exit_status describe(tensor_job *t, const void *given, void *operation)
         return fail(EXIT_BAD_INPUT, "--kind is %s; indices go with max, and --count-padding with average",
                     flags->kind.text);
     j->layout = (file_layout)flags->layout.integer;
+    t->integer_bits = flags->kind.integer == WK_POOL_MAX ? 8 : 0;
     TRY(tensor_job_first_input(t, "input", flags->input.text, &flags->shape));
     *desc = (wk_pool_desc){sizeof *desc,
                            (wk_pool_kind)flags->kind.integer,
@@ -136,7 +138,7 @@ static const flag_group groups[] = {
 };
 
 const command pool_command = {
-    .syntax = {"pool", "Take the maximum or the average of each window of an image",
+    .syntax = {"pool", "Take the maximum or the average of each window of an image.",
                "  warpknit pool --kind=max --window=3,3 --stride=2,2 --pad=1,1 --input=x.npy --output=y.npy\n"
                "  warpknit pool --kind=average --global --shape=32,2048,7,7 --layout=nchw --ref-check\n",
                groups},

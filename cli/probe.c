@@ -88,6 +88,8 @@ void probe_report(probe *p, const probe_row *row)
     text_write_member(stdout, "kind", row->kind);
     text_write_member(stdout, "device", p->info.name);
     text_write_member(stdout, "model", p->info.model);
+    printf("\"problem\": null, \"family\": null, \"check\": null, \"tensor_cores\": %s, ",
+           strcmp(row->kind, "tensor_cores") == 0 ? "true" : "false");
     printf("%s, \"runtime_ms\": %g, \"gflops\": %g, \"gbytes_per_s\": %g}", row->members, row->milliseconds,
            gflops, gbytes);
 }

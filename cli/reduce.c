@@ -15,7 +15,8 @@ typedef struct {
 
 static const flag problem_flags[] = {
     {"input", FLAG_TEXT, AT(input), "FILE.npy", .help = "x"},
-    {"shape", FLAG_LIST, AT(shape), "N,N,...", .help = "random data of this shape, in place of a file"},
+    {"shape", FLAG_LIST, AT(shape), "N,N,...", "random data of this shape, in place of a file",
+     .fallback = "1024,1024"},
     {"output", FLAG_TEXT, AT(output), "FILE.npy", .help = "where the result is saved"},
     {"op", FLAG_CHOICE, AT(op), "sum|sum-of-magnitudes|min|max|argmax|mean", "what is made of the elements",
      .fallback = "sum"},
@@ -114,6 +115,8 @@ static exit_status describe(tensor_job *t, const void *given, void *operation)
     wk_reduce_desc *desc = operation;
     wk_tensor like = {0};
     TRY(check_settings(flags, has_variance));
+    const int64_t op = flags->op.integer;
+    t->integer_bits = op == WK_REDUCE_MIN || op == WK_REDUCE_MAX || op == WK_REDUCE_ARGMAX ? 8 : 0;
     TRY(tensor_job_first_input(t, "input", flags->input.text, &flags->shape));
     *desc = (wk_reduce_desc){sizeof *desc, (wk_reduce_op)flags->op.integer, &j->inputs[0].tensor,
                              .correction = (int32_t)flags->correction.integer,
@@ -145,7 +148,7 @@ static const flag_group groups[] = {
 };
 
 const command reduce_command = {
-    .syntax = {"reduce", "Sum, average or compare the elements along some axes",
+    .syntax = {"reduce", "Sum, average or compare the elements along some axes.",
                "  warpknit reduce --op=sum --axes=1 --input=x.npy --output=y.npy\n"
                "  warpknit reduce --op=mean --with-variance --shape=4096,4096 --axes=0 --ref-check\n",
                groups},

@@ -111,9 +111,9 @@ wk_dtype tensor_file_dtype(const tensor_file *file)
     return type.bytes == 2 || travels_as(WK_S32, type) ? WK_S32 : WK_S64;
 }
 
-/* NumPy makes float64 and int64 when nobody chose a type, so they give way to the other file's. */
-static bool gives_way(npy_type type, npy_type other)
+bool tensor_file_gives_way(const tensor_file *file, const tensor_file *to)
 {
+    const npy_type type = file->array.type, other = to->array.type;
     return type.bytes == 8 && other.kind == NPY_FLOAT && (type.kind != NPY_FLOAT || other.bytes < 8);
 }
 
@@ -127,9 +127,9 @@ exit_status tensor_file_common_dtype(const tensor_file *a, const tensor_file *b,
 {
     const npy_type first = a->array.type;
     const npy_type second = b->array.type;
-    *dtype = nearest_dtype(gives_way(first, second) ? second : first);
+    *dtype = nearest_dtype(tensor_file_gives_way(a, b) ? second : first);
     const bool integers = first.kind != NPY_FLOAT && second.kind != NPY_FLOAT;
-    if (integers || *dtype == nearest_dtype(second) || gives_way(second, first))
+    if (integers || *dtype == nearest_dtype(second) || tensor_file_gives_way(b, a))
         return EXIT_OK;
     return fail_for_file(a, "holds %s, but --%s=%s holds %s; choose a type for both with --dtype",
                          npy_type_name(first), b->flag, b->path, npy_type_name(second));
@@ -189,6 +189,14 @@ double tensor_file_first(const tensor_file *file, double otherwise)
     return file->path && tensor_file_count(file) > 0 ? npy_load(&file->array, 0) : otherwise;
 }
 
+double tensor_file_largest(const tensor_file *file)
+{
+    double largest = 0;
+    for (int64_t i = tensor_file_count(file); i-- > 0;)
+        largest = fmax(largest, fabs(npy_load(&file->array, i)));
+    return largest;
+}
+
 exit_status tensor_file_expect_whole(const tensor_file *file, double lowest, double highest)
 {
     for (int64_t i = 0; i < tensor_file_count(file); i++) {
@@ -236,7 +244,7 @@ static bool is_in_range(wk_dtype dtype, double value)
     if (!ref_is_integer(dtype))
         return !isfinite(value) || isfinite(ref_round(dtype, value));
     const double whole = nearbyint(value);
-    return whole >= ref_lowest(dtype) && whole <= ref_highest(dtype);
+    return whole >= ref_lowest(dtype) && whole <= ref_highest(dtype) && whole < 0x1p63;
 }
 
 /* Adds to `rounded` the values that changed. */
@@ -256,14 +264,20 @@ static exit_status load_row(const tensor_file *file, const wk_tensor *view, int6
     }
     for (int64_t i = 0; i < view->shape[last]; i++) {
         const double value = npy_load(array, from + i * array->strides[last]);
-        if (!is_in_range(dtype, value)) {
+        const bool is_long = array->type.kind != NPY_FLOAT && fabs(value) >= 0x1p53; /* for a double */
+        const long double exact = is_long ? npy_load_exactly(array, from + i * array->strides[last]) : 0;
+        if (is_long && dtype == WK_S64 ? exact > INT64_MAX : !is_in_range(dtype, value)) {
             index[last] = i;
             return fail_for_file(file,
                                  "holds %.10g at [%s]; %s holds %.10g to %.10g, and --dtype chooses the type",
                                  value, format_tuple(index, view->rank).text, wk_dtype_name(dtype),
                                  ref_lowest(dtype), ref_highest(dtype));
         }
-        *rounded += !isnan(value) && ref_round(dtype, value) != value;
+        if (is_long && dtype == WK_S64) {
+            ((int64_t *)data)[to + i * view->strides[last]] = (int64_t)exact;
+            continue;
+        }
+        *rounded += (is_long && exact != value) || (!isnan(value) && ref_round(dtype, value) != value);
         ref_store(dtype, data, to + i * view->strides[last], value);
     }
     return EXIT_OK;

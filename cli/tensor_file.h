@@ -32,6 +32,9 @@ int64_t tensor_file_count(const tensor_file *file);
 /* The first value, or `otherwise` if the flag was not given or the file is empty. */
 double tensor_file_first(const tensor_file *file, double otherwise);
 
+/* The greatest magnitude, or 0. */
+double tensor_file_largest(const tensor_file *file);
+
 /* Fails unless all the values are whole numbers in this range. */
 exit_status tensor_file_expect_whole(const tensor_file *file, double lowest, double highest);
 
@@ -45,6 +48,9 @@ exit_status tensor_file_zero_point(const tensor_file *file, double lowest, doubl
 
 /* The type that holds the file's values; float64 gives f32. */
 wk_dtype tensor_file_dtype(const tensor_file *file);
+
+/* NumPy makes float64 and int64 when nobody chose a type, so they give way to another file's floats. */
+bool tensor_file_gives_way(const tensor_file *file, const tensor_file *to);
 
 /* The type for the first of two inputs, when no flag names it. Theirs must agree, but s8 mixes with u8. */
 exit_status tensor_file_common_dtype(const tensor_file *a, const tensor_file *b, wk_dtype *dtype);

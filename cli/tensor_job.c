@@ -32,7 +32,9 @@ static exit_status open_input(tensor_job *t, int slot, const char *role, const c
     TRY(tensor_file_open(file, role, path, t->job.layout));
     if (file->array.rank > WK_MAX_RANK)
         return fail_for_file(file, "has %d axes; it must have at most %d", file->array.rank, WK_MAX_RANK);
-    const wk_dtype own = tensor_file_dtype(file);
+    wk_dtype own = tensor_file_dtype(file);
+    if (file->array.type.kind != NPY_FLOAT && wk_dtype_bits(own) > t->integer_bits)
+        own = WK_F32;
     TRY(lay_out(t, &t->job.inputs[slot], role, dtype ? dtype : flag_dtype(&t->flags->dtype, own),
                 file->array.rank, file->shape));
     t->job.inputs[slot].file = file;
@@ -46,8 +48,7 @@ exit_status tensor_job_first_input(tensor_job *t, const char *role, const char *
         return fail(EXIT_BAD_INPUT, "--shape stands for a file, so it cannot go with --%s", role);
     if (path)
         return open_input(t, 0, role, path, 0);
-    if (!shape->text)
-        return fail(EXIT_BAD_INPUT, "--%s=FILE.npy is needed, or --shape for random data", role);
+    t->has_default_shape = !shape->given;
     int64_t logical[FLAG_MAX_LIST];
     memcpy(logical, shape->list, sizeof logical);
     for (int axis = 1; has_channels_last(t, shape->count) && axis < shape->count; axis++)
@@ -59,6 +60,8 @@ exit_status tensor_job_input(tensor_job *t, int slot, const char *role, const ch
                              const wk_tensor *like)
 {
     const operand *first = &t->job.inputs[0];
+    if (path && t->has_default_shape)
+        return fail(EXIT_BAD_INPUT, "--%s needs --%s too", role, first->role);
     if (path)
         return open_input(t, slot, role, path, dtype);
     if (first->file)
@@ -81,7 +84,7 @@ static exit_status check_path(const tensor_job *t, const char *role, const char 
         return fail(EXIT_BAD_INPUT, "--compare-tensor-cores has two results, so it cannot go with --%s",
                     role);
     for (const operand *o = t->job.results; o < t->job.results + JOB_MAX_RESULTS; o++)
-        if (o->path && strcmp(o->path, path) == 0)
+        if (o->path && file_same_place(o->path, path))
             return fail(EXIT_BAD_INPUT, "--%s and --%s are both %s; each needs a file", o->role, role, path);
     file_error error;
     return file_check_writable(path, &error) ? EXIT_OK

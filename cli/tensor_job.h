@@ -8,6 +8,8 @@ typedef struct {
     job job;
     const common_flags *flags;
     tensor_file files[JOB_MAX_INPUTS];
+    bool has_default_shape;
+    int integer_bits; /* of the widest integers that the operation takes; a file of wider ones becomes f32 */
 } tensor_job;
 
 typedef struct {

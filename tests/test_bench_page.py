@@ -12,6 +12,7 @@ from xml.etree import ElementTree
 import pytest
 
 from bench.case_report import CASE_SECTIONS, CaseRow
+from bench.files import write_whole
 from bench.page import ALL_WORK, HEADLINE, headline, page, points, read_results
 from bench.report import HOST, Results, Row
 from targets import ROOT
@@ -145,3 +146,10 @@ def test_the_page_cannot_take_the_charts_name(tmp_path):
     done = make_page(saved(tmp_path / "all.json", Results()), "--html", tmp_path / "report.svg")
     assert done.returncode == 2
     assert "must be a .html file" in done.stderr
+
+
+def test_a_write_that_fails_leaves_the_old_file(tmp_path):
+    write_whole(tmp_path / "all.json", "old")
+    with pytest.raises(UnicodeEncodeError):
+        write_whole(tmp_path / "all.json", "\udcff")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("all.json", "old")]

@@ -20,6 +20,10 @@ def test_help_lists_the_commands_and_the_manual_has_every_flag():
         assert set(flags) <= documented
 
 
+def test_help_is_a_command_too():
+    assert succeeded(warpknit("help", "pool")).stdout == warpknit("pool", "--help").stdout
+
+
 def test_version():
     assert re.fullmatch(r"warpknit \d+\.\d+\.\d+\n", succeeded(warpknit("--version")).stdout)
 

@@ -63,6 +63,7 @@ def test_the_outputs_are_those_of_one_launch(launch, timing):
     np.testing.assert_array_equal(np.load("y.npy"), expected, strict=True)
     np.testing.assert_array_equal(np.load("x.npy"), X)
     assert (result["name"].partition("(")[0], result["shared_bytes"]) == ("add", 1024)
+    assert [result[key] for key in ["problem", "family", "tensor_cores", "gflops", "check"]] == [None] * 5
     assert all(result[key] > 0 for key in ["registers", "blocks_per_processor", "occupancy", "runtime_ms"])
 
 
@@ -130,10 +131,12 @@ def test_wrong_input_is_refused_and_nothing_is_saved(launch, tmp_path):
         ("in:large.npy:i32", "holds 0.5"),
         ("out:absent/y.npy:f32:1", "absent/y.npy"),
         ("out:z.npy:f32:4000000000x4000000000x4", "too large"),
+        ("out:same.npy:f32:1 out:./same.npy:f32:1", "two outputs are both ./same.npy"),
+        ("i32:1 --grid=1,65536", "--grid is '1,65536'"),
         ("i64:1", "argument 4 of add"),
         ("--json", "is given 3 arguments; it takes 4"),
     ]:
-        launch("add", *right[:3], last).assert_refused(words)
+        launch("add", *right[:3], *last.split()).assert_refused(words)
     launch("add", *right, "--block=2000").assert_refused("2000x1x1")
     launch("add", *right, "--grid=1,1,1,1").assert_refused("three axes")
     launch("ad", *right).assert_refused('no kernel "ad"', "add", "copy")
@@ -151,3 +154,11 @@ def test_a_kernel_that_faults_saves_nothing(launch, tmp_path):
     outcome = launch("add", "f32:1", "null", "out:y.npy:f32:4", "i32:1")
     assert (outcome.status, outcome.stdout) == (4, "")
     assert not (tmp_path / "y.npy").exists()
+
+
+@pytest.mark.parametrize(
+    ("given", "words"), [("", "as float64, NumPy's default"), (":f32", "from float64 to f32")]
+)
+def test_float64_gets_a_note(launch, given, words):
+    np.save("d.npy", np.ones(2))
+    assert words in succeeded(launch("add", "f32:0", f"in:d.npy{given}", "null", "i32:0")).stderr

@@ -48,11 +48,11 @@ def test_vectors_are_taken_as_numpy_takes_them(tmp_path, a, b):
 
 def test_a_table_of_products(tmp_path):
     (tmp_path / "t.csv").write_text(
-        "name,m,n,k,trans_a,trans_b\none,3,4,5,1,0\nbad,3,4,5,2,0\ntwo,6,7,8,0,1\n"
+        "name,m,n,k,trans_a,trans_b\none,3,4,5,1,0\nbad,4000000000,4000000000,5,1,0\ntwo,6,7,8,0,1\n"
     )
     outcome = gemm(f"--shapes={tmp_path}/t.csv", "--k=9", "--column-major", "--ref-check", "--json")
     assert outcome.status == 2
-    assert "bad (line 3): trans_a is 2" in outcome.stderr
+    assert "bad (line 3): the output would be" in outcome.stderr
     assert [(one["name"], one["check"]) for one in outcome.results] == [("one", "passed"), ("two", "passed")]
     assert "m=6 n=7 k=9 batch=1 trans-b column-major" in outcome.results[1]["problem"]
 

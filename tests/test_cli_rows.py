@@ -84,7 +84,7 @@ def test_a_large_result_is_checked_on_a_sample_of_whole_rows(cpu):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ("softmax", "--input=FILE.npy is needed, or --shape"),
+        ("norm --scale=x.npy", "--scale needs --input too"),
         ("softmax --shape=2,3 --input=x.npy", "--shape stands for a file"),
         ("softmax --shape=2,3 --axis=2", "--axis has 2; the axes of the input are -2 to 1"),
         ("softmax --shape=2,3 --dtype=s8", "it must be f32, f16 or bf16"),
@@ -93,7 +93,7 @@ def test_a_large_result_is_checked_on_a_sample_of_whole_rows(cpu):
         ("softmax --input=x.npy --grad-output=x.npy", "--grad-output needs --pass=gradient"),
         ("softmax --input=x.npy --output=absent/y.npy", "--output=absent/y.npy"),
         ("norm --input=x.npy --scale=x.npy", "scale has shape 2x3; it must broadcast to 3"),
-        ("norm --input=x.npy --output=y.npy --mean=y.npy", "--output and --mean are both y.npy"),
+        ("norm --input=x.npy --output=y.npy --mean=./y.npy", "--output and --mean are both ./y.npy"),
         ("norm --input=x.npy --epsilon=-1", "--epsilon is -1"),
         ("norm --shape=2,3 --pass=gradient --mean=m.npy", "--mean needs --pass=forward"),
     ],

@@ -5,7 +5,7 @@ import io
 
 import pytest
 
-from commands import conv, succeeded
+from commands import conv, succeeded, warpknit
 
 CLEAN = """\
 name,n,c,h,w,k,r,s,stride_h,stride_w,pad_h,pad_w,groups
@@ -86,6 +86,7 @@ BROKEN = {
     "is not text": CLEAN + "\0",
     "line 2: the header has no column k": "Title\n" + CLEAN.replace(",k,", ",filters,"),
     "line 1: there are two columns called H": CLEAN.replace("groups", "H"),
+    "line 3: column c is '12.000', which may mean 12 or 12000": CLEAN.replace("1024", "12.000"),
     "line 3: column c is empty": CLEAN.replace("1024", ""),
     "line 3: the row ends before column groups": CLEAN.removesuffix(",2\n"),
     "line 2: the row has 14 fields and the header 13": CLEAN.replace("stem", "stem,first"),
@@ -137,3 +138,13 @@ def test_names_stay_text_and_the_output_is_a_table(tmp_path):
         "'" + names[0],
         names[1],
     ]
+
+
+def test_a_switch_may_be_a_word(tmp_path):
+    def products(*cells):
+        (tmp_path / "t.csv").write_text("M;N;K;Trans A\n" + "".join(f"2;3;4;{cell}\n" for cell in cells))
+        return warpknit("gemm", "--shapes=t.csv", "--device=cpu", "--iterations=1", "--json", cwd=tmp_path)
+
+    results = products("0", "1,0", "FALSE", "True", "N", "T", "no", "yes", "").results
+    assert ["trans-a" in row["problem"] for row in results] == [False, True] * 4 + [False]
+    products("1", "2").assert_refused("line 3: column trans_a is '2'")

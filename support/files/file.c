@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -144,6 +145,26 @@ bool file_check_writable(const char *path, file_error *error)
     const bool writable = file_draft_open(&draft, path, error);
     file_draft_discard(&draft);
     return writable;
+}
+
+/* The path without links, of a file that need not exist. NULL if its folder does not. */
+static char *place_of(const char *path)
+{
+    char *place = realpath(path, NULL), folder[PATH_MAX], resolved[PATH_MAX];
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    snprintf(folder, sizeof folder, "%.*s.", (int)(name - path), path);
+    if (place || !realpath(folder, resolved))
+        return place;
+    return asprintf(&place, "%s/%s", resolved, name) < 0 ? NULL : place;
+}
+
+bool file_same_place(const char *a, const char *b)
+{
+    char *first = place_of(a), *second = place_of(b);
+    const bool same = first && second && strcmp(first, second) == 0 && !is_pipe_or_device(a);
+    free(first);
+    free(second);
+    return same;
 }
 
 bool file_draft_close(file_draft *draft, file_error *error)

@@ -36,6 +36,9 @@ typedef struct {
 /* Tells before a long computation whether its result could be kept. Leaves nothing behind. */
 bool file_check_writable(const char *path, file_error *error);
 
+/* Whether writing one would replace the other, however they are spelled. Never so for pipes and devices. */
+bool file_same_place(const char *a, const char *b);
+
 /* Open, write to the stream, close, then commit. Closing and committing are apart so that several files can
  * all be on disk before any of them replaces an older one. Whatever happened, end with file_draft_discard. */
 bool file_draft_open(file_draft *draft, const char *path, file_error *error);

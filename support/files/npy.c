@@ -95,6 +95,8 @@ static const char *describe_kind(char letter)
         return "an object array (pickled Python objects)";
     case 'c':
         return "complex numbers";
+    case 'f':
+        return "long doubles";
     case 'S':
     case 'U':
         return "strings";
@@ -262,6 +264,14 @@ double npy_load(const npy_array *array, int64_t offset)
     if (bytes == 2)
         return ref_load(WK_F16, (const uint16_t[]){value.f16}, 0);
     return bytes == 4 ? value.f32 : value.f64;
+}
+
+long double npy_load_exactly(const npy_array *array, int64_t offset)
+{
+    if (array->type.kind == NPY_FLOAT || array->type.bytes < 8)
+        return npy_load(array, offset);
+    const uint64_t bits = load_bits(array->data + offset * 8, 8, array->big_endian);
+    return array->type.kind == NPY_SIGNED ? (long double)(int64_t)bits : (long double)bits;
 }
 
 void npy_copy(const npy_array *array, int64_t offset, int64_t stride, int64_t count, uint8_t *to,

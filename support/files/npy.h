@@ -28,6 +28,9 @@ bool npy_parse(const uint8_t *bytes, size_t size, npy_array *array, file_error *
 /* The element at `offset`, in elements. Exact, but for 64-bit integers beyond 2^53. */
 double npy_load(const npy_array *array, int64_t offset);
 
+/* Exact for those too. Slow where a long double is emulated. */
+long double npy_load_exactly(const npy_array *array, int64_t offset);
+
 /* Copies `count` elements bit for bit, in the host's byte order. The strides are in elements. */
 void npy_copy(const npy_array *array, int64_t offset, int64_t stride, int64_t count, uint8_t *to,
               int64_t to_stride);

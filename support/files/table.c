@@ -179,6 +179,19 @@ static bool read_header(reader *r, table *result)
 
 /* ---- Rows ------------------------------------------------------------------------------------------ */
 
+/* As spreadsheets, Python and people write it, or BLAS with N and T. */
+static bool read_switch(reader *r, const table_column *column, const char *field, int64_t *value)
+{
+    static const char *const words[] = {"false", "true", "no", "yes", "f", "t", "n", "y"};
+    int64_t readings[2] = {0};
+    *value = text_read_whole_number(field, readings) > 0 ? readings[0] : -1;
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++)
+        if (strcasecmp(field, words[i]) == 0)
+            *value = (int64_t)i % 2;
+    return *value == 0 || *value == 1 ||
+           fail_at(r, "column %s is '%.40s'; it must be 0 or 1, or false or true", column->name, field);
+}
+
 static bool read_value(reader *r, const table_column *column, int position, int64_t *value)
 {
     *value = TABLE_ABSENT;
@@ -191,8 +204,17 @@ static bool read_value(reader *r, const table_column *column, int position, int6
     const char *field = r->fields[position];
     if (!*field)
         return !column->required || fail_at(r, "column %s is empty", column->name);
+    if (column->is_switch && !r->cut[position])
+        return read_switch(r, column, field, value);
 
-    if (r->cut[position] || !text_read_whole_number(field, value) || *value < column->minimum)
+    int64_t readings[2] = {0};
+    const int count = r->cut[position] ? 0 : text_read_whole_number(field, readings);
+    if (count > 1)
+        return fail_at(
+            r, "column %s is '%.40s', which may mean %" PRId64 " or %" PRId64 "; write it as one of those",
+            column->name, field, readings[0], readings[1]);
+    *value = readings[0];
+    if (count == 0 || *value < column->minimum)
         return fail_at(r,
                        "column %s is '%.40s'; it must be a whole number from %" PRId64
                        " to 2^63 - 1, in plain digits",

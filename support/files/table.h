@@ -10,6 +10,7 @@ typedef struct {
     const char *name; /* in lower case */
     int64_t minimum;  /* not negative */
     bool required;
+    bool is_switch; /* it holds 0 or 1, perhaps as a word such as TRUE */
 } table_column;
 
 typedef struct {

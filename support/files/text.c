@@ -1,5 +1,6 @@
 #include "files/text.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -168,18 +169,19 @@ static bool read_as_thousands(const char *rest, int64_t *number)
     return true;
 }
 
-bool text_read_whole_number(const char *text, int64_t *number)
+int text_read_whole_number(const char *text, int64_t readings[2])
 {
     text += *text == '+';
     const size_t digits = count_digits(text);
     int64_t decimal = 0;
     if (digits == 0 || !add_digits(text, digits, &decimal))
-        return false;
+        return 0;
     int64_t grouped = decimal;
     const bool is_grouped = digits <= 3 && *text != '0' && read_as_thousands(text + digits, &grouped);
     const bool is_decimal = read_as_decimal(text + digits, &decimal);
-    *number = is_decimal ? decimal : grouped;
-    return is_decimal && is_grouped ? decimal == grouped : is_decimal || is_grouped;
+    readings[0] = is_decimal ? decimal : grouped;
+    readings[1] = grouped;
+    return is_decimal && is_grouped && decimal != grouped ? 2 : is_decimal || is_grouped;
 }
 
 /* ---- Quoting --------------------------------------------------------------------------------------- */
@@ -193,7 +195,7 @@ void text_write_csv(FILE *stream, const char *text)
     for (; *text; text++) {
         if (*text == '"')
             fputc('"', stream);
-        fputc(*text, stream);
+        fputc(iscntrl((unsigned char)*text) && !strchr("\t\n", *text) ? '?' : *text, stream);
     }
     fputs(quote, stream);
 }
