@@ -26,3 +26,7 @@ extern const command pool_command;
 extern const command attention_command;
 extern const command launch_command;
 extern const command probe_command;
+extern const command tune_command;
+
+/* tune_command is only a heading: its flags are conv's or gemm's, as the arguments show. */
+command tune_command_for(int argc, char **argv);

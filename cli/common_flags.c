@@ -35,6 +35,8 @@ const flag planning_flags[] = {
     {"arch", FLAG_TEXT, AT(arch), "sm_XY", .help = "run the kernels of an older architecture, such as sm_75"},
     {"tune", FLAG_SWITCH, AT(tune), .help = "time the most promising kernels, and record the best"},
     {"tune-candidates", FLAG_INTEGER, AT(tune_candidates), "N", "tune among this many kernels", .minimum = 1},
+    {"export", FLAG_TEXT, AT(bundle), "BUNDLE",
+     .help = "write the kernels and records, to run without NVRTC"},
     {"workspace-limit", FLAG_BYTES, AT(workspace_limit), "BYTES",
      .help = "the most scratch memory, such as 64MiB"},
     {"family", FLAG_TEXT, AT(family), "NAME", .help = "pin the family of kernels"},

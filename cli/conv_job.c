@@ -1,5 +1,6 @@
 /* A convolution as a job: its text, and the three methods of the forward pass and of a gradient. */
 #include "conv.h"
+#include "other_sizes.h"
 
 static const conv_layer *layer_of(const job *j)
 {
@@ -134,5 +135,7 @@ exit_status conv_layer_run(const conv_layer *layer, const conv_flags *flags, con
                              layer->y.shape[1], conv_extent(w, HEIGHT), conv_extent(w, WIDTH)};
     if (s->spread_count > 0)
         return conv_spread_run(&j, flags, r, sizes, COUNT_OF(sizes));
-    return sum_job_run(&j, &layer->sum, r, sizes, COUNT_OF(sizes));
+    TRY(sum_job_run(&j, &layer->sum, r, sizes, COUNT_OF(sizes)));
+    return plan_other_images(s, &layer->desc, gradient ? &layer->gradient : NULL,
+                             r->layout == CHANNELS_FIRST);
 }

@@ -1,5 +1,7 @@
 #include "gemm.h"
 
+#include "other_sizes.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -200,7 +202,8 @@ static exit_status run_described(const product *p, const gemm_flags *flags, cons
         append(j.problem, JOB_TEXT_BYTES, " %s=%" PRId64, columns[size].name, p->size[size]);
     append(j.problem, JOB_TEXT_BYTES, "%s%s%s", p->size[GEMM_TRANS_A] ? " trans-a" : "",
            p->size[GEMM_TRANS_B] ? " trans-b" : "", flags->column_major.on ? " column-major" : "");
-    return sum_job_run(&j, &p->sum, r, p->size, GEMM_BATCH);
+    TRY(sum_job_run(&j, &p->sum, r, p->size, GEMM_BATCH));
+    return plan_other_rows(s, &p->desc, flags->column_major.on, p->size[GEMM_TRANS_A]);
 }
 
 static exit_status run_product(const gemm_flags *flags, const sum_request *r, session *s,

@@ -5,23 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const command *const commands[] = {&conv_command,
-                                          &gemm_command,
-                                          &map_command,
-                                          &convert_command,
-                                          &permute_command,
-                                          &reduce_command,
-                                          &histogram_command,
-                                          &softmax_command,
-                                          &norm_command,
-                                          &pool_command,
-                                          &attention_command,
-                                          &launch_command,
-                                          &inspect_command,
-                                          &profile_command,
-                                          &probe_command,
-                                          &info_command,
-                                          NULL};
+static const command *const commands[] = {&conv_command,      &gemm_command,      &map_command,
+                                          &convert_command,   &permute_command,   &reduce_command,
+                                          &histogram_command, &softmax_command,   &norm_command,
+                                          &pool_command,      &attention_command, &launch_command,
+                                          &inspect_command,   &profile_command,   &tune_command,
+                                          &probe_command,     &info_command,      NULL};
 
 static exit_status print_usage(void)
 {
@@ -36,19 +25,20 @@ static exit_status print_usage(void)
     return EXIT_OK;
 }
 
-static exit_status run_command(const command *chosen, int argc, char **argv)
+static exit_status run_command(const command *named, int argc, char **argv)
 {
-    void *flags = calloc(1, chosen->flags_size);
+    const command chosen = named == &tune_command ? tune_command_for(argc, argv) : *named;
+    void *flags = calloc(1, chosen.flags_size);
     if (!flags)
         return fail_for_memory();
     flag_error error;
     exit_status status = EXIT_OK;
-    switch (flags_parse(&chosen->syntax, argc, argv, flags, &error)) {
+    switch (flags_parse(&chosen.syntax, argc, argv, flags, &error)) {
     case FLAGS_PARSED:
-        status = chosen->run(flags);
+        status = chosen.run(flags);
         break;
     case FLAGS_HELP:
-        flags_print_help(&chosen->syntax, stdout);
+        flags_print_help(&chosen.syntax, stdout);
         break;
     case FLAGS_REFUSED:
         status = fail(EXIT_BAD_INPUT, "%s", error.text);

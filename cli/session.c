@@ -1,5 +1,7 @@
 #include "session.h"
 
+#include "files/file.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -89,9 +91,21 @@ static exit_status add_devices(session *s, const char *devices)
     }
 }
 
+/* Before the tuning, which may take an hour. */
+static exit_status check_export(const char *path, const char *devices)
+{
+    file_error error;
+    if (path && devices)
+        return fail(EXIT_BAD_INPUT, "--export is for one device, so it cannot go with --devices");
+    if (path && !file_check_writable(path, &error))
+        return fail(EXIT_BAD_INPUT, "--export=%s %s", path, error.text);
+    return EXIT_OK;
+}
+
 static exit_status acquire(session *s, const char *size_columns, const char *devices)
 {
     TRY(set_options(s));
+    TRY(check_export(s->flags->bundle.text, devices));
     TRY(from_library(wk_device_open(devices ? "cpu" : s->flags->device.text, &s->device)));
     TRY(from_library(wk_device_get_info(s->device, &s->info)));
     s->has_gpu = s->info.is_gpu;
@@ -123,8 +137,22 @@ exit_status session_open_spread(session *s, const common_flags *flags, const cha
     return status;
 }
 
+static exit_status export_bundle(const session *s, exit_status status)
+{
+    const char *path = s->flags->bundle.text;
+    if (status != EXIT_OK) {
+        note("%s was not written", path);
+        return status;
+    }
+    TRY(from_library(wk_bundle_export(s->device, path)));
+    say("bundle", "%s%s", path, s->info.is_gpu ? "" : ", with the CPU's records and no kernels for a GPU");
+    return EXIT_OK;
+}
+
 exit_status session_close(session *s, exit_status status)
 {
+    if (s->flags->bundle.given)
+        status = export_bundle(s, status);
     status = combine_statuses(status, report_end(&s->results));
     release(s);
     return status;

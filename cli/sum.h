@@ -11,7 +11,7 @@
 typedef struct {
     common_flags common;
     flag_value filter_dtype, input_zero_point, filter_zero_point;
-    flag_value alpha, beta, scale, activation, expression, output_scale, output_zero_point;
+    flag_value alpha, beta, bias_dtype, scale, activation, expression, output_scale, output_zero_point;
     flag_value input, filter, grad_output, bias, addend, output, save_workspace, shapes;
 } sum_flags;
 

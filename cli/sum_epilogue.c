@@ -30,14 +30,14 @@ static exit_status set_input_zero_points(sum_problem *p, const sum_files *files)
     return of_w->path ? tensor_file_expect_whole(of_w, ref_lowest(w), ref_highest(w)) : EXIT_OK;
 }
 
-static exit_status set_bias(sum_problem *p, const tensor_file *file)
+static exit_status set_bias(sum_problem *p, const tensor_file *file, const flag_value *dtype)
 {
-    if (!file->path)
+    if (!file->path && !dtype->given)
         return EXIT_OK;
     const bool integer = ref_is_integer(p->x.tensor.dtype) && file->array.type.kind != NPY_FLOAT;
-    p->bias = wk_tensor_contiguous(integer ? WK_S32 : WK_F32, 1, &p->channels);
+    p->bias = wk_tensor_contiguous(flag_dtype(dtype, integer ? WK_S32 : WK_F32), 1, &p->channels);
     p->epilogue.bias = &p->bias;
-    return tensor_file_expect_shape(file, &p->bias, "a value for each output channel");
+    return file->path ? tensor_file_expect_shape(file, &p->bias, "a value for each output channel") : EXIT_OK;
 }
 
 exit_status sum_add_epilogue(sum_problem *p, const sum_request *r)
@@ -52,7 +52,7 @@ exit_status sum_add_epilogue(sum_problem *p, const sum_request *r)
     TRY(activation_parse(flags->activation.text, epilogue));
 
     TRY(set_input_zero_points(p, files));
-    TRY(set_bias(p, &files->bias));
+    TRY(set_bias(p, &files->bias, &flags->bias_dtype));
     TRY(describe_values(&files->scale, WK_F32, p, &p->scale, &epilogue->scale));
     TRY(describe_values(&files->output_scale, WK_F32, p, &p->out_scale, &epilogue->out_scale));
     return tensor_file_zero_point(&files->output_zero_point, -LARGEST_OUTPUT_ZERO_POINT,

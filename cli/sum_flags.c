@@ -7,6 +7,8 @@ const flag epilogue_flags[] = {
     {"alpha", FLAG_NUMBER, AT(alpha), "X", "multiplies the sum", .fallback = "1"},
     {"scale", FLAG_TEXT, AT(scale), "X|FILE.npy",
      .help = "likewise; one value, or one for each output channel"},
+    {"bias-dtype", FLAG_CHOICE, AT(bias_dtype), "f32|f16|bf16|s32",
+     .help = "the bias's type; without --bias, the bias is random"},
     {"beta", FLAG_NUMBER, AT(beta), "X", .help = "multiplies the addend (default 0; 1 with --addend)"},
     {"activation", FLAG_TEXT, AT(activation), ACTIVATION_CHOICES,
      .help = "applied after the bias and the addend"},

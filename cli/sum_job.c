@@ -43,7 +43,7 @@ static void add_factors(job *j, const sum_problem *p, const sum_files *files, do
 static void add_values(job *j, int index, const wk_tensor *tensor, const tensor_file *file)
 {
     if (tensor)
-        j->inputs[index] = (operand){file->flag, *tensor, .file = file};
+        j->inputs[index] = (operand){file->flag, *tensor, if_given(file), .spread = 1};
 }
 
 /* The addend has memory of its own, so that repeated runs do the same work. */

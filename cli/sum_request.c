@@ -14,6 +14,9 @@ static exit_status check_combination(const sum_request *r, const char *table_fla
         return fail(EXIT_BAD_INPUT,
                     "--%s runs on random data, so it cannot go with --%s, --%s, --bias, --addend or --output",
                     table_flag, flags->grad_output.given ? "grad-output" : r->words->input, r->words->filter);
+    if (flags->common.bundle.given && (sum_uses_files(flags) || flags->addend.given))
+        return fail(EXIT_BAD_INPUT,
+                    "--export takes its layers from --shapes or the size flags, not from files");
     if (flags->common.compare_tensor_cores.on && (flags->output.given || flags->save_workspace.on))
         return fail(EXIT_BAD_INPUT, "--compare-tensor-cores has two results, so it cannot go with --%s",
                     flags->output.given ? "output" : "save-workspace");

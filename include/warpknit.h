@@ -183,7 +183,7 @@ typedef struct wk_plan wk_plan;
 
 /* Every effort takes the problem's tuning record if there is one. The efforts differ in what comes next. */
 typedef enum wk_effort {
-    WK_EFFORT_REUSE = 1, /* a suitable kernel that is already loaded, or else as WK_EFFORT_MODEL */
+    WK_EFFORT_REUSE = 1, /* a suitable kernel that is loaded or bundled, or else as WK_EFFORT_MODEL */
     WK_EFFORT_MODEL = 2, /* the best configuration by the cost model */
     WK_EFFORT_TUNE = 3   /* check and time the model's best few, and record the winner */
 } wk_effort;
@@ -236,7 +236,7 @@ typedef struct wk_plan_info {
     const char *family;      /* in a plan of several parts, that of the part that should take longest */
     const char *choice;      /* every setting; as a pin it gives this plan again */
     const char *instruction; /* the one that does the multiplying */
-    const char *origin;      /* of the choice: "model", "reuse", "record" or "tuner" */
+    const char *origin;      /* of the choice: "model", "reuse", "record", "tuner" or "bundle" */
     const char
         *explanation; /* lines of text: all of the above, the runners-up, why other families declined */
 } wk_plan_info;
@@ -255,6 +255,19 @@ WK_API wk_status wk_plan_list_choices(const wk_plan *plan, wk_choice_visitor *vi
 
 /* Work that was already launched is not affected. NULL is ignored. */
 WK_API void wk_plan_destroy(wk_plan *plan);
+
+/* ---- Bundles: deploying without NVRTC -------------------------------------------------------------- */
+
+/* Writes the kernels and the tuning records that the device's plans have used so far, with those of its
+ * bundles, to one file, which appears whole or not at all. Your own kernels are not included. */
+WK_API wk_status wk_bundle_export(wk_device *device, const char *path);
+
+/* Gives a bundle to the plans that are made from now on; a device loads $WARPKNIT_BUNDLE when it opens. If
+ * there is no NVRTC, every effort then takes the best bundled kernel, and gives WK_ERR_MISSING if none
+ * serves. The kernels of another release or architecture are passed over. A damaged bundle gives
+ * WK_ERR_INVALID. A bundle is code: never take one from someone you do not trust. */
+WK_API wk_status wk_bundle_load(wk_device *device, const char *path);
+WK_API wk_status wk_bundle_load_memory(wk_device *device, const void *data, int64_t bytes);
 
 /* ---- The epilogue: from a sum of products to an output element ------------------------------------- */
 

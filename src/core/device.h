@@ -17,6 +17,14 @@ typedef wk_status wk_copier(wk_device *device, void *to, const void *from, int64
 /* What a device makes of memory that is said to be the host's. */
 typedef enum { WK_HOST_PAGEABLE, WK_HOST_PINNED, WK_NOT_HOST } wk_host_memory;
 
+typedef struct {
+    const char *bytes;
+    size_t length;
+    int compiler; /* its version, such as 13000 */
+} wk_kernel_image;
+
+typedef void wk_kernel_visitor(void *context, const wk_kernel_spec *spec, const wk_kernel_image *image);
+
 /* Every function may be called from any thread, with any context current. The public wrappers have checked
  * the arguments, and never pass zero bytes. */
 typedef struct {
@@ -61,16 +69,27 @@ typedef struct {
     wk_status (*pack_filter)(wk_device *device, const wk_problem *problem, const void *filter, void *packed,
                              wk_stream stream);
 
-    /* NULL where nothing is compiled at run time. Different kernels load in parallel. */
+    /* The rest is NULL where nothing is compiled at run time. Different kernels load in parallel. */
     wk_status (*load_kernel)(wk_device *device, const wk_kernel_spec *spec);
-    bool (*kernel_is_loaded)(wk_device *device, const wk_kernel_spec *spec);
+    bool (*kernel_is_loaded)(wk_device *device, const wk_kernel_spec *spec); /* or adopted */
+    wk_status (*check_compiler)(void);
+    /* This thread's kernels are only being tried, or are so no longer. */
+    void (*set_trying)(bool trying);
+    /* Visits the kernels that were adopted, or used other than in trying. */
+    wk_status (*visit_kernels)(wk_device *device, wk_kernel_visitor *visit, void *context);
+    /* What the spec and the image point to lasts as long as the device. WK_ERR_UNSUPPORTED if the image
+     * cannot run here. */
+    wk_status (*adopt_kernel)(wk_device *device, const wk_kernel_spec *spec, const wk_kernel_image *image);
+    const char *kernel_digest; /* of their source */
 } wk_backend;
 
 /* The first member of a back end's own device struct, which the back end allocates zeroed. */
 struct wk_device {
     const wk_backend *backend;
     wk_device_info info;
-    /* These two belong to src/plan. */
+    /* These belong to src/plan. */
     struct wk_plan_cache *plans;
     struct wk_remembered *_Atomic remembered;
+    struct wk_held_record *_Atomic records;
+    struct wk_bundle *_Atomic bundles;
 };

@@ -5,6 +5,7 @@
 #include "cuda/nvrtc.h"
 #include "cuda/packed_filter.h"
 #include "cuda/services.h"
+#include "cuda/sources.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -89,6 +90,11 @@ static const wk_backend backend = {
     .pack_filter = wk_cuda_pack_filter,
     .load_kernel = wk_cuda_load_kernel,
     .kernel_is_loaded = wk_cuda_kernel_is_loaded,
+    .check_compiler = wk_nvrtc_load,
+    .set_trying = wk_cuda_set_trying,
+    .visit_kernels = wk_cuda_visit_kernels,
+    .adopt_kernel = wk_cuda_adopt_kernel,
+    .kernel_digest = wk_source_digest,
 };
 
 /* Gives 0 once anything has failed. */

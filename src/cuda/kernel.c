@@ -19,11 +19,16 @@ struct wk_cuda_kernel {
     CUmodule module;
     int registers;
     atomic_bool loaded; /* the fields above may be read once this is seen to be set */
+    wk_kernel_image image;
+    atomic_bool adopted; /* likewise for the image, which is a bundle's */
+    atomic_bool used;    /* by more than the tuner */
     pthread_mutex_t loading;
     wk_cuda_kernel *next;
     wk_kernel_spec spec;
     char expression[]; /* the spec's, since the caller's does not last */
 };
+
+static _Thread_local bool is_trying;
 
 /* The names of the constants are left out: for one kernel they hardly vary, and they are most of the bytes.
  */
@@ -103,7 +108,8 @@ static wk_status load_image(const void *image, CUmodule *module)
         return wk_fail(WK_ERR_MISSING,
                        "kernels for an older architecture go through PTX, and that of %s is too new for "
                        "this driver; update the driver, or set WARPKNIT_NVRTC to NVRTC %d.%d or earlier",
-                       wk_nvrtc.path, wk_driver.version / 1000, wk_driver.version % 1000 / 10);
+                       wk_nvrtc.path ? wk_nvrtc.path : "the bundle", wk_driver.version / 1000,
+                       wk_driver.version % 1000 / 10);
     return wk_driver_check("cuModuleLoadData", result);
 }
 
@@ -122,11 +128,27 @@ static wk_status load_module(wk_cuda_kernel *kernel, const void *image)
                  (int)kernel->device->info.shared_bytes_per_block - static_bytes);
 }
 
+/* A bundle's image is copied, since the driver needs it aligned. */
+static wk_status fetch_image(const wk_cuda_kernel *kernel, wk_text *image)
+{
+    const char *name = kernel->spec.name;
+    if (kernel->adopted) {
+        wk_text_add(image, kernel->image.bytes, kernel->image.length);
+        return image->out_of_memory
+                   ? wk_fail(WK_ERR_OUT_OF_MEMORY, "out of host memory for the kernel wk_%s", name)
+                   : WK_OK;
+    }
+    if (kernel->device->bundles && wk_nvrtc_load() != WK_OK)
+        return wk_fail(WK_ERR_MISSING, "no bundle has this form of wk_%s; so it needs NVRTC, but %s", name,
+                       wk_last_error());
+    return wk_cuda_compile(&kernel->spec, kernel->device->info.compute_capability, image);
+}
+
 static wk_status load(wk_cuda_kernel *kernel)
 {
     wk_text image = {0};
     wk_gpu_scope scope;
-    wk_status status = wk_cuda_compile(&kernel->spec, kernel->device->info.compute_capability, &image);
+    wk_status status = fetch_image(kernel, &image);
     if (status == WK_OK)
         status = wk_gpu_enter_relaxed(kernel->device, &scope);
     if (status == WK_OK)
@@ -136,7 +158,7 @@ static wk_status load(wk_cuda_kernel *kernel)
     return status;
 }
 
-wk_status wk_cuda_kernel_get(wk_device *device, const wk_kernel_spec *spec, const wk_cuda_kernel **kernel)
+static wk_status find_and_load(wk_device *device, const wk_kernel_spec *spec, wk_cuda_kernel **kernel)
 {
     wk_cuda_kernel *entry = find_or_add(device, spec);
     if (!entry)
@@ -151,16 +173,71 @@ wk_status wk_cuda_kernel_get(wk_device *device, const wk_kernel_spec *spec, cons
     return WK_OK;
 }
 
+wk_status wk_cuda_kernel_get(wk_device *device, const wk_kernel_spec *spec, const wk_cuda_kernel **kernel)
+{
+    wk_cuda_kernel *entry = NULL;
+    WK_TRY(find_and_load(device, spec, &entry));
+    if (!entry->used && !is_trying)
+        entry->used = true;
+    *kernel = entry;
+    return WK_OK;
+}
+
 wk_status wk_cuda_load_kernel(wk_device *device, const wk_kernel_spec *spec)
 {
-    const wk_cuda_kernel *kernel = NULL;
-    return wk_cuda_kernel_get(device, spec, &kernel);
+    wk_cuda_kernel *kernel = NULL;
+    return find_and_load(device, spec, &kernel);
 }
 
 bool wk_cuda_kernel_is_loaded(wk_device *device, const wk_kernel_spec *spec)
 {
     const wk_cuda_kernel *kernel = find(*bucket_of(device, spec), spec);
-    return kernel && kernel->loaded;
+    return kernel && (kernel->loaded || kernel->adopted);
+}
+
+void wk_cuda_set_trying(bool trying)
+{
+    is_trying = trying;
+}
+
+/* Images are not kept, so they come from the disk cache again. */
+static wk_status visit_kernel(const wk_cuda_kernel *kernel, wk_kernel_visitor *visit, void *context)
+{
+    if (kernel->adopted) {
+        visit(context, &kernel->spec, &kernel->image);
+        return WK_OK;
+    }
+    wk_text image = {0};
+    const wk_status status = fetch_image(kernel, &image);
+    if (status == WK_OK)
+        visit(context, &kernel->spec, &(wk_kernel_image){image.bytes, image.length, wk_nvrtc.version});
+    wk_text_free(&image);
+    return status;
+}
+
+wk_status wk_cuda_visit_kernels(wk_device *device, wk_kernel_visitor *visit, void *context)
+{
+    for (int i = 0; i < WK_KERNEL_BUCKETS; i++)
+        for (const wk_cuda_kernel *kernel = wk_gpu_of(device)->kernels[i]; kernel; kernel = kernel->next)
+            if (kernel->used || kernel->adopted)
+                WK_TRY(visit_kernel(kernel, visit, context));
+    return WK_OK;
+}
+
+wk_status wk_cuda_adopt_kernel(wk_device *device, const wk_kernel_spec *spec, const wk_kernel_image *image)
+{
+    if (image->compiler / 1000 > wk_driver.version / 1000)
+        return wk_fail(WK_ERR_UNSUPPORTED, "its kernels are from NVRTC %d, and the driver is for CUDA %d",
+                       image->compiler / 1000, wk_driver.version / 1000);
+    wk_cuda_kernel *entry = find_or_add(device, spec);
+    if (!entry)
+        return wk_fail(WK_ERR_OUT_OF_MEMORY, "out of host memory for the kernel wk_%s", spec->name);
+    pthread_mutex_lock(&entry->loading);
+    if (!entry->adopted)
+        entry->image = *image;
+    entry->adopted = true;
+    pthread_mutex_unlock(&entry->loading);
+    return WK_OK;
 }
 
 void wk_cuda_unload_kernels(wk_device *device)

@@ -6,7 +6,7 @@
 /* Loaded until its device closes, since a graph may hold it. */
 typedef struct wk_cuda_kernel wk_cuda_kernel;
 
-/* From the device's loaded kernels, or else the disk cache, or else NVRTC. The kernel may use all the
+/* From the device's loaded kernels, or else its bundles, the disk cache or NVRTC. The kernel may use all the
  * dynamic shared memory that the device allows a block. */
 wk_status wk_cuda_kernel_get(wk_device *device, const wk_kernel_spec *spec, const wk_cuda_kernel **kernel);
 

@@ -88,6 +88,31 @@ static bool found_in_toolkit(const char *root, const char *name)
     return found_in(root, "lib64", name) || found_in(root, "lib", name);
 }
 
+static bool found_in_site(const char *site, const char *name)
+{
+    return found_in(site, "nvidia/cu13/lib", name) || found_in(site, "nvidia/cuda_nvrtc/lib", name);
+}
+
+/* Our own wheel puts the library in SITE/warpknit/lib. A folder that anyone can write to is no such site. */
+static bool found_beside_own_wheel(const char *name)
+{
+    static const char own[] = "/warpknit/lib";
+    char folder[PATH_MAX], site[PATH_MAX];
+    Dl_info origin;
+    const char *slash = dladdr(found_path, &origin) ? strrchr(origin.dli_fname, '/') : NULL;
+    if (!slash)
+        return false;
+    (void)snprintf(folder, sizeof folder, "%.*s", (int)(slash - origin.dli_fname), origin.dli_fname);
+    if (!realpath(folder, site) || strlen(site) <= strlen(own))
+        return false;
+    char *end = site + strlen(site) - strlen(own);
+    if (strcmp(end, own) != 0)
+        return false;
+    *end = '\0';
+    struct stat status;
+    return stat(site, &status) == 0 && !(status.st_mode & S_IWOTH) && found_in_site(site, name);
+}
+
 static bool found_in_wheels(const char *root, const char *name)
 {
     char path[PATH_MAX];
@@ -96,10 +121,9 @@ static bool found_in_wheels(const char *root, const char *name)
         return false;
     bool found = false;
     for (const struct dirent *entry; !found && (entry = readdir(lib));)
-        found =
-            strncmp(entry->d_name, "python3", strlen("python3")) == 0 &&
-            snprintf(path, sizeof path, "%s/lib/%s/site-packages/nvidia", root, entry->d_name) < PATH_MAX &&
-            (found_in(path, "cu13/lib", name) || found_in(path, "cuda_nvrtc/lib", name));
+        found = strncmp(entry->d_name, "python3", strlen("python3")) == 0 &&
+                snprintf(path, sizeof path, "%s/lib/%s/site-packages", root, entry->d_name) < PATH_MAX &&
+                found_in_site(path, name);
     closedir(lib);
     return found;
 }
@@ -109,7 +133,8 @@ static bool search(int major)
     char name[32];
     (void)snprintf(name, sizeof name, "libnvrtc.so.%d", major);
     const char *conda = wk_environment("CONDA_PREFIX");
-    return !adopt(name) || found_in_toolkit(wk_environment("CUDA_HOME"), name) ||
+    return !adopt(name) || found_beside_own_wheel(name) ||
+           found_in_toolkit(wk_environment("CUDA_HOME"), name) ||
            found_in_toolkit(wk_environment("CUDA_PATH"), name) || found_in_toolkit("/usr/local/cuda", name) ||
            found_in_wheels(wk_environment("VIRTUAL_ENV"), name) || found_in_toolkit(conda, name) ||
            found_in_wheels(conda, name);

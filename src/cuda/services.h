@@ -6,6 +6,9 @@
 /* kernel.c */
 wk_status wk_cuda_load_kernel(wk_device *device, const wk_kernel_spec *spec);
 bool wk_cuda_kernel_is_loaded(wk_device *device, const wk_kernel_spec *spec);
+void wk_cuda_set_trying(bool trying);
+wk_status wk_cuda_visit_kernels(wk_device *device, wk_kernel_visitor *visit, void *context);
+wk_status wk_cuda_adopt_kernel(wk_device *device, const wk_kernel_spec *spec, const wk_kernel_image *image);
 void wk_cuda_unload_kernels(wk_device *device);
 
 /* memory.c */

@@ -1,7 +1,9 @@
 /* The entry points for devices, memory and timers: checks the arguments and calls the back end. */
+#include "core/files.h"
 #include "core/status.h"
 #include "cpu/cpu.h"
 #include "cuda/gpu.h"
+#include "plan/bundle.h"
 #include "plan/plan_cache.h"
 #include "plan/records.h"
 #include "plan/reuse.h"
@@ -33,9 +35,18 @@ static wk_status open_by_name(const char *name, wk_device **device)
     return wk_fail(WK_ERR_INVALID, "the device is \"%s\"; it must be auto, cpu, cuda or cuda:N", name);
 }
 
+static wk_status load_named_bundle(wk_device *device)
+{
+    const char *path = wk_environment("WARPKNIT_BUNDLE");
+    const wk_status status = path ? wk_bundle_load(device, path) : WK_OK;
+    return status == WK_OK ? WK_OK : wk_fail(status, "WARPKNIT_BUNDLE: %s", wk_last_error());
+}
+
 static wk_status finish_opening(wk_device *opened, wk_device **device)
 {
-    const wk_status status = wk_plan_cache_create(opened);
+    wk_status status = wk_plan_cache_create(opened);
+    if (status == WK_OK)
+        status = load_named_bundle(opened);
     if (status == WK_OK)
         *device = opened;
     else
@@ -67,6 +78,8 @@ void wk_device_close(wk_device *device)
         return;
     wk_plan_cache_destroy(device);
     wk_reuse_forget_all(device);
+    wk_records_forget_held(device);
+    wk_bundle_forget_all(device);
     device->backend->close(device);
 }
 

@@ -3,6 +3,8 @@
 #include "core/arithmetic.h"
 #include "core/problem_text.h"
 #include "core/status.h"
+#include "plan/at_hand.h"
+#include "plan/bundle.h"
 #include "plan/invariance.h"
 #include "plan/preload.h"
 #include "plan/records.h"
@@ -16,16 +18,12 @@
 enum { RANKS_EXPLAINED = 4 };
 
 /* A record is only a pin, so whatever comes of it is a configuration that the family vouches for today. */
-static bool choose_recorded(const wk_request *request, const char *problem_text, wk_config *config,
-                            FILE *notes)
+static bool follow_record(const wk_request *request, const char *choice, wk_config *config, FILE *notes)
 {
-    char choice[WK_CONFIG_TEXT_BYTES];
-    if (request->pin[0] || !wk_records_find(request->device, problem_text, choice))
-        return false;
     wk_request pinned = *request;
     pinned.pin = choice;
     wk_config_list list = {0};
-    const bool usable = wk_list_candidates(&pinned, &list, NULL) == WK_OK;
+    const bool usable = wk_list_obtainable(&pinned, &list, NULL) == WK_OK;
     if (usable) {
         wk_config_list_rank(&list, 1);
         *config = list.items[0];
@@ -33,6 +31,19 @@ static bool choose_recorded(const wk_request *request, const char *problem_text,
         (void)fprintf(notes, "ignored the tuning record: %s\n", wk_last_error());
     free(list.items);
     return usable;
+}
+
+static bool choose_recorded(const wk_request *request, const char *problem_text, wk_config *config,
+                            FILE *notes)
+{
+    char choice[WK_CONFIG_TEXT_BYTES];
+    for (wk_record_source source = 0; source < WK_RECORD_SOURCES && !request->pin[0]; source++)
+        if (wk_records_find(request->device, problem_text, source, choice) &&
+            follow_record(request, choice, config, notes)) {
+            (void)wk_records_hold(request->device, problem_text, choice, source);
+            return true;
+        }
+    return false;
 }
 
 /* Models err more between families than within one. So up to a quarter of the places go to the best of other
@@ -48,13 +59,24 @@ static void pick_contestants(wk_config_list *list, int count)
     wk_config_list_rank_after(list, picked, count - picked);
 }
 
+/* So that the tuner's losers stay out of bundles. */
+static void set_trying(const wk_device *device, bool trying)
+{
+    if (device->backend->set_trying)
+        device->backend->set_trying(trying);
+}
+
 static wk_status choose_by_tuning(const wk_request *request, const char *problem_text, int count,
                                   wk_config_list *list, wk_config *config, FILE *notes)
 {
     double microseconds = 0;
     count = (int)wk_min(count, list->count);
     pick_contestants(list, count);
-    WK_TRY(wk_tune(request->device, request->problem, list->items, count, notes, config, &microseconds));
+    set_trying(request->device, true);
+    const wk_status status =
+        wk_tune(request->device, request->problem, list->items, count, notes, config, &microseconds);
+    set_trying(request->device, false);
+    WK_TRY(status);
     if (list->is_narrowed)
         return WK_OK;
     char choice[WK_CONFIG_TEXT_BYTES];
@@ -72,7 +94,7 @@ static wk_status list_invariant_candidates(wk_request *request, wk_config *chose
     request->order = chosen;
     wk_config_text(chosen, order);
     (void)fprintf(notes, "batch_invariant: %s\n", order);
-    const wk_status status = wk_list_candidates(request, list, notes);
+    const wk_status status = wk_list_obtainable(request, list, notes);
     return status == WK_ERR_UNSUPPORTED
                ? wk_fail(status, "batch_invariant needs %s, and then %s", order, wk_last_error())
                : status;
@@ -100,6 +122,9 @@ static wk_status choose(wk_request request, int64_t own_limit, const wk_plan_opt
     char problem_text[WK_PROBLEM_TEXT_BYTES];
     wk_problem_text(request.problem, &request.device->info, problem_text);
     (void)fprintf(notes, "problem: %s\n", problem_text);
+    const char *misfit = request.device->info.is_gpu ? wk_bundle_misfit(request.device) : NULL;
+    if (misfit)
+        (void)fprintf(notes, "bundle: %s\n", misfit);
 
     const bool caller_limits = request.workspace_limit < own_limit;
     request.workspace_limit = wk_min(request.workspace_limit, own_limit);
@@ -110,13 +135,16 @@ static wk_status choose(wk_request request, int64_t own_limit, const wk_plan_opt
     }
     WK_TRY(wk_has_invariant_order(request.problem)
                ? list_invariant_candidates(&request, &choice->order, list, notes)
-               : wk_list_candidates(&request, list, notes));
+               : wk_list_obtainable(&request, list, notes));
     list->is_narrowed &= caller_limits || request.pin[0];
     rank_and_explain(list, notes);
 
     if (choose_recorded(&request, problem_text, &choice->config, notes))
         choice->origin = "record";
-    else if (options->effort == WK_EFFORT_TUNE && wk_spot_check_knows(request.problem->op)) {
+    else if (wk_only_kernels_at_hand(request.device)) {
+        choice->origin = "bundle";
+        choice->config = list->items[0];
+    } else if (options->effort == WK_EFFORT_TUNE && wk_spot_check_knows(request.problem->op)) {
         choice->origin = "tuner";
         WK_TRY(
             choose_by_tuning(&request, problem_text, options->tune_candidates, list, &choice->config, notes));

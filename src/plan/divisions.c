@@ -3,6 +3,7 @@
 #include "core/arithmetic.h"
 #include "core/problem_text.h"
 #include "core/status.h"
+#include "plan/at_hand.h"
 #include "plan/records.h"
 
 #include <math.h>
@@ -113,7 +114,7 @@ static wk_status model(wk_request request, const wk_pin *pin, const offer *one, 
         wk_config_list list = {0};
         request.problem = &part->problem;
         request.pin = wk_pin_of_part(pin, index, &part->problem);
-        const wk_status status = wk_list_candidates(&request, &list, NULL);
+        const wk_status status = wk_list_obtainable(&request, &list, NULL);
         wk_config_list_rank(&list, 1);
         if (status == WK_OK)
             *microseconds += (double)wk_part_runs(part) * list.items[0].microseconds;
@@ -126,14 +127,16 @@ static wk_status model(wk_request request, const wk_pin *pin, const offer *one, 
 static wk_status find_fastest(const wk_request *request, const wk_pin *pin, offer *offers, int count,
                               double slack, int *fastest, FILE *notes)
 {
-    char reasons[WK_MESSAGE_BYTES] = "";
+    char reasons[WK_MESSAGE_BYTES] = "", missing[WK_MESSAGE_BYTES] = "";
     double least = INFINITY;
     for (int index = 0; index < count; index++) {
         const char *name = offers[index].way->name;
         const size_t length = strlen(reasons);
         double *microseconds = &offers[index].microseconds;
         const wk_status status = model(*request, pin, &offers[index], slack * least, microseconds);
-        if (status == WK_ERR_UNSUPPORTED) {
+        if (status == WK_ERR_MISSING && !missing[0])
+            (void)snprintf(missing, sizeof missing, "%s", wk_last_error());
+        if (status == WK_ERR_UNSUPPORTED || status == WK_ERR_MISSING) {
             *microseconds = INFINITY;
             (void)fprintf(notes, "not divided: parts=%s: %s\n", name, wk_last_error());
             (void)snprintf(reasons + length, sizeof reasons - length, "%sas parts=%s, %s", length ? "; " : "",
@@ -146,7 +149,9 @@ static wk_status find_fastest(const wk_request *request, const wk_pin *pin, offe
         *fastest = *microseconds < least ? index : *fastest;
         least = fmin(least, *microseconds);
     }
-    return isinf(least) ? wk_fail(WK_ERR_UNSUPPORTED, "%s", reasons) : WK_OK;
+    if (!isinf(least))
+        return WK_OK;
+    return missing[0] ? wk_fail(WK_ERR_MISSING, "%s", missing) : wk_fail(WK_ERR_UNSUPPORTED, "%s", reasons);
 }
 
 /* The whole problem may be a part too, with a record of its own. */
@@ -157,7 +162,7 @@ static void write_record_key(const wk_device *device, const wk_problem *problem,
     (void)snprintf(key + strlen(key), WK_PROBLEM_TEXT_BYTES - strlen(key), " divided");
 }
 
-wk_status wk_record_division(const wk_device *device, const wk_problem *problem, const char *name,
+wk_status wk_record_division(wk_device *device, const wk_problem *problem, const char *name,
                              double microseconds)
 {
     char key[WK_PROBLEM_TEXT_BYTES], choice[WK_CONFIG_TEXT_BYTES];
@@ -167,13 +172,9 @@ wk_status wk_record_division(const wk_device *device, const wk_problem *problem,
 }
 
 /* A record counts only if that way can still run. */
-static bool find_recorded(const wk_request *request, const wk_pin *pin, const offer *offers, int count,
-                          int *recorded, FILE *notes)
+static bool follow_record(const wk_request *request, const wk_pin *pin, const offer *offers, int count,
+                          const char *choice, int *recorded, FILE *notes)
 {
-    char key[WK_PROBLEM_TEXT_BYTES], choice[WK_CONFIG_TEXT_BYTES];
-    write_record_key(request->device, request->problem, key);
-    if (request->pin[0] || !wk_records_find(request->device, key, choice))
-        return false;
     for (int index = 0; index < count; index++) {
         double microseconds = 0;
         const char *name = strchr(choice, '=');
@@ -188,10 +189,24 @@ static bool find_recorded(const wk_request *request, const wk_pin *pin, const of
     return false;
 }
 
+static bool find_recorded(const wk_request *request, const wk_pin *pin, const offer *offers, int count,
+                          int *recorded, FILE *notes)
+{
+    char key[WK_PROBLEM_TEXT_BYTES], choice[WK_CONFIG_TEXT_BYTES];
+    write_record_key(request->device, request->problem, key);
+    for (wk_record_source source = 0; source < WK_RECORD_SOURCES && !request->pin[0]; source++)
+        if (wk_records_find(request->device, key, source, choice) &&
+            follow_record(request, pin, offers, count, choice, recorded, notes)) {
+            (void)wk_records_hold(request->device, key, choice, source);
+            return true;
+        }
+    return false;
+}
+
 wk_status wk_choose_division(const wk_request *request, const wk_pin *pin, bool wants_rivals, wk_parts *parts,
                              wk_division *chosen, FILE *notes)
 {
-    const double slack = wants_rivals ? rival_slack : 1;
+    const double slack = wants_rivals && !wk_only_kernels_at_hand(request->device) ? rival_slack : 1;
     offer offers[DIVISIONS] = {0};
     int count = 0, best = 0, rivals = 0;
     wk_status status = list_offers(request, offers, &count);

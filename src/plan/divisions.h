@@ -18,5 +18,5 @@ typedef struct {
 wk_status wk_choose_division(const wk_request *request, const wk_pin *pin, bool wants_rivals, wk_parts *parts,
                              wk_division *chosen, FILE *notes);
 
-wk_status wk_record_division(const wk_device *device, const wk_problem *problem, const char *name,
+wk_status wk_record_division(wk_device *device, const wk_problem *problem, const char *name,
                              double microseconds);

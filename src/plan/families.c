@@ -65,6 +65,14 @@ bool wk_has_families(wk_op op, const wk_device *device)
     return false;
 }
 
+bool wk_parse_choice(const char *choice, wk_config *pins)
+{
+    for (int index = 0; index < WK_COUNT(families); index++)
+        if (wk_config_parse(families[index], choice, pins) == WK_OK)
+            return true;
+    return false;
+}
+
 /* Drops the configurations from `first` on that need too much workspace. */
 static wk_status apply_workspace_limit(wk_config_list *list, int first, int64_t limit)
 {

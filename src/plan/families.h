@@ -25,3 +25,6 @@ void wk_note_declines(const wk_request *request, FILE *declined);
  * reason. `declined`, if given, gets a line for each family that has none. The caller frees list->items,
  * after a failure too. */
 wk_status wk_list_candidates(const wk_request *request, wk_config_list *list, FILE *declined);
+
+/* Reads what wk_config_text wrote. False if this release has no such family or settings. */
+bool wk_parse_choice(const char *choice, wk_config *pins);

@@ -4,10 +4,10 @@
 
 #include "core/device.h"
 #include "core/files.h"
-#include "core/hash.h"
 #include "core/problem.h"
 #include "core/problem_text.h"
 #include "core/status.h"
+#include "plan/record_text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,142 +16,37 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define TITLE "# warpknit tuning records, format "
-#define SEPARATOR " | "
-#define OPENING                                                                                        \
-    TITLE "1\n"                                                                                        \
-          "# One a line: device | problem | choice | time. Of two for one problem the later counts.\n" \
-          "# Delete a line to have its problem tuned again. Any other line is kept, and ignored.\n"
+#define OPENING                                                                                  \
+    WK_RECORDS_TITLE                                                                             \
+    "1\n"                                                                                        \
+    "# One a line: device | problem | choice | time. Of two for one problem the later counts.\n" \
+    "# Delete a line to have its problem tuned again. Any other line is kept, and ignored.\n"
 
-enum { FORMAT = 1, SEPARATOR_BYTES = sizeof SEPARATOR - 1, KEY_BYTES = WK_PROBLEM_TEXT_BYTES + 512 };
+enum { FORMAT = 1, KEY_BYTES = WK_PROBLEM_TEXT_BYTES + 512 };
 
 static const wk_user_place place = {"WARPKNIT_TUNING", "XDG_DATA_HOME", ".local/share",
                                     "warpknit/tuning.txt"};
 
-/* ---- Lines ----------------------------------------------------------------------------------------- */
-
-typedef struct {
-    const char *start;
-    size_t length;
-} span;
-
-/* Steps `line`, which starts zeroed, to the next line of `text`. A line includes its end. */
-static bool next_line(const wk_text *text, span *line)
-{
-    const size_t offset = line->start ? (size_t)(line->start - text->bytes) + line->length : 0;
-    if (offset >= text->length)
-        return false;
-    line->start = text->bytes + offset;
-    const char *end = memchr(line->start, '\n', text->length - offset);
-    line->length = end ? (size_t)(end - line->start) + 1 : text->length - offset;
-    return true;
-}
-
-/* A record's key is its first two fields with their separators. */
-typedef struct {
-    span key, choice;
-} record;
-
-static bool parse_record(span line, record *parsed)
-{
-    const char *field = line.start, *end = line.start + line.length, *choice = NULL;
-    for (int i = 0; i < 3; i++) {
-        const char *separator = memmem(field, (size_t)(end - field), SEPARATOR, SEPARATOR_BYTES);
-        if (!separator)
-            return false;
-        choice = field;
-        field = separator + SEPARATOR_BYTES;
-    }
-    parsed->key = (span){line.start, (size_t)(choice - line.start)};
-    parsed->choice = (span){choice, (size_t)(field - choice) - SEPARATOR_BYTES};
-    return line.start[0] != '#' && parsed->choice.length > 0 && parsed->choice.length < WK_CONFIG_TEXT_BYTES;
-}
-
-static bool same_span(span a, span b)
-{
-    return a.length == b.length && memcmp(a.start, b.start, a.length) == 0;
-}
-
-static span key_of(const wk_device *device, const char *problem, char key[KEY_BYTES])
+static void write_key(const wk_device *device, const char *problem, char key[KEY_BYTES])
 {
     const wk_device_info *info = &device->info;
-    (void)snprintf(key, KEY_BYTES, "%.256s, capability %d.%d, %d processors" SEPARATOR "%s" SEPARATOR,
+    (void)snprintf(key, KEY_BYTES,
+                   "%.256s, capability %d.%d, %d processors" WK_RECORD_SEPARATOR "%s" WK_RECORD_SEPARATOR,
                    info->model, info->compute_capability / 10, info->compute_capability % 10,
                    info->processors, problem);
-    return (span){key, strlen(key)};
-}
-
-/* `old` without its records for `key`, and then `line`. */
-static void rewrite(const wk_text *old, span key, const char *line, wk_text *updated)
-{
-    for (span kept = {0}; next_line(old, &kept);) {
-        record parsed;
-        if (parse_record(kept, &parsed) && same_span(parsed.key, key))
-            continue;
-        wk_text_add(updated, kept.start, kept.length);
-        if (kept.start[kept.length - 1] != '\n')
-            wk_text_add(updated, "\n", 1);
-    }
-    wk_text_add(updated, line, strlen(line));
-}
-
-/* 0 if the text is not a tuning file. */
-static long format_of(const wk_text *text)
-{
-    const bool titled = text->length > strlen(TITLE) && strncmp(text->bytes, TITLE, strlen(TITLE)) == 0;
-    return titled ? strtol(text->bytes + strlen(TITLE), NULL, 10) : 0;
 }
 
 /* ---- Records in memory ----------------------------------------------------------------------------- */
 
-/* A text and a hash table of its records, with linear probing. */
-typedef struct {
-    wk_text text;
-    record *slots;
-    size_t slot_count;
-} table;
-
-static record *slot_for(const table *records, span key)
-{
-    size_t i = wk_hash(0, key.start, key.length) % records->slot_count;
-    while (records->slots[i].key.start && !same_span(records->slots[i].key, key))
-        i = (i + 1) % records->slot_count;
-    return &records->slots[i];
-}
-
-/* Takes over `text`. Without memory the table ends up empty. */
-static void fill(table *records, wk_text text)
-{
-    wk_text_free(&records->text);
-    free(records->slots);
-    *records = (table){.text = text, .slot_count = 1};
-    record parsed;
-    for (span line = {0}; next_line(&text, &line);)
-        records->slot_count += parse_record(line, &parsed) ? 2 : 0;
-    records->slots = calloc(records->slot_count, sizeof(record));
-    for (span line = {0}; records->slots && next_line(&text, &line);)
-        if (parse_record(line, &parsed))
-            *slot_for(records, parsed.key) = parsed;
-}
-
-static bool look_up(const table *records, span key, char choice[WK_CONFIG_TEXT_BYTES])
-{
-    const record *found = records->slots ? slot_for(records, key) : NULL;
-    if (!found || !found->key.start)
-        return false;
-    memcpy(choice, found->choice.start, found->choice.length);
-    choice[found->choice.length] = '\0';
-    return true;
-}
-
 static struct {
     pthread_mutex_t lock;
-    table saved, unsaved; /* the file's records, and those that could not be put there */
-    struct stat file;     /* as `saved` found it; zero if there was none */
+    wk_record_table saved, unsaved; /* the file's records, and those that could not be put there */
+    struct stat file;               /* as `saved` found it; zero if there was none */
 } memory = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static bool same_file(const struct stat *a, const struct stat *b)
@@ -171,11 +66,11 @@ static void reload_if_changed(const char *path)
 
     wk_text text = {0};
     const int file = path && now.st_size > 0 ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
-    if (file < 0 || !wk_read_file(file, &text) || format_of(&text) != FORMAT)
+    if (file < 0 || !wk_read_file(file, &text) || wk_record_text_format(&text) != FORMAT)
         wk_text_free(&text);
     if (file >= 0)
         close(file);
-    fill(&memory.saved, text);
+    wk_record_table_fill(&memory.saved, text);
     memory.file = now;
 }
 
@@ -236,21 +131,22 @@ static wk_status lock_file(const char *path, int *file, struct stat *locked)
     }
 }
 
-static wk_status replace_records(const char *path, mode_t mode, wk_text *old, span key, const char *line)
+static wk_status replace_records(const char *path, mode_t mode, wk_text *old, const char *key,
+                                 const char *line)
 {
     if (old->length == 0)
         wk_text_print(old, OPENING);
     if (old->out_of_memory)
         return cannot_save(path, strerror(ENOMEM));
-    if (format_of(old) > FORMAT)
+    if (wk_record_text_format(old) > FORMAT)
         return cannot_save(path,
                            "it is in the format of a later release; set WARPKNIT_TUNING to another file");
-    if (format_of(old) != FORMAT)
-        return cannot_save(path,
-                           "it does not start with \"" TITLE "1\"; set WARPKNIT_TUNING to another file");
+    if (wk_record_text_format(old) != FORMAT)
+        return cannot_save(path, "it does not start with \"" WK_RECORDS_TITLE
+                                 "1\"; set WARPKNIT_TUNING to another file");
 
     wk_text updated = {0};
-    rewrite(old, key, line, &updated);
+    wk_record_text_rewrite(old, key, line, &updated);
     char target[PATH_MAX]; /* so that a symbolic link stays one */
     const bool replaced = realpath(path, target) && wk_replace_file(AT_FDCWD, target, &updated, mode, true);
     const wk_status status = replaced ? WK_OK : cannot_save(path, strerror(errno));
@@ -258,7 +154,7 @@ static wk_status replace_records(const char *path, mode_t mode, wk_text *old, sp
     return status;
 }
 
-static wk_status save(const char *path, span key, const char *line)
+static wk_status save(const char *path, const char *key, const char *line)
 {
     if (!path)
         return wk_fail(WK_ERR_DEVICE, "there is no place for a tuning file; set WARPKNIT_TUNING or HOME");
@@ -281,32 +177,38 @@ const char *wk_records_path(void)
     return wk_user_path(&place);
 }
 
-bool wk_records_find(const wk_device *device, const char *problem, char choice[WK_CONFIG_TEXT_BYTES])
+bool wk_records_find(const wk_device *device, const char *problem, wk_record_source source,
+                     char choice[WK_CONFIG_TEXT_BYTES])
 {
-    char key_text[KEY_BYTES];
-    const span key = key_of(device, problem, key_text);
+    if (source == WK_BUNDLED_RECORD) {
+        const char *bundled = wk_records_find_bundled(device, problem);
+        return bundled && snprintf(choice, WK_CONFIG_TEXT_BYTES, "%s", bundled) > 0;
+    }
+    char key[KEY_BYTES];
+    write_key(device, problem, key);
     const char *path = wk_records_path();
     enter_memory();
     reload_if_changed(path);
-    const bool found = look_up(&memory.unsaved, key, choice) || look_up(&memory.saved, key, choice);
+    const bool found = wk_record_table_find(&memory.unsaved, key, choice) ||
+                       wk_record_table_find(&memory.saved, key, choice);
     unlock_memory();
     return found;
 }
 
-wk_status wk_records_keep(const wk_device *device, const char *problem, const char *choice,
-                          double microseconds)
+wk_status wk_records_keep(wk_device *device, const char *problem, const char *choice, double microseconds)
 {
-    char key_text[KEY_BYTES], line[KEY_BYTES + WK_CONFIG_TEXT_BYTES + 64];
-    const span key = key_of(device, problem, key_text);
+    char key[KEY_BYTES], line[KEY_BYTES + WK_CONFIG_TEXT_BYTES + 64];
+    write_key(device, problem, key);
     const long long hundredths = llround(100 * microseconds); /* %f would follow the program's locale */
-    (void)snprintf(line, sizeof line, "%s%s" SEPARATOR "%lld.%02lld us\n", key_text, choice, hundredths / 100,
-                   hundredths % 100);
+    (void)snprintf(line, sizeof line, "%s%s" WK_RECORD_SEPARATOR "%lld.%02lld us\n", key, choice,
+                   hundredths / 100, hundredths % 100);
     const wk_status status = save(wk_records_path(), key, line);
+    (void)wk_records_hold(device, problem, choice, WK_OWN_RECORD);
 
     enter_memory();
     wk_text unsaved = {0};
-    rewrite(&memory.unsaved.text, key, status == WK_OK ? "" : line, &unsaved);
-    fill(&memory.unsaved, unsaved);
+    wk_record_text_rewrite(&memory.unsaved.text, key, status == WK_OK ? "" : line, &unsaved);
+    wk_record_table_fill(&memory.unsaved, unsaved);
     memory.file.st_size = -1; /* a file's clock may be too coarse to show the change */
     unlock_memory();
     return status;

@@ -46,13 +46,31 @@ void wk_reuse_forget_all(wk_device *device)
     }
 }
 
-static void add_remembered(const wk_request *request, wk_config_list *list)
+void wk_reuse_visit(const wk_device *device, wk_pins_visitor *visit, void *context)
+{
+    for (const remembered *entry = device->remembered; entry; entry = entry->next)
+        visit(context, &entry->pins);
+}
+
+void wk_reuse_add_remembered(const wk_request *request, bool any_split, wk_config_list *list)
 {
     for (const remembered *entry = request->device->remembered; entry; entry = entry->next) {
         const wk_family *family = entry->pins.family;
-        if (family->op == request->problem->op && !wk_family_obstacle(family, request))
-            family->candidates(request->problem, request->device, &entry->pins, list);
+        if (family->op != request->problem->op || wk_family_obstacle(family, request))
+            continue;
+        wk_config pins = entry->pins;
+        family->candidates(request->problem, request->device, &pins, list);
+        pins.knob[WK_SPLIT_K] = WK_UNPINNED;
+        if (any_split)
+            family->candidates(request->problem, request->device, &pins, list);
     }
+}
+
+bool wk_reuse_can_take(const wk_request *request, const wk_config *config)
+{
+    return config->workspace_bytes <= request->workspace_limit &&
+           (!request->order || wk_config_meets(config, request->order)) &&
+           wk_kernels_are_loaded(request->device, request->problem, config);
 }
 
 /* The fastest from `first` on that is loaded and takes less than `limit`. */
@@ -61,9 +79,7 @@ static bool take_loaded(const wk_request *request, const wk_config_list *list, i
 {
     bool found = false;
     for (const wk_config *each = list->items + first; each < list->items + list->count; each++)
-        if (each->microseconds < limit && each->workspace_bytes <= request->workspace_limit &&
-            (!request->order || wk_config_meets(each, request->order)) &&
-            wk_kernels_are_loaded(request->device, request->problem, each)) {
+        if (each->microseconds < limit && wk_reuse_can_take(request, each)) {
             *config = *each;
             limit = each->microseconds;
             found = true;
@@ -89,7 +105,7 @@ bool wk_reuse_at_once(const wk_request *request, wk_config *config)
         return false;
     const double least = request->problem->op == WK_OP_CONV_FORWARD ? least_microseconds(request) : 0;
     wk_config_list list = {0};
-    add_remembered(request, &list);
+    wk_reuse_add_remembered(request, false, &list);
     const bool found = list.count > 0 && take_loaded(request, &list, 0,
                                                      least * slowdown_limit + unnoticed_microseconds, config);
     free(list.items);
@@ -102,6 +118,6 @@ bool wk_reuse_choose(const wk_request *request, wk_config_list *list, wk_config 
     /* Without a pin the remembered ones are enough, and far fewer. */
     const int first = request->pin[0] ? 0 : list->count;
     if (!request->pin[0])
-        add_remembered(request, list);
+        wk_reuse_add_remembered(request, false, list);
     return take_loaded(request, list, first, limit, config);
 }

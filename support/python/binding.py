@@ -344,6 +344,16 @@ class Device(_Handle):
     def timer(self) -> Timer:
         return Timer(self.library, self.library._create("timer_create", self.handle))
 
+    def export_bundle(self, path: str | Path) -> None:
+        self.library.call("bundle_export", self.handle, os.fsencode(path))
+
+    def load_bundle(self, bundle: str | Path | bytes) -> None:
+        """By its path, or from its bytes."""
+        if isinstance(bundle, bytes):
+            self.library.call("bundle_load_memory", self.handle, bundle, len(bundle))
+        else:
+            self.library.call("bundle_load", self.handle, os.fsencode(bundle))
+
     def plan(self, desc: Desc, *, pin: str | None = None, **options: int) -> Plan:
         """`options` are the other fields of wk_plan_options, such as effort=Effort.TUNE."""
         struct = PlanOptions(pin=None if pin is None else pin.encode(), **options)
