@@ -34,7 +34,7 @@ static const char *value_of(const char *name, int argc, char **argv)
 /* A pipe can be read only once, so it is left alone. */
 static bool has_column_m(const char *path)
 {
-    static const table_column columns[] = {{"m", 0, true}, {"n", 0, false}, {"k", 0, false}};
+    static const table_column columns[] = {{.name = "m", .required = true}, {.name = "n"}, {.name = "k"}};
     struct stat file;
     file_contents contents;
     file_error error;
