@@ -14,6 +14,9 @@ from targets import ROOT
 from trials import Trial, check, conform
 
 SAMPLE = 2**27  # multiplications that the reference spends on a large result
+WITH_SANITIZER_RUNS = [
+    file.stem for file in sorted(ROOT.glob("tests/test_*.py")) if "\ndef sanitizer_runs(" in file.read_text()
+]
 
 
 @pytest.mark.parametrize("layer", benchmark_layers("f16"))
@@ -67,34 +70,33 @@ def test_tensors_past_four_gibibytes(gpu):
         check_images_at(gpu.device, case, [0, 2**30, 2**31, 2**32])
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("dtype", ["f16", "f32", "u8", "s4"])
-@pytest.mark.parametrize(("tool", "choices"), [("memcheck", 3), ("racecheck", 1)])
-def test_compute_sanitizer_finds_nothing(gpu, tool, choices, dtype):
+def run_under_sanitizer(gpu, tool, *arguments, options=()):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("compute-sanitizer is not on PATH")
     # `timeout` ends the whole process group, and with it a hung kernel.
-    command = [
-        "timeout",
-        "--signal=KILL",
-        "100",
-        "compute-sanitizer",
-        "--tool",
-        tool,
-        "--error-exitcode",
-        "1",
-    ]
-    command += [
-        "--print-limit",
-        "5",
-        sys.executable,
-        ROOT / "tests" / "sanitizer_runs.py",
-        dtype,
-        str(choices),
-    ]
+    command = ["timeout", "--signal=KILL", "100", "compute-sanitizer", f"--tool={tool}", *options]
+    command += ["--error-exitcode=1", "--print-limit=5", sys.executable, ROOT / "tests/sanitizer_runs.py"]
     environment = gpu.environment | {"PYTHONPATH": str(ROOT)}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [*command, *arguments], env=environment, capture_output=True, text=True, check=False
+    )
     if "Device not supported" in done.stdout:
         pytest.skip("compute-sanitizer does not support this device")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "running" in done.stdout
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("dtype", ["f16", "f32", "u8", "s4"])
+@pytest.mark.parametrize(("tool", "choices"), [("memcheck", 3), ("racecheck", 1)])
+def test_compute_sanitizer_finds_nothing_in_convolutions(gpu, tool, choices, dtype):
+    run_under_sanitizer(gpu, tool, dtype, str(choices))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+@pytest.mark.parametrize("module", WITH_SANITIZER_RUNS)
+def test_compute_sanitizer_finds_nothing_elsewhere(gpu, tool, module):
+    # The launcher counts a kernel's parameters by asking for one too many.
+    options = ["--report-api-errors=no"] * (module == "test_launcher")
+    run_under_sanitizer(gpu, tool, module, options=options)
