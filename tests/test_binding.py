@@ -4,14 +4,8 @@ import ctypes
 import re
 
 from compiler import compile_and_run
+from public_interface import HEADER, STRUCT_BODIES, STRUCTS
 from support.python import header
-from targets import ROOT
-
-HEADER = re.sub(r"/\*.*?\*/", "", (ROOT / "include" / "warpknit.h").read_text(), flags=re.DOTALL)
-STRUCTS = {
-    name: getattr(header, name.title().replace("_", ""))
-    for name in re.findall(r"typedef struct wk_(\w+) \{", HEADER)
-}
 
 
 def c_values(expressions, folder, declarations=""):
@@ -23,8 +17,7 @@ def c_values(expressions, folder, declarations=""):
 def test_structs_have_the_compilers_layout(tmp_path):
     ours = {}
     for name, struct in STRUCTS.items():
-        body = re.search(rf"typedef struct wk_{name} \{{(.*?)\}}", HEADER, re.DOTALL)[1]
-        assert [field for field, _ in struct._fields_] == re.findall(r"(\w+)(?:\[\w+\])?;", body)
+        assert [field for field, _ in struct._fields_] == re.findall(r"(\w+)(?:\[\w+\])?;", STRUCT_BODIES[name])
         ours[f"sizeof(wk_{name})"] = ctypes.sizeof(struct)
         for field, _ in struct._fields_:
             ours[f"offsetof(wk_{name}, {field})"] = getattr(struct, field).offset
