@@ -11,6 +11,7 @@ FLOATS = ("f32", "f16", "bf16")
 FP8 = ("f8e4m3", "f8e5m2")
 INTEGERS = ("s32", "s8", "u8", "s4")
 BITS = {"f32": 32, "f16": 16, "bf16": 16, "s32": 32, "s8": 8, "s4": 4, "u8": 8, "f8e4m3": 8, "f8e5m2": 8}
+SUM_OUTPUT_TYPES = tuple(BITS)
 BITS |= {"s64": 64, "bool": 8}
 # One cell holds one element: the bits of a bf16 or an fp8, or an s4 widened to a byte.
 CELLS = {

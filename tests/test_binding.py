@@ -17,7 +17,9 @@ def c_values(expressions, folder, declarations=""):
 def test_structs_have_the_compilers_layout(tmp_path):
     ours = {}
     for name, struct in STRUCTS.items():
-        assert [field for field, _ in struct._fields_] == re.findall(r"(\w+)(?:\[\w+\])?;", STRUCT_BODIES[name])
+        assert [field for field, _ in struct._fields_] == re.findall(
+            r"(\w+)(?:\[\w+\])?;", STRUCT_BODIES[name]
+        )
         ours[f"sizeof(wk_{name})"] = ctypes.sizeof(struct)
         for field, _ in struct._fields_:
             ours[f"offsetof(wk_{name}, {field})"] = getattr(struct, field).offset

@@ -11,7 +11,7 @@ import pytest
 from cases import INPUT_TYPES, Case
 from numpy_conv import nearest
 from support.python.binding import Status
-from tensors import BITS, FLOATS, from_cells
+from tensors import FLOATS, SUM_OUTPUT_TYPES, from_cells
 from trials import Trial, check, refused, try_plan
 
 WORTH_THREADS = Case("f32", n=2, c=40, k=72, image=(23, 29), pad=1)
@@ -163,7 +163,7 @@ def through_a_unit_filter(device, pin, dtype, out, values):
         return operands["y"].values(trial.run(plan))[0].T.ravel()
 
 
-@pytest.mark.parametrize("out", BITS)
+@pytest.mark.parametrize("out", SUM_OUTPUT_TYPES)
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_conversions_at_every_exponent_and_tie(cpu, vectors, dtype, out):
     """Every 16-bit pattern; for f32, with low halves that lie on and next to the ties of f16 and bf16."""

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from cases import ACTIVATIONS, INPUT_TYPES, TENSOR_CORE_TYPES, Case
 from support.python.binding import ConvArgs, Effort
-from tensors import BITS, FLOATS, FP8, INTEGERS, range_of
+from tensors import FLOATS, FP8, INTEGERS, SUM_OUTPUT_TYPES, range_of
 from trials import Trial, check, conform, planned, try_plan
 
 pytestmark = pytest.mark.conformance
@@ -55,7 +55,7 @@ def with_epilogue(draw, case, dtype):
     beta = draw(st.sampled_from([0.0, 0.0, 0.5, -0.375]))
     return case.but(
         dtype=dtype,
-        out=draw(st.sampled_from([dtype, *BITS])),
+        out=draw(st.sampled_from([dtype, *SUM_OUTPUT_TYPES])),
         bias=draw(st.sampled_from([None, *FLOATS, *(["s32"] if dtype in INTEGERS else [])])),
         beta=beta,
         addend_layout=draw(st.sampled_from([None, "last"])),

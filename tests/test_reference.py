@@ -12,7 +12,7 @@ from cases import ACTIVATIONS, INPUT_TYPES, PARAMETERS, Case, Report, reference_
 from numpy_conv import convolve, nearest
 from support.python.binding import ConvArgs, ConvDesc, Dtype
 from targets import BUILD
-from tensors import BITS, FP8, HostTensor, fp8_values, from_cells
+from tensors import FP8, SUM_OUTPUT_TYPES, HostTensor, fp8_values, from_cells
 
 
 @functools.cache
@@ -133,7 +133,7 @@ def test_geometry_agrees_with_numpy(name, dtype):
         assert element == solved.y[tuple(index)]
 
 
-@pytest.mark.parametrize("out", BITS)
+@pytest.mark.parametrize("out", SUM_OUTPUT_TYPES)
 @pytest.mark.parametrize(("dtype", "bias"), [("f16", "f32"), ("f32", None), ("s8", "s32"), ("s8", "bf16")])
 def test_epilogue_agrees_with_numpy(dtype, bias, out):
     solved = Solved(SMALL.but(dtype=dtype, out=out, bias=bias, beta=0.3, x_layout="first", w_layout="first"))

@@ -14,5 +14,7 @@ def cases(rng):
     total = int(own.sum())
     expected = [*(words[:4] + 16), *sums, 7, 7, 7, words[11], total, total >> 32, 3, 0]
     yield Case(
-        "updates", Launch("updates", words, threads=64), np.array(expected, np.uint64).astype(np.uint32)
+        "updates",
+        Launch("updates", words, threads=64, shared_bytes=48),
+        np.array(expected, np.uint64).astype(np.uint32),
     )
