@@ -24,7 +24,8 @@ def functions():
         r"^(WK_API|typedef) ([^;({]*?)\b(wk_\w+)\((.*?)\);", HEADER, re.DOTALL | re.MULTILINE
     ):
         types = [re.sub(r"(?<=[ *])\w+$", "", one_line(one)).strip() for one in parameters.split(",")]
-        yield f"{'function' if kind == 'WK_API' else 'callback'} {name}({', '.join(types)}) {one_line(result)}"
+        word = "function" if kind == "WK_API" else "callback"
+        yield f"{word} {name}({', '.join(types)}) {one_line(result)}"
 
 
 def constants():
