@@ -31,9 +31,10 @@ class Outcome:
             assert word in self.stderr
 
 
-def warpknit(*arguments, settings=None, **options):
+def warpknit(*arguments, settings=None, under=(), **options):
+    """`under` is a command that runs the program."""
     done = subprocess.run(
-        [BUILD / "warpknit", *arguments],
+        [*under, BUILD / "warpknit", *arguments],
         env={**os.environ, **(settings or {})},
         capture_output=True,
         check=False,

@@ -87,6 +87,12 @@ def test_data():
     return folder
 
 
+@pytest.fixture(scope="session")
+def mishaps():
+    """Settings that preload mishaps.c into a program. A sanitized one cannot take it."""
+    return {"LD_PRELOAD": str(BUILD / "libwarpknit_mishaps.so")}
+
+
 def target_fixture(name):
     @pytest.fixture(scope="session", name=name)
     def fixture(private_environment, tmp_path_factory):

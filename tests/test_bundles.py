@@ -157,11 +157,19 @@ def test_bundles_add_up_and_can_be_merged_without_nvrtc(cuda, deploy, path, tmp_
 
 
 def test_a_bundle_of_another_release_gives_its_records(cuda, deploy, path):
-    choice = export_tuned(cuda, path)
-    old = with_field(path.read_bytes(), 0, b"0.0.1")
-    old = sealed(
-        old[: old.index(choice.encode())] + choice.encode() + b"\0\0kernels, laid out in another way"
-    )
+    """It is written out here, since no release may change this much of the format."""
+    choice, info = export_tuned(cuda, path), cuda.device.info()
+    problem = "conv x=f16:1x32x1x4x4 w=f16:32x32x1x1x1 y=f16:1x32x1x4x4"
+    fields = [
+        "0.0.1",
+        info.compute_capability,
+        info.processors,
+        problem,
+        choice,
+        "",
+        "kernels, laid out anyhow",
+    ]
+    old = sealed(b"warpknit bundle, format 1\n" + "\0".join(map(str, fields)).encode())
     plan = planned(deploy(cuda, old, has_nvrtc=True), LAYER)
     assert (plan.choice, plan.origin) == (choice, "record")
     assert "its kernels are of warpknit 0.0.1" in plan.explanation

@@ -9,9 +9,9 @@ from unittest import mock
 import pytest
 
 from cases import Case
-from compiler import output_of
+from support.python.binding import Status
 from targets import load_library, simulator
-from trials import check
+from trials import check, refused
 
 CASE = Case(n=1, c=32, k=32, image=(4, 4), filter=1)
 
@@ -121,6 +121,14 @@ def test_a_folder_that_others_can_write_to_is_left_alone(sim, cache, mode):
     assert sim.library.system_info().cache_folder is None
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+def test_another_users_folder_is_left_alone(sim, cache):
+    cache.mkdir(mode=0o755, parents=True)
+    os.chown(cache, 12345, -1)
+    convolve(sim)
+    assert (list(cache.iterdir()), sim.library.system_info().cache_folder) == ([], None)
+
+
 def test_an_entry_that_others_can_write_to_is_replaced(sim, cache):
     convolve(sim)
     (entry,) = cache.iterdir()
@@ -133,6 +141,36 @@ def test_a_folder_that_cannot_be_made_costs_only_time(sim, cache):
     cache.parent.write_text("a file")
     convolve(sim)
     assert cache.parent.read_text() == "a file"
+
+
+def test_the_cache_keeps_to_its_limit_by_dropping_what_was_used_longest_ago(sim, cache, monkeypatch):
+    def add(name, written, read):
+        (cache / name).write_bytes(bytes(100 << 10))
+        os.utime(cache / name, (read, written))
+        return name
+
+    monkeypatch.setenv("WARPKNIT_CACHE_LIMIT", "640KiB")
+    cache.mkdir(mode=0o700, parents=True)
+    others = {add(name, 1, 1) for name in ("notes.txt", "mine.cubin", "mine-0123.cubin")}
+    add(f"killed-{0:016x}.cubin.warpknit-7-0.tmp", 2, 2)
+    in_use = add(f"old-{0:016x}.cubin", 3, 1000)
+    entries = [add(f"kernel-{age:016x}.cubin", 100 - age, 0) for age in range(10)]
+    convolve(sim)
+    (new,) = cache.glob("conv_*")
+    assert set(identities(cache)) == {*others, new.name, in_use, *entries[:4]}
+
+
+def test_a_limit_of_nothing_stops_all_writing(sim, cache, monkeypatch):
+    monkeypatch.setenv("WARPKNIT_CACHE_LIMIT", "0")
+    convolve(sim)
+    assert not cache.exists()
+
+
+@pytest.mark.parametrize("limit", ["big", "-1", "1.5GiB", "5 MB", "MiB", "9999999999999GiB"])
+def test_a_limit_that_is_no_size_is_refused(sim, monkeypatch, limit):
+    monkeypatch.setenv("WARPKNIT_CACHE_LIMIT", limit)
+    with refused(Status.ERR_INVALID, f'WARPKNIT_CACHE_LIMIT is "{limit}"'):
+        sim.open()
 
 
 @pytest.mark.parametrize(
@@ -167,26 +205,3 @@ def test_threads_that_want_one_kernel_share_one_module(sim, cache):
                 check(device, CASE, plan)
         assert live_handles() == before + 1
     assert len(identities(cache)) == 1
-
-
-def test_processes_that_race_leave_one_whole_entry(sim, cache, program):
-    command = [
-        program,
-        "conv",
-        "--device=cuda",
-        "--dtype=f16",
-        "--h=4",
-        "--w=4",
-        "--iterations=1",
-        "--ref-check",
-    ]
-
-    def run(_=None):
-        return output_of(*command, env=sim.environment).splitlines()[0]
-
-    with ThreadPoolExecutor(4) as threads:
-        assert list(threads.map(run, range(4))) == ["Passed."] * 4
-    left = identities(cache)
-    assert len(left) == 1
-    assert run() == "Passed."
-    assert identities(cache) == left

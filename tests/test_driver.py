@@ -2,11 +2,15 @@
 
 import ctypes
 import itertools
+import json
+import os
+import shutil
 from pathlib import Path
 
 import pytest
 
 from cases import Case
+from commands import succeeded, warpknit
 from compiler import output_of
 from support.python.binding import Effort, Error, Status
 from targets import BUILD, load_library, simulator
@@ -104,6 +108,46 @@ def test_the_nvrtc_that_suits_the_driver_is_found_with_its_builtins(tmp_path, mo
     info = load_library(settings | {variable: str(tmp_path)}, tmp_path).system_info()
     assert (info.nvrtc_path, info.nvrtc_version, info.nvrtc_advice) == (path.encode(), 12020, None)
     assert builtins in Path("/proc/self/maps").read_text()
+
+
+@pytest.mark.parametrize(("major", "folder"), [(12, "cuda_nvrtc"), (13, "cu13")])
+def test_in_a_wheel_the_library_and_the_program_find_nvidias_wheel(tmp_path, monkeypatch, major, folder):
+    for name in ("CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"):
+        monkeypatch.delenv(name, raising=False)
+    site = tmp_path / "site-packages"
+    nvrtc = nvrtc_of_version(site / f"nvidia/{folder}/lib/libnvrtc.so.{major}", major)
+    builtins = shared_library(site / f"nvidia/{folder}/lib/libnvrtc-builtins.so.{major}.2", "")
+    for part in ("bin", "lib"):
+        (site / "warpknit" / part).mkdir(parents=True)
+    program = shutil.copy(BUILD / "warpknit", site / "warpknit/bin")
+    (library,) = BUILD.glob("libwarpknit.so.?")
+    shutil.copy(library, site / "warpknit/lib")
+    settings = {
+        "WARPKNIT_DRIVER": driver_of_version(tmp_path, 1000 * major),
+        "LD_LIBRARY_PATH": f"{site}/warpknit/bin/../lib",  # as the installed program's own search path says
+        "LD_DEBUG": "files",
+        "LD_DEBUG_OUTPUT": str(tmp_path / "loaded"),
+    }
+
+    def found():
+        return json.loads(output_of(program, "info", "--json", env=os.environ | settings))["nvrtc_path"]
+
+    assert found() == nvrtc
+    assert f"calling init: {builtins}" in next(tmp_path.glob("loaded.*")).read_text()
+    site.chmod(0o777)
+    assert found() != nvrtc
+
+
+@pytest.mark.sim
+@pytest.mark.conformance
+@pytest.mark.parametrize(
+    "folder",
+    ["/usr/lib/aarch64-linux-gnu/tegra", "/usr/lib/aarch64-linux-gnu/nvidia", "/opt/nvidia/l4t-gpu-libs/{}"],
+)
+def test_the_driver_is_found_where_jetson_keeps_it(mishaps, folder):
+    place = folder.format("nvgpu" if os.path.exists("/sys/module/nvgpu") else "openrm") + "/libcuda.so.1"
+    settings = mishaps | {"MISHAP_DRIVER": place, "MISHAP_REAL_DRIVER": simulator()["WARPKNIT_DRIVER"]}
+    assert "Simulated sm_90" in succeeded(warpknit("info", settings=settings)).stdout
 
 
 def test_an_nvrtc_that_is_too_new_for_the_driver(tmp_path):

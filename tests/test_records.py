@@ -2,14 +2,21 @@
 
 import os
 import re
+import shutil
 import stat
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from attention_cases import Attention
 from cases import Case
 from compiler import output_of
-from support.python.binding import Effort
+from map_cases import Map
+from product_cases import GemmCase, GradientCase
+from reduction_cases import Histogram, Pool, Reduce
+from row_cases import Rows
+from support.python.binding import Effort, TensorCores
+from targets import ROOT
 
 TITLE = b"# warpknit tuning records, format 1\n"
 
@@ -54,17 +61,66 @@ def test_a_record_is_one_readable_line(process, records):
     assert re.fullmatch(r"\d+\.\d\d us", time)
 
 
-def test_a_file_of_the_first_release_is_read(sim, afresh, records):
-    """Users have such files, so this text never changes."""
-    records.write_text(
-        "# warpknit tuning records, format 1\n"
-        "Simulated sm_90, capability 9.0, 4 processors | "
-        "conv x=f16:2x64x1x7x9 w=f16:64x64x1x3x3 y=f16:2x64x1x7x9 pad_h=1,1 pad_w=1,1 | "
-        "family=conv_wgmma tile=128x64x64 | 3.10 us\n"
-    )
-    with afresh(sim).device.plan_conv(Case(pad=1, alpha=1).descriptor()) as planned:
-        assert planned.origin == "record"
-        assert "tile=128x64x64" in planned.choice
+def plan_the_sample(device, **options):
+    """The problems of tests/recorded/tuning_format_1.txt: every operation, and most words of a key."""
+    layer = Case(n=2, c=32, k=32, image=(4, 4), filter=1, alpha=1)
+    quantised = {
+        "x_zero_point": 3,
+        "out_zero_point": 1,
+        "bias": "s32",
+        "scales": "each",
+        "activation": "clamp",
+    }
+    for case, settings in [
+        (layer.but(filter=3, stride=(2, 1), dilation=(1, 2), pad=1, pad_after=2), {"batch_invariant": True}),
+        (layer.but(packed=True, expression="fmaxf(v, 0.0f)"), {}),
+        (layer.but(dtype="u8", w_dtype="s8", **quantised), {"tensor_cores": TensorCores.FORBID}),
+        (
+            layer.but(dtype="f32", math="tf32", x_layout="unaligned", y_layout="first", beta=1),
+            {"compute_capability": 80},
+        ),
+        (layer.but(transposed=True, filter=2, stride=2), {}),
+        *((GradientCase.of_layer(layer, gradient), {}) for gradient in ("data", "weight", "bias")),
+        (GemmCase(alpha=1), {}),
+        (Map((2, 64), "f16", "f16", "f16", op="add"), {}),
+        (Reduce((2, 64), (1,)), {}),
+        (Pool((2, 8, 6, 6), 2, 2), {}),
+        (Histogram((2, 64), 9), {}),
+        *((Attention(heads=1, queries=9, keys=9, backward=backward), {}) for backward in (False, True)),
+    ]:
+        device.plan(case.descriptor(), **settings, **options).close()
+    for kind in ("softmax", "softmax_gradient", "layer", "layer_gradient"):
+        Rows(kind, (2, 64)).plan(device, **options).close()
+
+
+@pytest.mark.conformance
+def test_every_record_of_the_first_release_is_followed(sim, afresh, records, tmp_path):
+    """Users have such files, so the sample never changes. A bundle holds the records that were used."""
+    shutil.copy(ROOT / "tests/recorded/tuning_format_1.txt", records)
+    device = afresh(sim).device
+    plan_the_sample(device)
+    device.export_bundle(tmp_path / "bundle")
+    followed = (tmp_path / "bundle").read_bytes()
+    lines = [line.split(b" | ") for line in record_lines(records) if line.startswith(b"Simulated sm_90,")]
+    assert len(lines) == 21
+    assert [line for line in lines if b"\0%s\0%s\0" % (line[1], line[2]) not in followed] == []
+
+
+def test_a_file_that_an_editor_on_windows_saved_is_read_and_kept(process, records):
+    tune(process)
+    saved = b"\xef\xbb\xbf" + records.read_bytes().replace(b"\n", b"\r\n")
+    records.write_bytes(saved)
+    assert [tune(process, n).origin for n in (1, 2)] == ["record", "tuner"]
+    assert records.read_bytes().startswith(saved)
+    assert records.stat().st_size > len(saved)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can write to another user's file")
+def test_a_file_that_root_adds_to_stays_its_owners(process, records):
+    records.touch()
+    os.chown(records, 12345, 23456)
+    tune(process)
+    assert (len(record_lines(records)), records.stat().st_uid, records.stat().st_gid) == (1, 12345, 23456)
 
 
 def test_edits_take_effect_in_a_running_process(process, records):

@@ -2,11 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -108,7 +110,8 @@ static int create_beside(int folder, const char *name, char temporary[PATH_MAX])
     static atomic_uint serial;
     int file;
     do {
-        if (snprintf(temporary, PATH_MAX, "%s.%d-%u.tmp", name, (int)getpid(), serial++) >= PATH_MAX) {
+        if (snprintf(temporary, PATH_MAX, "%s.warpknit-%d-%u.tmp", name, (int)getpid(), serial++) >=
+            PATH_MAX) {
             errno = ENAMETOOLONG;
             return -1;
         }
@@ -117,10 +120,25 @@ static int create_beside(int folder, const char *name, char temporary[PATH_MAX])
     return file;
 }
 
-bool wk_replace_file(int folder, const char *name, const wk_text *contents, mode_t mode, bool durable)
+/* Writing past `ulimit -f` would end the process with a signal. */
+static bool exceeds_size_limit(size_t bytes)
 {
-    if (contents->out_of_memory) {
-        errno = ENOMEM;
+    struct rlimit limit;
+    return getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur;
+}
+
+/* Root may give a file to anyone, and others only to one of their groups. */
+static bool keep_owner(int folder, const char *name, int file)
+{
+    struct stat old;
+    return fstatat(folder, name, &old, AT_SYMLINK_NOFOLLOW) == 0 &&
+           (fchown(file, old.st_uid, old.st_gid) == 0 || fchown(file, (uid_t)-1, old.st_gid) == 0);
+}
+
+bool wk_replace_file(int folder, const char *name, const wk_text *contents, mode_t mode, bool is_user_data)
+{
+    if (contents->out_of_memory || exceeds_size_limit(contents->length)) {
+        errno = contents->out_of_memory ? ENOMEM : EFBIG;
         return false;
     }
     char temporary[PATH_MAX];
@@ -128,8 +146,10 @@ bool wk_replace_file(int folder, const char *name, const wk_text *contents, mode
     if (file < 0)
         return false;
 
+    if (is_user_data)
+        (void)keep_owner(folder, name, file);
     (void)fchmod(file, mode); /* some file systems have no modes */
-    const bool written = write_all(file, contents) && (!durable || fsync(file) == 0);
+    const bool written = write_all(file, contents) && (!is_user_data || fsync(file) == 0);
     if (close(file) == 0 && written && renameat(folder, temporary, folder, name) == 0)
         return true;
 
@@ -137,4 +157,28 @@ bool wk_replace_file(int folder, const char *name, const wk_text *contents, mode
     unlinkat(folder, temporary, 0);
     errno = reason;
     return false;
+}
+
+DIR *wk_list_folder(int folder, const char *name)
+{
+    const int opened = openat(folder, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *listing = opened < 0 ? NULL : fdopendir(opened);
+    if (!listing && opened >= 0)
+        close(opened);
+    return listing;
+}
+
+void wk_remove_drafts(const char *path)
+{
+    char folder[PATH_MAX];
+    const char *name = strrchr(path, '/') + 1;
+    (void)snprintf(folder, sizeof folder, "%.*s", (int)(name - path), path);
+    DIR *listing = wk_list_folder(AT_FDCWD, folder);
+    if (!listing)
+        return;
+    for (const struct dirent *found; (found = readdir(listing));)
+        if (strncmp(found->d_name, name, strlen(name)) == 0 &&
+            fnmatch(WK_DRAFT_PATTERN, found->d_name + strlen(name), 0) == 0)
+            (void)unlinkat(dirfd(listing), found->d_name, 0);
+    closedir(listing);
 }

@@ -3,6 +3,7 @@
 
 #include "core/text.h"
 
+#include <dirent.h>
 #include <sys/types.h>
 
 /* An environment variable; NULL if it is unset or empty, or if the program runs with raised privileges. */
@@ -24,6 +25,16 @@ bool wk_make_parent_folders(const char *path);
 /* Adds the contents of an open regular file. */
 bool wk_read_file(int file, wk_text *contents);
 
-/* Readers see the old file or all of the new one, also after a power cut if it is `durable`. `name` is
- * relative to the open folder `folder`, which may be AT_FDCWD. */
-bool wk_replace_file(int folder, const char *name, const wk_text *contents, mode_t mode, bool durable);
+/* Readers see the old file or all of the new one, and with `is_user_data` also after a power cut;
+ * it then keeps its owner, as far as we may give it one. `name` is relative to the open folder `folder`,
+ * which may be AT_FDCWD. */
+bool wk_replace_file(int folder, const char *name, const wk_text *contents, mode_t mode, bool is_user_data);
+
+/* For fnmatch: what follows `name` in the name of a file that wk_replace_file is writing. */
+#define WK_DRAFT_PATTERN ".warpknit-*-*.tmp"
+
+/* Removes what killed writers left beside an absolute path. Nobody may be writing it now. */
+void wk_remove_drafts(const char *path);
+
+/* As opendir, relative to `folder`. */
+DIR *wk_list_folder(int folder, const char *name);

@@ -1,4 +1,5 @@
-/* A fast 64-bit hash for tables, file names and checksums. It is no defence against forgery. */
+/* A fast 64-bit hash for tables, file names and checksums. It is no defence against forgery. Bundles of
+ * every release are sealed with it, so its values must not change. */
 #pragma once
 
 #include <stdint.h>

@@ -1,6 +1,5 @@
 #include "core/problem_text.h"
 
-#include "core/hash.h"
 #include "core/operations.h"
 #include "core/tensor.h"
 
@@ -40,6 +39,15 @@ static void append_axis(char *text, const char *name, const wk_conv_axis *axis)
         append(text, " pad_%s=%" PRId64 ",%" PRId64, name, axis->pad_before, axis->pad_after);
 }
 
+/* 64-bit FNV-1a. Records hold it for good, so it depends on nothing but the text. */
+static uint64_t fingerprint(const char *text)
+{
+    uint64_t hash = UINT64_C(0xCBF29CE484222325);
+    for (; *text; text++)
+        hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001B3);
+    return hash;
+}
+
 static void append_arithmetic(char *text, const wk_problem *problem)
 {
     static const char *const activations[] = {
@@ -53,7 +61,7 @@ static void append_arithmetic(char *text, const wk_problem *problem)
     if (problem->activation != WK_IDENTITY)
         append(text, " %s", activations[problem->activation]);
     if (problem->expression[0])
-        append(text, " expression=%016" PRIx64, wk_hash(0, problem->expression, WK_EXPRESSION_BYTES));
+        append(text, " expression=%016" PRIx64, fingerprint(problem->expression));
     if (problem->out_zero_point != 0)
         append(text, " out_zero_point");
 }

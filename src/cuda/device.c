@@ -1,4 +1,5 @@
 /* Opens and closes GPUs, and gathers the CUDA back end. */
+#include "cuda/cache_limit.h"
 #include "cuda/context.h"
 #include "cuda/disk_cache.h"
 #include "cuda/gpu.h"
@@ -147,6 +148,8 @@ static wk_status attach_context(wk_gpu *gpu, CUcontext context)
 
 static wk_status open_gpu(int ordinal, CUcontext context, wk_device **device)
 {
+    int64_t cache_limit = 0; /* a mistake in it is reported here, since the cache itself cannot fail */
+    WK_TRY(wk_cache_limit(&cache_limit));
     wk_gpu *gpu = calloc(1, sizeof *gpu);
     if (!gpu)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "out of host memory for a device");

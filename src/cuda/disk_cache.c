@@ -5,6 +5,7 @@
 
 #include "core/files.h"
 #include "core/hash.h"
+#include "cuda/cache_limit.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -95,7 +96,9 @@ bool wk_disk_cache_read(const char *name, const char *key, wk_text *cubin)
 
 void wk_disk_cache_write(const char *name, const char *key, const wk_text *cubin)
 {
-    const int folder = open_folder(true);
+    int64_t limit = 0;
+    const int folder =
+        wk_cache_limit(&limit) == WK_OK && (int64_t)cubin->length < limit ? open_folder(true) : -1;
     if (folder < 0)
         return;
     wk_text contents = {0};
@@ -103,6 +106,7 @@ void wk_disk_cache_write(const char *name, const char *key, const wk_text *cubin
     wk_text_print(&contents, TRAILER, key, wk_hash(0, cubin->bytes, cubin->length));
     char entry[NAME_MAX];
     (void)wk_replace_file(folder, entry_name(name, key, entry), &contents, 0600, false);
+    wk_cache_keep_within(folder, limit, (int64_t)contents.length, wk_hash(0, key, strlen(key)));
     wk_text_free(&contents);
     close(folder);
 }

@@ -24,26 +24,29 @@ static char advice[WK_MESSAGE_BYTES];
 static const wk_symbol symbols[] = {WK_DRIVER_FUNCTIONS(X)}, newer[] = {WK_NEWER_DRIVER_FUNCTIONS(X)};
 #undef X
 
-/* JetPack's folders, which the loader's cache may lack, as in a container. JetPack 7 has a driver for each of
- * two kernel modules. */
-static const char *usual_path(void)
+/* JetPack's folders may be missing from the loader's cache, as in a container. JetPack 7 has a driver for
+ * each of two kernel modules; 6 has the folder nvidia, and 5 tegra. */
+static const char *jetson_path(void)
 {
-#ifdef __aarch64__
-    const char *const jetson[] = {
+    const char *const paths[] = {
         access("/sys/module/nvgpu", F_OK) == 0 ? "/opt/nvidia/l4t-gpu-libs/nvgpu/libcuda.so.1"
                                                : "/opt/nvidia/l4t-gpu-libs/openrm/libcuda.so.1",
         "/usr/lib/aarch64-linux-gnu/nvidia/libcuda.so.1", "/usr/lib/aarch64-linux-gnu/tegra/libcuda.so.1"};
-    for (size_t i = 0; i < sizeof jetson / sizeof *jetson; i++)
-        if (access(jetson[i], F_OK) == 0 && !dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL))
-            return jetson[i];
-#endif
-    return "libcuda.so.1";
+    for (size_t i = 0; i < sizeof paths / sizeof *paths; i++)
+        if (access(paths[i], F_OK) == 0)
+            return paths[i];
+    return NULL;
 }
 
 static bool open_library(void)
 {
-    const char *override = wk_environment("WARPKNIT_DRIVER"), *path = override ? override : usual_path();
+    const char *override = wk_environment("WARPKNIT_DRIVER"), *path = override ? override : "libcuda.so.1";
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    const char *on_jetson = library || override ? NULL : jetson_path();
+    if (on_jetson) {
+        path = on_jetson;
+        library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    }
     if (!library && override)
         return advise(
             "WARPKNIT_DRIVER cannot be loaded (%s); set it to the path of libcuda.so.1, or unset it",

@@ -93,7 +93,8 @@ static bool found_in_site(const char *site, const char *name)
     return found_in(site, "nvidia/cu13/lib", name) || found_in(site, "nvidia/cuda_nvrtc/lib", name);
 }
 
-/* Our own wheel puts the library in SITE/warpknit/lib. A folder that anyone can write to is no such site. */
+/* Our own wheel puts the library in SITE/warpknit/lib, and its extras put NVRTC in the same site, to be used
+ * before any that the system has. A folder that anyone can write to, such as /tmp, is no site. */
 static bool found_beside_own_wheel(const char *name)
 {
     static const char own[] = "/warpknit/lib";
@@ -133,7 +134,7 @@ static bool search(int major)
     char name[32];
     (void)snprintf(name, sizeof name, "libnvrtc.so.%d", major);
     const char *conda = wk_environment("CONDA_PREFIX");
-    return !adopt(name) || found_beside_own_wheel(name) ||
+    return found_beside_own_wheel(name) || !adopt(name) ||
            found_in_toolkit(wk_environment("CUDA_HOME"), name) ||
            found_in_toolkit(wk_environment("CUDA_PATH"), name) || found_in_toolkit("/usr/local/cuda", name) ||
            found_in_wheels(wk_environment("VIRTUAL_ENV"), name) || found_in_toolkit(conda, name) ||

@@ -145,10 +145,13 @@ static wk_status replace_records(const char *path, mode_t mode, wk_text *old, co
         return cannot_save(path, "it does not start with \"" WK_RECORDS_TITLE
                                  "1\"; set WARPKNIT_TUNING to another file");
 
+    char target[PATH_MAX]; /* so that a symbolic link stays one */
+    if (!realpath(path, target))
+        return cannot_save(path, strerror(errno));
+    wk_remove_drafts(target);
     wk_text updated = {0};
     wk_record_text_rewrite(old, key, line, &updated);
-    char target[PATH_MAX]; /* so that a symbolic link stays one */
-    const bool replaced = realpath(path, target) && wk_replace_file(AT_FDCWD, target, &updated, mode, true);
+    const bool replaced = wk_replace_file(AT_FDCWD, target, &updated, mode, true);
     const wk_status status = replaced ? WK_OK : cannot_save(path, strerror(errno));
     wk_text_free(&updated);
     return status;
