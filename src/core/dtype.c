@@ -169,7 +169,7 @@ float wk_load_float(wk_dtype dtype, const void *data, int64_t index)
     case WK_S64:
         return (float)((const int64_t *)data)[index];
     case WK_BOOL:
-        return ((const uint8_t *)data)[index] != 0;
+        return ((const uint8_t *)data)[index] ? 1.0F : 0.0F;
     default:
         return (float)wk_load_integer(dtype, data, index);
     }

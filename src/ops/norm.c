@@ -46,8 +46,9 @@ static wk_status take_statistic(const char *subject, const wk_tensor *tensor, wk
         return WK_OK;
     WK_TRY(wk_read_reduced(subject, tensor, &problem->operand[WK_X], problem->rows.axes,
                            &problem->operand[operand]));
-    if (tensor->dtype != WK_F32)
-        return wk_fail(WK_ERR_INVALID, "%s is %s; it must be f32", subject, wk_dtype_name(tensor->dtype));
+    const wk_dtype dtype = problem->operand[operand].dtype;
+    if (dtype != WK_F32)
+        return wk_fail(WK_ERR_INVALID, "%s is %s; it must be f32", subject, wk_dtype_name(dtype));
     return operand >= WK_Y ? wk_tensor_check_writable(subject, tensor) : WK_OK;
 }
 

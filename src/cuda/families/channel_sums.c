@@ -61,9 +61,8 @@ static reading reading_of(const wk_problem *problem)
     for (int axis = WK_AXIS_DEPTH; axis < WK_CONV_RANK; axis++)
         WK_CONV_AXIS(&read.pixels.conv, axis)->in = WK_CONV_AXIS(&read.pixels.conv, axis)->out =
             x->shape[axis];
-    if (problem->conv.k <= INT32_MAX)
-        read.work = wk_sweep(problem->conv.k / read.run,
-                             x->strides[WK_AXIS_CHANNEL] == 1 ? MOST_LANES * MOST_ACCESS / read.run : 1);
+    read.work = wk_sweep(wk_min(problem->conv.k, INT32_MAX) / read.run, /* more are refused */
+                         x->strides[WK_AXIS_CHANNEL] == 1 ? MOST_LANES * MOST_ACCESS / read.run : 1);
     return read;
 }
 

@@ -156,7 +156,7 @@ static void lay_out_shared(const wk_rows_shape *shape, int64_t most_bytes, const
 {
     const int teams = knob[WK_TILE_M], run = knob[WK_ROWS_RUN], cluster = knob[WK_ROWS_CLUSTER];
     const int spacing = shape->across ? (int)wk_min(teams, 32) : 1;
-    const int senders = (int)wk_divide_up(knob[WK_TILE_N] * spacing, 32) * cluster;
+    const int senders = (int)wk_divide_up((int64_t)knob[WK_TILE_N] * spacing, 32) * cluster;
     layout->slot_bytes =
         cluster > 1 || (shape->problem->op == WK_OP_NORM && shape->problem->rows.centres) ? 16 : 8;
     const int slots = senders > 1 ? 2 * (shape->across ? run : 1) * teams * senders : 0;
@@ -164,7 +164,7 @@ static void lay_out_shared(const wk_rows_shape *shape, int64_t most_bytes, const
         shape->sums && teams > spacing ? 4 * (shape->across ? 1 : run) * layout->threads : 0;
     layout->trades = senders > 1;
     layout->shared_bytes =
-        ROWS_BARRIER_BYTES + (int)wk_round_up(wk_max(slots * layout->slot_bytes, column_bytes), 16);
+        ROWS_BARRIER_BYTES + (int)wk_round_up(wk_max((int64_t)slots * layout->slot_bytes, column_bytes), 16);
     const int64_t ring_bytes = (int64_t)knob[WK_ROWS_DEPTH] * layout->threads *
                                ((int)shape->read_bytes * layout->elements + 8 * (shape->across ? run : 1));
     if (shape->sums && shape->can_copy && run * shape->least_bytes >= 4 &&
