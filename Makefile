@@ -22,7 +22,7 @@ python_with = $(shell $(PYTHON) -c 'import importlib.util, sys; \
 C_FOLDERS = $(wildcard bench cli examples include kernels src support tests)
 LIST_C_FILES = find $(C_FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh'
 
-.PHONY: all run test test-plain test-sanitized test-gpu test-data bench lint format clean
+.PHONY: all run test test-plain test-sanitized test-gpu test-data fuzz fuzz-short bench lint format clean
 
 all:
 	$(call cmake,$(BUILD))
@@ -53,6 +53,11 @@ test-gpu:
 test-data: $(VENV)/tests.installed
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r tests/requirements-data.txt
 	PYTHONPATH=. $(VENV)/bin/python tests/prepare_real_layer.py .test-data/resnet18_layer.npz
+
+# Needs clang with its libFuzzer. SECONDS=600 for each of TARGETS='code flags npy table tools tuning'.
+fuzz fuzz-short:
+	$(call cmake,$(BUILD),-DWARPKNIT_TESTS=ON)
+	$(MAKE) -f tests/fuzz/Makefile -k -j $(JOBS) --no-print-directory BUILD=$(BUILD) $(if $(filter fuzz-short,$@),SHORT=1)
 
 bench: all
 	$(call python_with,numpy torch) -m bench --html $(BUILD)/bench.html $(ARGS)

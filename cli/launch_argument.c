@@ -186,7 +186,7 @@ static bool parse_array(launch_argument *a, const char *role, char *rest)
     return strcmp(role, "in") == 0 || (strcmp(role, "inout") == 0 && (a->output = cut_last(rest)));
 }
 
-exit_status launch_argument_read(launch_argument *a, const char *text)
+exit_status launch_argument_parse(launch_argument *a, const char *text)
 {
     *a = (launch_argument){.words = strdup(text), .value_bytes = sizeof(void *)};
     if (!a->words)
@@ -209,6 +209,14 @@ exit_status launch_argument_read(launch_argument *a, const char *text)
             "the argument '%.100s' must be in:FILE[:TYPE], out:FILE:TYPE:64x64, inout:FILE:FILE[:TYPE], "
             "TYPE:NUMBER or null, where a TYPE is " LAUNCH_TYPE_NAMES,
             text);
+    return EXIT_OK;
+}
+
+exit_status launch_argument_read(launch_argument *a, const char *text)
+{
+    TRY(launch_argument_parse(a, text));
+    if (!a->input && !a->output)
+        return EXIT_OK;
     file_error error;
     if (a->output && !file_check_writable(a->output, &error))
         return fail(EXIT_BAD_INPUT, "%s %s", a->output, error.text);

@@ -32,7 +32,8 @@ typedef struct {
     file_draft draft;
 } launch_argument;
 
-/* Parses the text and reads the input file. Whatever the status, end with launch_argument_free. */
+/* The second also reads the input file. Whatever the status, end with launch_argument_free. */
+exit_status launch_argument_parse(launch_argument *a, const char *text);
 exit_status launch_argument_read(launch_argument *a, const char *text);
 exit_status launch_argument_upload(launch_argument *a, wk_device *device);
 

@@ -45,7 +45,8 @@ static bool has_column_m(const char *path)
     file_release(&contents);
     if (parsed)
         table_release(&rows);
-    return parsed || !strstr(error.text, "header"); /* a bad row is for gemm to report */
+    /* A bad row is for gemm to report. */
+    return parsed || !(strstr(error.text, "has no header") || strstr(error.text, "has no column"));
 }
 
 command tune_command_for(int argc, char **argv)

@@ -37,9 +37,9 @@ wk_status wk_list_obtainable(const wk_request *request, wk_config_list *list, FI
 
     wk_reuse_add_remembered(request, true, list);
     int kept = 0;
-    for (const wk_config *each = list->items; each < list->items + list->count; each++)
-        if (wk_reuse_can_take(request, each) && meets_pin(each, request->pin))
-            list->items[kept++] = *each;
+    for (int i = 0; i < list->count; i++)
+        if (wk_reuse_can_take(request, &list->items[i]) && meets_pin(&list->items[i], request->pin))
+            list->items[kept++] = list->items[i];
     list->count = kept;
     return kept > 0 ? WK_OK : say_compiler_is_needed(request);
 }

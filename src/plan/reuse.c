@@ -78,10 +78,10 @@ static bool take_loaded(const wk_request *request, const wk_config_list *list, i
                         wk_config *config)
 {
     bool found = false;
-    for (const wk_config *each = list->items + first; each < list->items + list->count; each++)
-        if (each->microseconds < limit && wk_reuse_can_take(request, each)) {
-            *config = *each;
-            limit = each->microseconds;
+    for (int i = first; i < list->count; i++)
+        if (list->items[i].microseconds < limit && wk_reuse_can_take(request, &list->items[i])) {
+            *config = list->items[i];
+            limit = config->microseconds;
             found = true;
         }
     return found;

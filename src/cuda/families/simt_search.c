@@ -60,8 +60,9 @@ static void try_filling(const wk_simt_request *with, const wk_config *config, wk
 /* Pins can make two tiles the same. */
 static void add_once(wk_config_list *list, const wk_config *config, const wk_config *pins)
 {
-    for (const wk_config *each = list->items; each < list->items + list->count; each++)
-        if (each->family == pins->family && memcmp(each->knob, config->knob, sizeof each->knob) == 0)
+    for (int i = 0; i < list->count; i++)
+        if (list->items[i].family == pins->family &&
+            memcmp(list->items[i].knob, config->knob, sizeof config->knob) == 0)
             return;
     if (isfinite(config->microseconds))
         wk_config_list_add(list, config, pins);

@@ -249,10 +249,10 @@ void wk_stem_search(const wk_problem *problem, const wk_device *device, const wk
             wk_pinned_or(pins, WK_TILE_M, (int64_t)config.knob[WK_STEM_WARP_M] * shapes[index].warps);
         config.knob[WK_STEM_OVERLAP] = wk_pinned_or(pins, WK_STEM_OVERLAP, problem->compute_capability >= 90);
         bool is_new = config.knob[WK_TILE_N] > 0 && config.knob[WK_TILE_M] > 0;
-        for (const wk_config *each = list->items + first; is_new && each < list->items + list->count; each++)
-            is_new = each->knob[WK_TILE_M] != config.knob[WK_TILE_M] ||
-                     each->knob[WK_TILE_N] != config.knob[WK_TILE_N] ||
-                     each->knob[WK_STEM_WARP_M] != config.knob[WK_STEM_WARP_M];
+        for (int i = first; is_new && i < list->count; i++)
+            is_new = list->items[i].knob[WK_TILE_M] != config.knob[WK_TILE_M] ||
+                     list->items[i].knob[WK_TILE_N] != config.knob[WK_TILE_N] ||
+                     list->items[i].knob[WK_STEM_WARP_M] != config.knob[WK_STEM_WARP_M];
         if (is_new)
             add_tiles(problem, device, pins, config, list);
     }

@@ -1,0 +1,15 @@
+# Each target without libFuzzer, to replay its seeds in the tests. The Makefile here builds the fuzzers.
+add_library(warpknit_replay OBJECT replay.c)
+target_link_libraries(warpknit_replay PUBLIC warpknit_files)
+
+foreach(name code flags npy table tools tuning)
+  add_executable(replay_${name} fuzz_${name}.c)
+  target_link_libraries(replay_${name} PRIVATE warpknit_replay warpknit_inspect)
+endforeach()
+foreach(name flags npy tuning)
+  target_link_libraries(replay_${name} PRIVATE warpknit_commands)
+endforeach()
+target_link_libraries(replay_code PRIVATE warpknit_static)
+target_include_directories(replay_code PRIVATE ../../src)
+target_include_directories(replay_tuning PRIVATE ../../src ../../kernels)
+target_compile_definitions(replay_tuning PRIVATE SIMULATED_DRIVER="$<TARGET_FILE:warpknit_sim_driver>")
