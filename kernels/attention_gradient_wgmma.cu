@@ -146,13 +146,15 @@ INLINE void take_step(gradient_state *state, const attention_wgmma_args *args, c
     pass_turn(warp, TURNS_LATE);
     if (BY_KEYS)
         ring_wait(&state->terms);
-    wgmma_wait(0);
+    wgmma_wait(SUMS_SLOPES);
     wgmma_shape_hold(_SCORES, scores);
-    if (SUMS_SLOPES)
-        wgmma_shape_hold(_SCORES, slopes);
-    leave_stages(state, walk);
     apply_mask(scores, mask, STEP_ROWS, BY_KEYS, &args->attention);
     hide_edge(scores, STEP_ROWS, BY_KEYS, &args->attention, at);
+    if (SUMS_SLOPES) {
+        wgmma_wait(0);
+        wgmma_shape_hold(_SCORES, slopes);
+    }
+    leave_stages(state, walk);
     weigh_scores(state, scores, slopes, &args->attention);
     state->sums_are_begun = !walk->starts_job;
 }
