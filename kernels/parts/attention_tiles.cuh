@@ -57,18 +57,21 @@ INLINE tile from_row(tile of, int row)
 
 /* Rows in global memory. Strides are in bytes. */
 typedef struct {
-    const char *first;
+    const char *head;
     s64 row, column;
-    int rows, columns;
+    int first_row, end_row, columns;
 } tile_source;
 
 /* The rows of a head from `first` up to `end`. */
 INLINE tile_source rows_of(const attention_tensor *tensor, int batch, int head, int first, int end,
                            int columns)
 {
-    const tile_source source = {tensor->data + row_offset(tensor, batch, head, first) * ELEMENT_BYTES,
+    const tile_source source = {tensor->data + row_offset(tensor, batch, head, 0) * ELEMENT_BYTES,
                                 tensor->row * ELEMENT_BYTES,
-                                (ACCESS > 1 ? 1 : tensor->column) * ELEMENT_BYTES, end - first, columns};
+                                (ACCESS > 1 ? 1 : tensor->column) * ELEMENT_BYTES,
+                                first,
+                                end,
+                                columns};
     return source;
 }
 
@@ -125,7 +128,9 @@ INLINE void copy_batch(tile to, tile_source from, int first, int count)
     const int across = lanes_across(to), down = THREADS / across;
     const int lane_row = (int)((u32)thread_index() / (u32)across);
     const int lane_column = (thread_index() & (across - 1)) * ACCESS;
-    const char *const lane_first = from.first + lane_row * from.row + lane_column * from.column;
+    /* With the step's row in them, the compiler holds no part of these in registers from step to step. */
+    const int source_row = from.first_row + lane_row;
+    const char *const lane_first = from.head + source_row * from.row + lane_column * from.column;
     u32 held[8][4];
     UNROLL
     for (int index = 0; index < 2 * count; index++) {
@@ -138,7 +143,7 @@ INLINE void copy_batch(tile to, tile_source from, int first, int count)
             continue;
         if (index < count)
             start_copy(held[index], address, lane_first + row * from.row + column * from.column, ACCESS_BYTES,
-                       lane_row + row < from.rows && lane_column + column < from.columns);
+                       row < from.end_row - source_row && column < from.columns - lane_column);
         else
             finish_copy(held[index - count], address, ACCESS_BYTES);
     }
