@@ -50,7 +50,8 @@ class Case:
     off_by: int = 0  # what an integer output may be
     args: Callable[[dict[str, int]], Args] | None = None  # from addresses, if they are not simply its fields
     flops: float = 0  # where they matter more than the bytes, which leaves the copy out
-    compiles: bool = True  # torch.compile of `eager` is a peer
+    compiles: bool = True  # torch.compile gives a peer
+    triton: Callable[[list[Tensors]], Compute] | None = None  # makes that from all copies, if not of `eager`
 
 
 def normal(dtype: torch.dtype, *shape: int) -> torch.Tensor:

@@ -10,7 +10,7 @@ from support.python import header
 from support.python.binding import Effort, Error, Plan
 
 from . import convolution
-from .case import Case, PeerMissingError
+from .case import Case, Compute, PeerMissingError
 from .case_operands import CaseOperands, CopyOperands
 from .case_report import CASE_HEADING, COPY, EAGER, TRITON, CaseRow
 from .operands import WrongOutputError, device_bytes
@@ -38,6 +38,12 @@ def our_side(name: str, plan: Plan, operands: CaseOperands) -> Side:
     )
 
 
+def compiled(operands: CaseOperands) -> Compute:
+    torch.compiler.reset()  # cases share code, which would pass its limit of recompilations
+    case = operands.case
+    return case.triton(operands.inputs) if case.triton else torch.compile(case.eager, dynamic=False)
+
+
 @dataclass
 class CaseBench:
     bench: convolution.Bench  # for the device, the settings and the results
@@ -55,13 +61,11 @@ class CaseBench:
 
     def peers(self, operands: CaseOperands) -> list[tuple[str, Replay]]:
         case = operands.case
-        computes = {EAGER: case.eager, **case.peers}
-        if self.triton and case.compiles:
-            torch.compiler.reset()  # cases share code, which would pass its limit of recompilations
-            computes[TRITON] = torch.compile(case.eager, dynamic=False)
+        given = {EAGER: case.eager, **case.peers}
         replays = [] if case.flops else [(COPY, Replay(side)) for side in CopyOperands(operands).sides()]
-        for name, compute in computes.items():
+        for name in [*given, TRITON] if self.triton and case.compiles else given:
             try:
+                compute = given.get(name) or compiled(operands)
                 replays.append((name, Replay(operands.peer(name, compute))))
             except (RuntimeError, PeerMissingError, WrongOutputError) as error:
                 self.bench.results.notes.append(f"{case.name} lacks {name}: {str(error)[:200]}")

@@ -1,12 +1,15 @@
-"""Attention beside PyTorch's flash kernel, which is the peer "PyTorch", and beside cuDNN.
+"""Attention beside PyTorch's flash kernel, which is the peer "PyTorch", cuDNN and Triton.
 
-A batch has 16k tokens of 2048 features, laid out as BSHD, which all sides read in place."""
+A batch has 16k tokens of 2048 features, laid out as BSHD, which all sides read in place. Triton's kernels are
+those that torch.compile makes of flex_attention. Compiling them is slow, so only one length has them."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 
 from support.python.header import AttentionDesc, AttentionGradientDesc
@@ -17,7 +20,7 @@ from .case_report import EAGER
 CUDNN = "cuDNN"
 FORWARD_TARGETS = {CUDNN: (0.9, 1.1)}
 BACKWARD_TARGETS = {EAGER: (1.1, 1.1), CUDNN: (0.0, 1.0)}
-TOKENS, FEATURES = 16384, 2048
+TOKENS, FEATURES, TRITON_LENGTH = 16384, 2048, 4096
 INPUTS, GRADIENTS = ("query", "key", "value"), ("dquery", "dkey", "dvalue")
 TOLERANCE = 2**-4  # the softmax and its gradient are rounded to bf16
 aten = torch.ops.aten
@@ -42,7 +45,41 @@ def forward_on(backend: SDPBackend, causal: bool) -> Compute:
     return compute
 
 
-def forward_case(name: str, shape: tuple[int, ...], key_shape: tuple[int, ...], *, causal: bool) -> Case:
+def flex_for(given: Tensors, causal: bool) -> Callable[..., Any]:
+    """Takes the query, the key and the value. Its mask lets it skip the hidden blocks."""
+    query, key = given["query"], given["key"]
+    lengths, grouped = (query.shape[2], key.shape[2]), key.shape[1] < query.shape[1]
+    mask = (
+        create_block_mask(lambda batch, head, row, column: row >= column, None, None, *lengths, query.device)
+        if causal
+        else None
+    )
+    compiled = torch.compile(flex_attention, dynamic=False)
+    return lambda *inputs: compiled(*inputs, block_mask=mask, enable_gqa=grouped)
+
+
+def flex_forward(copies: list[Tensors], causal: bool) -> Compute:
+    flex = flex_for(copies[0], causal)
+    return lambda given: {"y": flex(*(given[name] for name in INPUTS))}
+
+
+def flex_backward(copies: list[Tensors], causal: bool) -> Compute:
+    """Only autograd reaches this kernel. It runs it on the stream of the forward pass, which comes first."""
+    flex = flex_for(copies[0], causal)
+    leaves = {id(given): [given[name].detach().requires_grad_() for name in INPUTS] for given in copies}
+    ys = {copy: flex(*inputs) for copy, inputs in leaves.items()}
+
+    def compute(given: Tensors) -> Tensors:
+        with torch.autograd.set_multithreading_enabled(False):  # a capture belongs to its thread
+            found = torch.autograd.grad(ys[id(given)], leaves[id(given)], given["dy"], retain_graph=True)
+        return dict(zip(GRADIENTS, found, strict=True))
+
+    return compute
+
+
+def forward_case(
+    name: str, shape: tuple[int, ...], key_shape: tuple[int, ...], *, causal: bool, compiles: bool
+) -> Case:
     batch, heads, queries, size = shape
     return Case(
         name,
@@ -56,7 +93,8 @@ def forward_case(name: str, shape: tuple[int, ...], key_shape: tuple[int, ...], 
         tolerance=TOLERANCE,
         varies_along=2,
         flops=4 * batch * heads * queries * key_shape[2] * size / (1 + causal) if queries > 1 else 0,
-        compiles=False,
+        compiles=compiles,
+        triton=lambda copies: flex_forward(copies, causal),
     )
 
 
@@ -117,7 +155,7 @@ class Backward:
         return dict(zip(GRADIENTS, found, strict=True))
 
 
-def backward_case(name: str, shape: tuple[int, ...], *, causal: bool) -> Case:
+def backward_case(name: str, shape: tuple[int, ...], *, causal: bool, compiles: bool) -> Case:
     batch, heads, length, size = shape
     backward = Backward(shape, causal)
     return Case(
@@ -132,7 +170,8 @@ def backward_case(name: str, shape: tuple[int, ...], *, causal: bool) -> Case:
         tolerance=TOLERANCE,
         varies_along=2,
         flops=10 * batch * heads * length * length * size / (1 + causal),
-        compiles=False,
+        compiles=compiles,
+        triton=lambda copies: flex_backward(copies, causal),
     )
 
 
@@ -142,12 +181,12 @@ def cases(small: bool) -> list[Case]:
         shape = (
             (2, 4, length // 1024 + 8, size) if small else (TOKENS // length, FEATURES // size, length, size)
         )
-        name = f"{size}_{length // 1024}k{'_causal' * causal}"
-        forward.append(forward_case(f"forward_{name}", shape, shape, causal=causal))
-        backward.append(backward_case(f"backward_{name}", shape, causal=causal))
+        name, compiles = f"{size}_{length // 1024}k{'_causal' * causal}", length == TRITON_LENGTH
+        forward.append(forward_case(f"forward_{name}", shape, shape, causal=causal, compiles=compiles))
+        backward.append(backward_case(f"backward_{name}", shape, causal=causal, compiles=compiles))
     batch, keys = (1, 40) if small else (8, 8192)
     return [
         *forward,
         *backward,
-        forward_case("decoding", (batch, 32, 1, 128), (batch, 8, keys, 128), causal=False),
+        forward_case("decoding", (batch, 32, 1, 128), (batch, 8, keys, 128), causal=False, compiles=True),
     ]

@@ -27,7 +27,8 @@ def case_bench(cpu, monkeypatch, tmp_path):
     from bench.case_bench import CaseBench
 
     monkeypatch.setenv("WARPKNIT_TUNING", str(tmp_path / "tuning.txt"))
-    monkeypatch.setattr("torch.compile", lambda function, dynamic: function)
+    monkeypatch.setattr("torch.compile", lambda function, **settings: function)
+    monkeypatch.setattr("torch.nn.attention.flex_attention._validate_device", lambda *tensors: None)
     monkeypatch.setattr("torch.compiler.reset", lambda: None)
     return CaseBench(rehearsal.bench.__wrapped__(cpu, monkeypatch), triton=True)
 
