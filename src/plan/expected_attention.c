@@ -9,11 +9,19 @@ typedef struct {
     int64_t batch, head, query, key;
 } place;
 
+/* Making the values takes most of the time, and a sweep asks for many rows again. */
+typedef struct {
+    bool is_made;
+    int64_t start;
+    int16_t values[WK_MAX_HEAD_SIZE]; /* then zeros */
+} latest_row;
+
 /* A spot's sums of weight * element, and those of their magnitudes. */
 typedef struct {
     int64_t first_column;
     int length;
     double sums[WK_SPOT_LENGTH], magnitudes[WK_SPOT_LENGTH];
+    latest_row rows[WK_Y]; /* of each input */
 } spot_sums;
 
 static int64_t row_start(const wk_problem *problem, int operand, place at)
@@ -30,32 +38,48 @@ static int value_at(const wk_problem *problem, int operand, int64_t start, int64
                             start + column * problem->operand[operand].strides[WK_AXIS_COLUMN]);
 }
 
-static int dot(const wk_problem *problem, int a, int b, place at)
+static const int16_t *row_at(spot_sums *spot, const wk_problem *problem, int operand, place at)
 {
-    const int64_t a_start = row_start(problem, a, at), b_start = row_start(problem, b, at);
+    latest_row *row = &spot->rows[operand];
+    const int64_t start = row_start(problem, operand, at);
+    if (row->is_made && row->start == start)
+        return row->values;
+    for (int64_t column = 0; column < problem->operand[operand].shape[WK_AXIS_COLUMN]; column++)
+        row->values[column] = (int16_t)value_at(problem, operand, start, column);
+    row->is_made = true;
+    row->start = start;
+    return row->values;
+}
+
+static int dot(spot_sums *spot, const wk_problem *problem, int a, int b, place at)
+{
+    const int16_t *a_row = row_at(spot, problem, a, at), *b_row = row_at(spot, problem, b, at);
     int sum = 0;
-    for (int64_t column = 0; column < problem->operand[a].shape[WK_AXIS_COLUMN]; column++)
-        sum += value_at(problem, a, a_start, column) * value_at(problem, b, b_start, column);
+    for (int column = 0; column < WK_MAX_HEAD_SIZE; column++)
+        sum += a_row[column] * b_row[column];
     return sum;
 }
 
-static double score_at(const wk_problem *problem, place at)
+static double score_at(spot_sums *spot, const wk_problem *problem, place at)
 {
     const wk_dtype mask = problem->operand[WK_MASK].dtype;
     const int given = mask ? value_at(problem, WK_MASK, row_start(problem, WK_MASK, at), at.key) : 0;
     if ((problem->attention.causal && at.key > at.query) || (mask == WK_BOOL && given == 0))
         return -INFINITY;
-    return (double)problem->alpha * dot(problem, WK_QUERY, WK_KEY, at) + (mask == WK_BOOL ? 0 : given);
+    return (double)problem->alpha * dot(spot, problem, WK_QUERY, WK_KEY, at) + (mask == WK_BOOL ? 0 : given);
 }
 
 static void add_row(spot_sums *to, double weight, const wk_problem *problem, int operand, place at)
 {
     const double least_normal = problem->operand[operand].dtype == WK_F16 ? 0x1p-14 : 0;
-    const int64_t start = row_start(problem, operand, at);
-    for (int step = 0; step < to->length && weight != 0; step++) {
-        const int value = value_at(problem, operand, start, to->first_column + step);
+    if (weight == 0)
+        return;
+    const int16_t *row = row_at(to, problem, operand, at);
+    const double magnitude = fmax(fabs(weight), least_normal);
+    for (int step = 0; step < to->length; step++) {
+        const double value = row[to->first_column + step];
         to->sums[step] += weight * value;
-        to->magnitudes[step] += fmax(fabs(weight), least_normal) * fabs((double)value);
+        to->magnitudes[step] += magnitude * fabs(value);
     }
 }
 
@@ -64,7 +88,7 @@ static double sum_values(spot_sums *to, const wk_problem *problem, place at)
 {
     double total = 0;
     for (at.key = 0; at.key < problem->operand[WK_KEY].shape[WK_AXIS_ROW]; at.key++) {
-        const double weight = exp(score_at(problem, at));
+        const double weight = exp(score_at(to, problem, at));
         add_row(to, weight, problem, WK_VALUE, at);
         total += weight;
     }
@@ -74,14 +98,14 @@ static double sum_values(spot_sums *to, const wk_problem *problem, place at)
 static void add_gradient_term(spot_sums *to, const wk_problem *problem, int output, place at)
 {
     const double weight =
-        exp(score_at(problem, at) -
+        exp(score_at(to, problem, at) -
             value_at(problem, WK_GIVEN_LOG_SUM_EXP, row_start(problem, WK_GIVEN_LOG_SUM_EXP, at), 0));
     if (weight == 0 || output == WK_DVALUE) {
         add_row(to, weight, problem, WK_ATTENTION_DY, at);
         return;
     }
     const int gap =
-        dot(problem, WK_ATTENTION_DY, WK_VALUE, at) - dot(problem, WK_ATTENTION_DY, WK_GIVEN_Y, at);
+        dot(to, problem, WK_ATTENTION_DY, WK_VALUE, at) - dot(to, problem, WK_ATTENTION_DY, WK_GIVEN_Y, at);
     add_row(to, weight * gap, problem, output == WK_DQUERY ? WK_KEY : WK_QUERY, at);
 }
 
