@@ -118,6 +118,17 @@ def test_a_mask_of_the_lowest_float_hides_keys_unless_it_covers_all(checked_by_e
     assert (y[:, :, 1:] == (case.keys - 1) / 2).all()
 
 
+@pytest.mark.parametrize("special", [np.nan, np.inf])
+def test_a_special_score_shows_after_hidden_or_lower_ones(checked_by_each, special):
+    case = CASES["added mask"]
+    mask = np.zeros(case.shapes()["mask"])
+    mask[:4, :-1] = np.array([-np.inf, np.finfo(np.float32).min, -1e4, 0])[:, None]
+    mask[:4, -1] = special
+    y = checked_by_each(case, values={"mask": mask})["y"]
+    assert np.isnan(y[:, :, :4]).all()
+    assert np.isfinite(y[:, :, 4:]).all()
+
+
 def test_very_negative_scores_give_a_finite_gradient(target, checked):
     length = 704 if target.name == "gpu" else 70
     case = CASES["bool mask"].but(batch=1, queries=length, keys=length, mask_axes="qk", backward=True)
@@ -131,7 +142,7 @@ def test_very_negative_scores_give_a_finite_gradient(target, checked):
 @both_passes
 def test_more_heads_than_a_grid_has_rows(target, checked, backward):
     batch = 65536 if target.name == "gpu" else 5
-    checked(Attention("f16", batch, heads=8, queries=4, keys=4, backward=backward), budget=2**24)
+    checked(Attention(batch=batch, heads=8, queries=4, keys=4, backward=backward), budget=2**24)
 
 
 @pytest.mark.gpu
@@ -178,6 +189,7 @@ def test_offsets_past_32_bits(gpu, tier):
 
 
 def test_batch_invariant_keeps_a_samples_bits_under_any_batch_and_choice(target):
+    """Decoding stays in a family that splits the keys."""
     single = CASES["decoding"].but(keys=1030, key_heads=1, head_size=32)
     many = single.but(batch=2)
     operands = many.operands()
@@ -186,6 +198,7 @@ def test_batch_invariant_keeps_a_samples_bits_under_any_batch_and_choice(target)
     with target.device.plan(single.descriptor(), batch_invariant=True) as plan:
         offered = list(plan.choices())
     assert len({choice.split()[0] for choice in offered}) == 1
+    assert target.name == "cpu" or all(" split_k=2 " in choice for choice in offered)
     for choice in offered[: 8 if target.name == "gpu" else 2]:
         assert np.array_equal(
             check(target.device, single, choice, values=values, batch_invariant=True)["y"], expected

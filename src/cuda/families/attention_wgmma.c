@@ -51,6 +51,9 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
     for (int i = 0; i < (is_forward(problem) ? 4 : WK_COUNT(mapped)); i++)
         if (!wk_attention_can_map(&problem->operand[mapped[i]]))
             return "needs rows of adjacent elements, in multiples of 8, each aligned to 16 bytes";
+    /* Costs may not choose the family then, and decoding needs one that splits the keys. */
+    if (problem->batch_invariant && is_forward(problem) && sizes.queries < SLAB_ROWS)
+        return "needs 64 queries under batch_invariant";
     return wk_attention_size_limit(problem);
 }
 
@@ -108,15 +111,15 @@ static int rank_shapes(const wk_problem *problem, const wk_device *device, const
             shapes[count++] = tried;
     }
     qsort(shapes, (size_t)count, sizeof *shapes, cheaper_first);
-    if (!is_forward(problem))
-        return (int)wk_min(count, TRIED_SHAPES / 2);
-    /* The model is least sure of the number of warpgroups, so the last has another than the best. */
-    for (int i = TRIED_SHAPES - 1; i < count; i++)
+    /* The model is least sure of the number of warpgroups, so the last has another than the best, unless that
+     * is hopeless. */
+    const int places = is_forward(problem) ? TRIED_SHAPES : TRIED_SHAPES / 2;
+    for (int i = places - 1; i < count && shapes[i].microseconds < 1.25 * shapes[0].microseconds; i++)
         if (shapes[i].tile != shapes[0].tile) {
-            shapes[TRIED_SHAPES - 1] = shapes[i];
+            shapes[places - 1] = shapes[i];
             break;
         }
-    return (int)wk_min(count, TRIED_SHAPES);
+    return (int)wk_min(count, places);
 }
 
 /* Guesses, which only set the order in which the tuner tries these two knobs. */

@@ -206,8 +206,10 @@ static double microseconds_of(const wk_problem *problem, const wk_device_info *d
     double bytes = 0;
     for (int operand = WK_QUERY; operand <= WK_VALUE; operand++)
         bytes += wk_tensor_element_bytes(&problem->operand[operand]);
-    return launch_microseconds + fmax(cycles / cycles_per_microsecond,
-                                      bytes / (bytes_per_processor_microsecond * device->processors));
+    const double working = cycles / cycles_per_microsecond,
+                 fetching = bytes / (bytes_per_processor_microsecond * device->processors);
+    /* Neither wholly hides the other, so where memory is the limit the shapes still differ. */
+    return launch_microseconds + fmax(working, fetching) + 0.05 * fmin(working, fetching);
 }
 
 bool wk_attention_fit_pass(const wk_problem *problem, const wk_device_info *device, wk_attention_pass *pass)
