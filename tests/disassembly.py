@@ -27,9 +27,9 @@ def code_of(cubin):
     return b"".join(elf[start : start + size] for flags, start, size in sections if flags & executable)
 
 
-def instructions_in(cubins, chip):
-    """For each cubin, the names of its instructions, such as HMMA.16816.F32. nvdisasm takes far longer to
-    start than to read a kernel, so it gets them all at once."""
+def listings_of(cubins, chip):
+    """For each cubin, its instructions without their predicates. nvdisasm takes far longer to start than to
+    read a kernel, so it gets them all at once."""
     if not cubins:
         return {}
     target = f"{chip}a" if chip == 90 else chip
@@ -37,12 +37,17 @@ def instructions_in(cubins, chip):
     with tempfile.NamedTemporaryFile(buffering=0) as file:
         file.write(b"".join(codes.values()))
         listing = output_of(NVDISASM or "nvdisasm", "--binary", f"SM{target}", file.name)
-    names = iter(re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+ +)?([A-Z][\w.]*)", listing))
+    lines = iter(re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+ +)?([A-Z][^;\n]*)", listing))
     found = {}
     for cubin, code in codes.items():
         assert f".sm_{target}." in cuobjdump("-lelf", cubin)
-        own = list(itertools.islice(names, len(code) // INSTRUCTION_BYTES))
+        own = list(itertools.islice(lines, len(code) // INSTRUCTION_BYTES))
         assert len(own) * INSTRUCTION_BYTES == len(code), "the disassembly was not understood"
-        assert "EXIT" in own
-        found[cubin] = set(own)
+        assert any(line.startswith("EXIT") for line in own)
+        found[cubin] = own
     return found
+
+
+def instructions_in(cubins, chip):
+    """For each cubin, the names of its instructions, such as HMMA.16816.F32."""
+    return {cubin: {line.split()[0] for line in own} for cubin, own in listings_of(cubins, chip).items()}

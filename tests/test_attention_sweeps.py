@@ -7,7 +7,7 @@ import pytest
 import test_machine_code
 from attention_cases import Attention, check, choices
 from covering import pick, traits_of
-from disassembly import cuobjdump, instructions_in
+from disassembly import instructions_in
 from test_attention import both_passes, family_of
 
 pytestmark = pytest.mark.conformance
@@ -91,4 +91,4 @@ def test_machine_code_has_the_intended_instructions_and_no_spills(
     names = set().union(*instructions_in(loaded, chip).values())
     assert wanted <= names
     assert any(map(test_machine_code.is_matrix_instruction, names)) == plan.tensor_cores
-    assert all("STACK:0 " in cuobjdump("-res-usage", cubin) for cubin in loaded)
+    assert not any(name.startswith(("LDL", "STL")) for name in names), "it spills"

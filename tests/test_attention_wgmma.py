@@ -6,8 +6,8 @@ import re
 import numpy as np
 import pytest
 
-from attention_cases import Attention, assert_right, check, choices, run, values_of
-from disassembly import cuobjdump
+from attention_cases import INPUTS, Attention, assert_right, check, choices, numpy_forward, run, values_of
+from disassembly import listings_of
 from support.python.binding import Error
 from tensors import HostTensor
 from test_machine_code import cubins, pose_as  # noqa: F401
@@ -110,6 +110,23 @@ def test_scores_that_outgrow_their_offset(cuda, name):
     check(cuda.device, case, pin_of(case, **knobs), values={"query": query, "key": key})
 
 
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_a_stale_offset_costs_no_accuracy(cuda, dtype):
+    """In each head the first 100 keys score a gap less than the rest. The gaps lie around the point where the
+    offset moves, and far to both sides. Rounding y alone makes an error of about 0.4 of the limit."""
+    gaps = np.array([-17, -5, 5, 6.5, 8, 10, 11.5, 100, 1e3, np.inf])
+    case, knobs = SETTINGS["three warpgroups"] if dtype == "f16" else (Attention(head_size=32), {})
+    case = case.but(heads=len(gaps), key_heads=None, queries=16, keys=260, causal=False, scale=1)
+    random = np.random.default_rng(3)
+    query, key = (random.normal(0, 0.3, case.shapes()[name]) for name in ("query", "key"))
+    query[..., 0], key[..., 0], key[0, :, :100, 0] = 1, 0, -gaps[:, None]
+    operands = case.operands(query=query, key=key)
+    expected = numpy_forward(case, **values_of(operands, INPUTS))["y"]
+    error = run(cuda.device, case, operands, pin=pin_of(case, **knobs))["y"] - expected
+    shares = np.linalg.norm(error, axis=(2, 3)) / np.linalg.norm(expected, axis=(2, 3))
+    assert shares.max() < {"f16": 2**-11, "bf16": 2**-8}[dtype]
+
+
 def test_later_tokens_leave_the_bits_of_earlier_ones(cuda):
     case = Attention(heads=1, queries=200, keys=200, head_size=32, causal=True)
     first = case.operands()
@@ -129,7 +146,7 @@ def test_only_the_step_changes_the_bits(cuda):
 
 
 def test_batch_invariant_plans_have_one_step(sim):
-    cases = [Attention(queries=100, keys=20), Attention(batch=50, queries=100, keys=300)]
+    cases = [Attention(queries=64, keys=20), Attention(batch=50, queries=64, keys=300)]
     offered = [
         choices(sim.device, case.but(head_size=32), "attention_wgmma", batch_invariant=True) for case in cases
     ]
@@ -146,25 +163,15 @@ def test_what_the_copy_engine_cannot_fetch_is_declined(sim, backward):
 
 
 @pytest.mark.sim
-@pytest.mark.parametrize(("backward", "size", "mask"), [(False, 128, None), (True, 128, "bool")])
-def test_machine_code_overlaps_its_products(pose_as, cubins, backward, size, mask):  # noqa: F811
-    case = Attention(
-        batch=4,
-        heads=16,
-        queries=4096,
-        keys=4096,
-        head_size=size,
-        mask=mask,
-        mask_axes="b11k",
-        backward=backward,
-    )
-    with pose_as(90) as device, device.plan(case.descriptor()) as plan:
-        assert plan.family == family_of(case)
-    listings = [
-        cuobjdump("-sass", cubin) for cubin in cubins.glob("*.cubin") if b"wgmma" in cubin.read_bytes()
-    ]
-    assert len(listings) == 1 + backward
-    for listing in listings:
+def test_machine_code_overlaps_its_products(pose_as, cubins):  # noqa: F811
+    forward = Attention(batch=4, heads=16, queries=4096, keys=4096, head_size=128)
+    with pose_as(90) as device:
+        for case in (forward, forward.but(mask="bool", mask_axes="b11k", backward=True)):
+            with device.plan(case.descriptor()) as plan:
+                assert plan.family == family_of(case)
+    loaded = [cubin for cubin in cubins.glob("*.cubin") if b"wgmma" in cubin.read_bytes()]
+    assert len(loaded) == 3
+    for listing in map("\n".join, listings_of(loaded, 90).values()):
         assert not re.search(r"\b(LDL|STL)\b", listing), "it spills"
         assert "USETMAXREG" in listing
         # Where the assembler gives up on overlap, every instruction ends a group and is waited for.
