@@ -20,6 +20,11 @@ static exit_status check_combination(const sum_request *r, const char *table_fla
     if (flags->common.compare_tensor_cores.on && (flags->output.given || flags->save_workspace.on))
         return fail(EXIT_BAD_INPUT, "--compare-tensor-cores has two results, so it cannot go with --%s",
                     flags->output.given ? "output" : "save-workspace");
+    const char *bundle = flags->common.bundle.text,
+               *other = table_flag ? flags->shapes.text : flags->output.text;
+    if (bundle && other && file_same_place(bundle, other))
+        return fail(EXIT_BAD_INPUT, "--export=%s would replace the file of --%s", bundle,
+                    table_flag ? "shapes" : "output");
 
     file_error error;
     if (flags->output.given && !file_check_writable(flags->output.text, &error))

@@ -148,3 +148,12 @@ def test_a_switch_may_be_a_word(tmp_path):
     results = products("0", "1,0", "FALSE", "True", "N", "T", "no", "yes", "").results
     assert ["trans-a" in row["problem"] for row in results] == [False, True] * 4 + [False]
     products("1", "2").assert_refused("line 3: column trans_a is '2'")
+
+
+def test_a_bundle_does_not_replace_the_table(tmp_path):
+    run_table(tmp_path, CLEAN, "--export=./t.csv").assert_refused("would replace the file of --shapes")
+
+
+def test_tune_blames_the_short_row_of_a_table_of_products(tmp_path):
+    (tmp_path / "t.csv").write_text("m,n,k\n1,2\n")
+    warpknit("tune", "--shapes=t.csv", cwd=tmp_path).assert_refused("line 2: the row ends before column k")

@@ -5,9 +5,11 @@
 
 static bool reaches_outside(const flag *f, const flag_value *value)
 {
-    static const char *const names[] = {"shapes", "benchmark", "save-workspace", "devices"};
+    static const char *const names[] = {"shapes", "benchmark", "save-workspace", "devices", "export"};
     if (!value->given)
         return false;
+    if (value->text && strchr(value->text, '/'))
+        return true;
     for (int i = 0; i < COUNT_OF(names); i++)
         if (strcmp(f->name, names[i]) == 0)
             return true;
