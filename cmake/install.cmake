@@ -3,7 +3,10 @@
 include(CMakePackageConfigHelpers)
 
 file(RELATIVE_PATH lib_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_target_properties(warpknit_program PROPERTIES INSTALL_RPATH "$ORIGIN/${lib_from_bin}")
+# One path serves before and after installing. CMake would make room for a change with empty entries, and those
+# mean the current folder.
+set_target_properties(warpknit_program PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/${lib_from_bin}"
+                                                  BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS warpknit_program)
 install(FILES include/warpknit.h TYPE INCLUDE)
 

@@ -67,6 +67,12 @@ def test_the_library_needs_only_the_c_library(build):
     assert "libc" in needed
 
 
+@pytest.mark.parametrize("name", ["warpknit", "libwarpknit.so"])
+def test_no_library_is_sought_in_the_current_folder(build, name):
+    paths = re.findall(r"PATH\).*\[(.*)\]", output_of("readelf", "--dynamic", build / name))
+    assert [one for path in paths for one in path.split(":") if not one.startswith(("$ORIGIN", "/"))] == []
+
+
 def test_the_library_cannot_print_exit_or_abort(build):
     used = set(re.findall(r"^(\w+)", output_of("nm", "-PDu", build / "libwarpknit.so"), re.MULTILINE))
     assert "free" in used
