@@ -8,7 +8,7 @@ wk_reduction_loops wk_reduction_loops_of(const wk_problem *problem)
 {
     const wk_tensor *y = &problem->operand[WK_Y];
     unsigned reduced = 0;
-    for (int axis = 0; axis < y->rank; axis++)
+    for (int axis = 0; axis < wk_min(y->rank, WK_MAX_RANK); axis++)
         reduced |= (unsigned)(y->shape[axis] == 1) << axis;
     const bool adds = wk_total_rule_of(problem).kind <= WK_TOTAL_MOMENTS;
     const bool counts = problem->reduce.op == WK_REDUCE_ARGMAX || wk_problem_has(problem, WK_SECOND_OUTPUT);
