@@ -4,6 +4,8 @@ import re
 
 from targets import ROOT
 
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
 
 def samples(page, language):
     text = (ROOT / "docs" / page).read_text()
