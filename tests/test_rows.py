@@ -179,6 +179,12 @@ def test_a_softmax_of_nan_infinity_and_huge_numbers(target, settings):
     )
 
 
+def test_a_negative_epsilon_is_taken_as_pytorch_takes_it(target):
+    x = np.array([[2, -2, 2, -2, 2], [1, 1, 1, 1, 1]])
+    found = check(target.device, Rows("rms", x.shape, epsilon=-3, values={"x": x}))
+    np.testing.assert_allclose(found["inverse_deviation"].ravel(), [1, NAN], rtol=1e-6)
+
+
 def by_pytorch(torch, kind, x, scale, bias):
     functional = torch.nn.functional
     return {
@@ -342,7 +348,7 @@ def test_an_illegal_pin_is_refused(cuda, settings):
         (Rows("layer", (2, 3), shapes={"scale": (2,)}), "norm: scale has shape 2; it must broadcast to 3"),
         (Rows("layer", (2, 3), shapes={"mean": (3,)}), "norm: mean has shape 3; it must have shape 2x1 or 2"),
         (Rows("layer", (2, 3), dtypes={"mean": "f16"}), "norm: mean is f16; it must be f32"),
-        (Rows("layer", (2, 3), epsilon=-1), "norm: epsilon is -1"),
+        (Rows("layer", (2, 3), epsilon=NAN), "norm: epsilon is nan"),
         (Rows("layer_gradient", (2, 3), without=("mean",)), "norm_gradient: mean is NULL"),
         (Rows("rms_gradient", (2, 3), shapes={"dscale": (1,)}), "norm_gradient: dscale has shape 1"),
         (Rows("rms_gradient", (2, 3), without=("dx", "dscale", "dbias")), "at least one is needed"),

@@ -60,9 +60,8 @@ static wk_status make_forward(const void *given, wk_problem *problem)
     problem->op = WK_OP_NORM;
     problem->signature = &signature;
     WK_TRY(take_kind(&desc, problem));
-    if (!isfinite(desc.epsilon) || desc.epsilon < 0)
-        return wk_fail(WK_ERR_INVALID, "norm: epsilon is %g; it must be finite and not negative",
-                       desc.epsilon);
+    if (!isfinite(desc.epsilon))
+        return wk_fail(WK_ERR_INVALID, "norm: epsilon is %g; it must be finite", desc.epsilon);
     problem->rows.epsilon = desc.epsilon;
     WK_TRY(wk_take_rows("norm: x", desc.x, "norm: axis", desc.axis, true, problem));
     WK_TRY(wk_take_like_x("norm: y", desc.y, WK_Y, problem));
