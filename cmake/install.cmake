@@ -9,6 +9,12 @@ set_target_properties(warpknit_program PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN
                                                   BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS warpknit_program)
 install(FILES include/warpknit.h TYPE INCLUDE)
+if(SKBUILD)
+  # A wheel holds no links, so there the library has only the name that programs ask for.
+  set_target_properties(warpknit PROPERTIES VERSION ${soname_version})
+  install(TARGETS warpknit LIBRARY NAMELINK_SKIP)
+  return()
+endif()
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/warpknit)
 set_target_properties(warpknit_static PROPERTIES EXPORT_NAME static)

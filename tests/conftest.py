@@ -10,6 +10,8 @@ import pytest
 
 from targets import BUILD, ROOT, load_library, open_target, private_copy, simulator
 
+collect_ignore = ["python"]  # unless it is named: it needs PyTorch, and `make test-python` runs it
+
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
