@@ -1,16 +1,19 @@
-"""Saves a trained layer and its input for test_real_layer.py. `make test-data` runs this, online.
+"""Saves a trained model, one of its layers and their inputs. `make test-data` runs this, online.
 
 The model is timm/resnet18.a1_in1k, by Ross Wightman, Hugo Touvron and Herve Jegou (Apache-2.0). The
-photograph is NASA's portrait of the astronaut Eileen Collins (public domain), as scikit-image bundles it.
+photographs are as scikit-image bundles them: NASA's portrait of the astronaut Eileen Collins (public domain),
+Stefan van der Walt's cat and Rachel Michetti's cup of coffee (both CC0).
 """
 
+import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
-from skimage.data import astronaut
+from skimage.data import astronaut, chelsea, coffee
+from skimage.transform import resize_local_mean
 
 from numpy_conv import convolve, windows
 
@@ -21,8 +24,12 @@ IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def network_input(photograph):
-    """Halves 512x512 pixels, keeps the middle 224x224 and normalises them as in training."""
-    pixels = photograph.reshape(256, 2, 256, 2, 3).mean(axis=(1, 3))[16:240, 16:240] / 255
+    """Shrinks the middle square to 256x256, keeps the middle 224x224 and normalises them as in training."""
+    side = min(photograph.shape[:2])
+    top, left = ((length - side) // 2 for length in photograph.shape[:2])
+    pixels = resize_local_mean(photograph[top:, left:][:side, :side] / 255, (256, 256), channel_axis=2)[
+        16:240, 16:240
+    ]
     return ((pixels - IMAGENET_MEAN) / IMAGENET_DEVIATION).transpose(2, 0, 1)[None]
 
 
@@ -52,9 +59,13 @@ def activations(x, weights, blocks):
 
 
 def main(path):
-    weights = load_file(hf_hub_download(MODEL, "model.safetensors"))
-    x = activations(network_input(astronaut()), weights, EARLIER_BLOCKS)
     path.parent.mkdir(exist_ok=True)
+    photographs = np.concatenate([network_input(take()) for take in (chelsea, coffee, astronaut)])
+    np.save(path.with_name("photographs.npy"), photographs.astype(np.float32))
+    weights = load_file(
+        shutil.copyfile(hf_hub_download(MODEL, "model.safetensors"), path.with_name("resnet18.safetensors"))
+    )
+    x = activations(photographs[-1:], weights, EARLIER_BLOCKS)
     partial = path.with_suffix(".partial.npz")
     np.savez_compressed(partial, x=x.astype(np.float32), w=weights[f"{LAYER}.weight"])
     partial.replace(path)

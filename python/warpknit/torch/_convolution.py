@@ -1,0 +1,101 @@
+"""The operators of a convolution. The gradients of each are made of the others, so they go to any order."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from .. import _core
+from .._settings import Epilogue, read_epilogue
+from ._geometry import GEOMETRY, core_geometry, empty_image, is_channels_last, output_shape
+from ._library import FRAMEWORK, Context, Operator, math_of
+
+_NO_GRADIENTS = (None,) * 7  # for the geometry
+_PLAIN_ENDING = read_epilogue(Epilogue(), None)[1:]
+_POINTWISE = _core.Geometry([], [], [], [], False, [], 1, False)
+
+
+def compute_y(y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None, axes: _core.Geometry) -> None:
+    _core.conv(FRAMEWORK, None, x, w, y, axes, (bias, *_PLAIN_ENDING), math_of(x, True), None, 0, None)
+
+
+convolution = Operator(
+    f"convolution(Tensor x, Tensor w, Tensor? bias, bool channels_last, {GEOMETRY}) -> Tensor",
+    lambda x, w, _bias, last, *geometry: empty_image(x, output_shape(x.shape, w.shape, *geometry), last),
+    lambda y, x, w, bias, _last, *geometry: compute_y(y, x, w, bias, core_geometry(geometry)),
+)
+
+
+def _define_gradient(name: str, kind: int, other: str) -> Operator:
+    def make(dy: Tensor, _other: Tensor, shape: list[int], channels_last: bool, *_: object) -> Tensor:
+        return empty_image(dy, shape, channels_last)
+
+    def compute(
+        result: Tensor, dy: Tensor, factor: Tensor, _shape: object, _last: bool, *geometry: Any
+    ) -> None:
+        axes = core_geometry(geometry)
+        _core.conv_gradient(FRAMEWORK, None, kind, dy, factor, result, axes, math_of(dy, True), 1.0, 0.0)
+
+    schema = f"{name}(Tensor dy, Tensor {other}, SymInt[] shape, bool channels_last, {GEOMETRY}) -> Tensor"
+    return Operator(schema, make, compute)
+
+
+data_gradient = _define_gradient("convolution_data_gradient", 1, "w")
+weight_gradient = _define_gradient("convolution_weight_gradient", 2, "x")
+bias_gradient = Operator(
+    "convolution_bias_gradient(Tensor dy) -> Tensor",
+    lambda dy: dy.new_empty(dy.shape[1]),
+    lambda result, dy: _core.conv_gradient(FRAMEWORK, None, 3, dy, None, result, _POINTWISE, 0, 1.0, 0.0),
+)
+
+
+def _gradient_of_x(dy: Tensor, w: Tensor, x: Tensor, geometry: Sequence[object]) -> Tensor:
+    return data_gradient(dy, w, x.shape, is_channels_last(x), *geometry)
+
+
+def _gradient_of_w(dy: Tensor, x: Tensor, w: Tensor, geometry: Sequence[object]) -> Tensor:
+    return weight_gradient(dy, x, w.shape, is_channels_last(w), *geometry)
+
+
+def _keep_factors(ctx: Context, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:2])
+    ctx.geometry = inputs[-len(_NO_GRADIENTS) :]
+
+
+def gradients(ctx: Context, dy: Tensor) -> tuple[Tensor | None, ...]:
+    """Of x, w and the bias."""
+    (x, w), wanted = ctx.saved_tensors, ctx.needs_input_grad
+    return (
+        _gradient_of_x(dy, w, x, ctx.geometry) if wanted[0] else None,
+        _gradient_of_w(dy, x, w, ctx.geometry) if wanted[1] else None,
+        bias_gradient(dy) if wanted[2] else None,
+    )
+
+
+def _backward_of_data(ctx: Context, like_x: Tensor) -> tuple[Tensor | None, ...]:
+    (dy, w), wanted = ctx.saved_tensors, ctx.needs_input_grad
+    of_dy = convolution(like_x, w, None, is_channels_last(dy), *ctx.geometry) if wanted[0] else None
+    of_w = _gradient_of_w(dy, like_x, w, ctx.geometry) if wanted[1] else None
+    return of_dy, of_w, None, None, *_NO_GRADIENTS
+
+
+def _backward_of_weight(ctx: Context, like_w: Tensor) -> tuple[Tensor | None, ...]:
+    (dy, x), wanted = ctx.saved_tensors, ctx.needs_input_grad
+    of_dy = convolution(x, like_w, None, is_channels_last(dy), *ctx.geometry) if wanted[0] else None
+    of_x = _gradient_of_x(dy, like_w, x, ctx.geometry) if wanted[1] else None
+    return of_dy, of_x, None, None, *_NO_GRADIENTS
+
+
+def _keep_shape(ctx: Context, inputs: tuple[Tensor], output: Tensor) -> None:
+    ctx.shape = inputs[0].shape
+
+
+def _backward_of_bias(ctx: Context, like_bias: Tensor) -> Tensor:
+    return like_bias.reshape(-1, *[1] * (len(ctx.shape) - 2)).expand(ctx.shape)
+
+
+convolution.differentiate(lambda ctx, dy: (*gradients(ctx, dy), None, *_NO_GRADIENTS), _keep_factors)
+data_gradient.differentiate(_backward_of_data, _keep_factors)
+weight_gradient.differentiate(_backward_of_weight, _keep_factors)
+bias_gradient.differentiate(_backward_of_bias, _keep_shape)
+convolution.lower_on_autocast()

@@ -1,0 +1,55 @@
+"""The operator of a linear layer. Its gradients are the same operator on transposed views."""
+
+import math
+from typing import Any
+
+from torch import Tensor
+
+from .. import _core
+from .._errors import InvalidError
+from .._settings import Epilogue, read_epilogue
+from ._convolution import bias_gradient
+from ._library import FRAMEWORK, Context, Operator, math_of
+
+
+def make_y(x: Tensor, w: Tensor, *_: object) -> Tensor:
+    if x.dim() < 1 or w.dim() != 2 or x.shape[-1] != w.shape[1]:
+        raise InvalidError(
+            f"linear: x has shape {tuple(x.shape)} and w {tuple(w.shape)}; "
+            "they must be (..., in) and (out, in)"
+        )
+    return x.new_empty((*x.shape[:-1], w.shape[0]))
+
+
+def compute_y(y: Tensor, x: Tensor, w: Tensor, epilogue: Epilogue) -> None:
+    x, y = (x[None], y[None]) if x.dim() == 1 else (x, y)
+    _core.gemm(FRAMEWORK, None, x, w.t(), y, read_epilogue(epilogue, None), math_of(x, False), 0, None)
+
+
+linear = Operator(
+    "linear(Tensor x, Tensor w, Tensor? bias) -> Tensor",
+    make_y,
+    lambda y, x, w, bias: compute_y(y, x, w, Epilogue(bias)),
+)
+
+
+def _keep_factors(ctx: Context, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:2])
+
+
+def _as_rows(x: Tensor) -> Tensor:
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+def _backward(ctx: Context, dy: Tensor) -> tuple[Tensor | None, ...]:
+    (x, w), wanted = ctx.saved_tensors, ctx.needs_input_grad
+    rows = _as_rows(dy)
+    return (
+        linear(rows, w.t(), None).view(x.shape) if wanted[0] else None,
+        linear(rows.t(), _as_rows(x).t(), None) if wanted[1] else None,
+        bias_gradient(rows[..., None]) if wanted[2] else None,
+    )
+
+
+linear.differentiate(_backward, _keep_factors)
+linear.lower_on_autocast()
