@@ -61,7 +61,7 @@ class Replay:
         operands.check(side.name, peer=side.peer)
 
 
-def _bracket(work: Callable[[], None]) -> tuple[torch.cuda.Event, torch.cuda.Event]:
+def bracket(work: Callable[[], None]) -> tuple[torch.cuda.Event, torch.cuda.Event]:
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     work()  # keeps the queue full, so that the timed work does not wait for its launch
     start.record()
@@ -72,7 +72,7 @@ def _bracket(work: Callable[[], None]) -> tuple[torch.cuda.Event, torch.cuda.Eve
 
 def race(replays: list[Replay], rounds: int) -> list[float]:
     """The median microseconds of a launch for each. They take turns, so that all see the same clocks."""
-    events = [[_bracket(replay.graph.replay) for replay in replays] for _ in range(rounds)]
+    events = [[bracket(replay.graph.replay) for replay in replays] for _ in range(rounds)]
     torch.cuda.synchronize()
     return [
         statistics.median(start.elapsed_time(end) for start, end in turns) * 1e3 / replay.launches
@@ -82,6 +82,6 @@ def race(replays: list[Replay], rounds: int) -> list[float]:
 
 def rough_us(side: Side) -> float:
     """One plain launch, host's cost and all: enough to tell a hopeless candidate."""
-    start, end = _bracket(lambda: side.call(0))
+    start, end = bracket(lambda: side.call(0))
     end.synchronize()
     return float(start.elapsed_time(end)) * 1e3
