@@ -2,6 +2,7 @@
 
 BUILD ?= build
 VENV ?= .venv
+TORCH_VENV ?= .venv-torch
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 # More arguments for pytest or for the benchmarks, such as ARGS='-k s4'.
@@ -9,20 +10,22 @@ ARGS ?=
 
 export WARPKNIT_BUILD = $(abspath $(BUILD))
 # The tests give numpy no large products, and its idle threads spin.
-test-plain test-sanitized test-gpu: export OPENBLAS_NUM_THREADS = 1
+test-plain test-sanitized test-gpu test-python: export OPENBLAS_NUM_THREADS = 1
 PYTEST = -m pytest -n $(JOBS) --dist worksteal
 
 # $(call cmake,FOLDER,OPTIONS) configures and builds.
 cmake = cmake -S . -B $(1) --log-level=WARNING $(2) && cmake --build $(1) -j $(JOBS) -- --no-print-directory
 
-# $(call python_with,MODULES) is the system's Python if it has the modules, or else the one in $(VENV).
+# $(call python_with,MODULES[,FOLDER]) is the system's Python if it has the modules, or else the one in the
+# folder or in $(VENV).
 python_with = $(shell $(PYTHON) -c 'import importlib.util, sys; \
-	sys.exit(not all(map(importlib.util.find_spec, sys.argv[1:])))' $(1) && echo $(PYTHON) || echo $(VENV)/bin/python)
+	sys.exit(not all(map(importlib.util.find_spec, sys.argv[1:])))' $(1) && echo $(PYTHON) || echo $(or $(2),$(VENV))/bin/python)
 
 C_FOLDERS = $(wildcard bench cli examples include kernels src support tests)
-LIST_C_FILES = find $(C_FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh'
+LIST_C_FILES = find $(C_FOLDERS) python -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh'
 
-.PHONY: all run test test-plain test-sanitized test-gpu test-data fuzz fuzz-short bench lint format clean
+.PHONY: all run test test-plain test-sanitized test-gpu test-python test-python-gpu test-data
+.PHONY: fuzz fuzz-short bench lint format clean
 
 all:
 	$(call cmake,$(BUILD))
@@ -48,11 +51,28 @@ test-gpu:
 	$(call cmake,$(BUILD),-DWARPKNIT_TESTS=ON)
 	$(call python_with,hypothesis numpy pytest pytest_timeout xdist) $(PYTEST) -m gpu \
 		--timeout=120 --max-worker-restart=4 --durations=10 $(ARGS)
+	$(if $(ARGS),,if $(GPU_PYTHON) -c 'import torch, nanobind'; then $(MAKE) test-python-gpu; fi)
 
-# Downloads a trained layer for tests/test_real_layer.py. Copy .test-data to a machine that has no network.
+# $(call python_package,PYTHON) builds the package for that Python, in $(BUILD)/python.
+python_package = $(call cmake,$(BUILD),-DWARPKNIT_TESTS=ON -DWARPKNIT_PYTHON=ON \
+	-DPython_EXECUTABLE=$$($(1) -c 'import sys; print(sys.executable)'))
+
+# If the trained model cannot be downloaded, its tests say that they are skipped.
+test-python: $(TORCH_VENV)/installed
+	-test -e .test-data/resnet18.safetensors || $(call prepare_data,$(TORCH_VENV))
+	$(call python_package,$(TORCH_VENV)/bin/python)
+	$(TORCH_VENV)/bin/python $(PYTEST) tests/python $(ARGS)
+
+GPU_PYTHON = $(call python_with,torch nanobind hypothesis pytest pytest_timeout xdist,$(TORCH_VENV))
+test-python-gpu:
+	$(call python_package,$(GPU_PYTHON))
+	$(GPU_PYTHON) $(PYTEST) tests/python -m gpu --timeout=400 --durations=10 $(ARGS)
+
+# Downloads a trained model for the tests. Copy .test-data to a machine that has no network.
+prepare_data = PYTHONPATH=. $(1)/bin/python tests/prepare_real_layer.py .test-data/resnet18_layer.npz
 test-data: $(VENV)/tests.installed
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check -r tests/requirements-data.txt
-	PYTHONPATH=. $(VENV)/bin/python tests/prepare_real_layer.py .test-data/resnet18_layer.npz
+	$(call prepare_data,$(VENV))
 
 # Needs clang with its libFuzzer. SECONDS=600 for each of TARGETS='code flags npy table tools tuning'.
 fuzz fuzz-short:
@@ -84,3 +104,9 @@ $(VENV)/%.installed: %/requirements.txt
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
 	cmp -s $< $@ || $(VENV)/bin/pip install --quiet --disable-pip-version-check -r $<
 	cp $< $@
+
+# PyTorch has an environment of its own, since it takes gigabytes and the other tests do without it.
+$(TORCH_VENV)/installed: tests/python/requirements.txt tests/requirements.txt tests/requirements-data.txt
+	test -x $(TORCH_VENV)/bin/pip || $(PYTHON) -m venv $(TORCH_VENV)
+	cat $^ | cmp -s - $@ || $(TORCH_VENV)/bin/pip install --quiet --disable-pip-version-check --no-compile -r $<
+	cat $^ > $@
