@@ -154,6 +154,8 @@ def operator_samples(device):
         "convolution_weight_gradient": (dy, x, w.shape, False, *geometry),
         "convolution_bias_gradient": (dy,),
         "linear": (x, *leaves(device, (4, 5)), bias),
+        "convolution_gradients": (fixed[3], *fixed[:2], [True, True, False], [True, False], *geometry),
+        "linear_gradients": (fixed[4][:, :3], fixed[4], fixed[4], [False, True, True]),
         "softmax": (x, 1, False, None),
         "norm": (rows, scale, bias, 1, 1e-5, False, True, None),
         "attention": (*leaves(device, (1, 2, 3, 8), (1, 1, 4, 8), (1, 1, 4, 8)), None, True, None),

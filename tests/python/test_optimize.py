@@ -365,8 +365,9 @@ def test_a_quantised_layer_is_exact_on_values_of_its_type(device, dtype, largest
     layer.weight.data[:, 0, 0, 0] = largest
     layer.weight.data *= torch.tensor([1, 0.5, 0, 2**-9], device=device)[:, None, None, None]
     made = quantize(layer, largest / 4, dtype)
-    assert_close(made(x), layer(x), rtol=1e-5, atol=1e-3)
-    assert_close(made.half().float()(x), layer(x), rtol=1e-5, atol=1e-3)
+    expected = layer.double()(x.double()).float()
+    assert_close(made(x), expected, rtol=1e-5, atol=1e-3)
+    assert_close(made.half().float()(x), expected, rtol=1e-5, atol=1e-3)
     assert sum(one.numel() for one in made.state_dict().values()) < 2 * layer.weight.numel()
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .. import _core
 from .._settings import Epilogue, read_epilogue
 from ._geometry import GEOMETRY, core_geometry, empty_image, is_channels_last, output_shape
-from ._library import FRAMEWORK, Context, Operator, math_of
+from ._library import FRAMEWORK, Context, Operator, math_of, only_wanted
 
 _NO_GRADIENTS = (None,) * 7  # for the geometry
 _PLAIN_ENDING = read_epilogue(Epilogue(), None)[1:]
@@ -42,10 +43,45 @@ def _define_gradient(name: str, kind: int, other: str) -> Operator:
 
 data_gradient = _define_gradient("convolution_data_gradient", 1, "w")
 weight_gradient = _define_gradient("convolution_weight_gradient", 2, "x")
+
+
+def compute_bias_gradient(result: Tensor, dy: Tensor) -> None:
+    _core.conv_gradient(FRAMEWORK, None, 3, dy, None, result, _POINTWISE, 0, 1.0, 0.0)
+
+
 bias_gradient = Operator(
     "convolution_bias_gradient(Tensor dy) -> Tensor",
     lambda dy: dy.new_empty(dy.shape[1]),
-    lambda result, dy: _core.conv_gradient(FRAMEWORK, None, 3, dy, None, result, _POINTWISE, 0, 1.0, 0.0),
+    compute_bias_gradient,
+)
+
+
+def _make_all_gradients(dy: Tensor, x: Tensor, w: Tensor, *settings: Any) -> tuple[Tensor, ...]:
+    wanted, (x_last, w_last), *_ = settings
+    return (
+        empty_image(dy, x.shape, x_last) if wanted[0] else dy.new_empty(0),
+        empty_image(dy, w.shape, w_last) if wanted[1] else dy.new_empty(0),
+        dy.new_empty(dy.shape[1] if wanted[2] else 0),
+    )
+
+
+def _compute_all_gradients(
+    results: Sequence[Tensor], dy: Tensor, x: Tensor, w: Tensor, *settings: Any
+) -> None:
+    wanted, _, *geometry = settings
+    axes, math = core_geometry(geometry), math_of(dy, True)
+    for index, (factor, layer) in enumerate([(w, axes), (x, axes), (None, _POINTWISE)]):
+        if wanted[index]:
+            _core.conv_gradient(FRAMEWORK, None, index + 1, dy, factor, results[index], layer, math, 1.0, 0.0)
+
+
+# Of x, w and the bias, where no higher order follows. With an operator for each, torch.compile would write a
+# copy of dy for each. A gradient that is not wanted has no elements.
+all_gradients = Operator(
+    f"convolution_gradients(Tensor dy, Tensor x, Tensor w, bool[] wanted, bool[] channels_last, {GEOMETRY})"
+    " -> (Tensor, Tensor, Tensor)",
+    _make_all_gradients,
+    _compute_all_gradients,
 )
 
 
@@ -64,7 +100,10 @@ def _keep_factors(ctx: Context, inputs: tuple[Any, ...], output: Tensor) -> None
 
 def gradients(ctx: Context, dy: Tensor) -> tuple[Tensor | None, ...]:
     """Of x, w and the bias."""
-    (x, w), wanted = ctx.saved_tensors, ctx.needs_input_grad
+    (x, w), wanted = ctx.saved_tensors, ctx.needs_input_grad[:3]
+    if not torch.is_grad_enabled():
+        formats = is_channels_last(x), is_channels_last(w)
+        return only_wanted(all_gradients(dy, x, w, wanted, formats, *ctx.geometry), wanted)
     return (
         _gradient_of_x(dy, w, x, ctx.geometry) if wanted[0] else None,
         _gradient_of_w(dy, x, w, ctx.geometry) if wanted[1] else None,
@@ -99,3 +138,4 @@ data_gradient.differentiate(_backward_of_data, _keep_factors)
 weight_gradient.differentiate(_backward_of_weight, _keep_factors)
 bias_gradient.differentiate(_backward_of_bias, _keep_shape)
 convolution.lower_on_autocast()
+all_gradients.refuse_gradients("this operator is for the last order of gradients alone")

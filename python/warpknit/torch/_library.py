@@ -47,6 +47,10 @@ def lowered(dtype: torch.dtype, tensors: Sequence[Any]) -> list[Any]:
     return [one.to(dtype) if one is not None and one.dtype in FLOATS else one for one in tensors]
 
 
+def only_wanted(gradients: Sequence[Tensor], wanted: Sequence[bool]) -> tuple[Tensor | None, ...]:
+    return tuple(one if each else None for one, each in zip(gradients, wanted, strict=True))
+
+
 class Operator:
     """`make_outputs` takes the operator's arguments, and also serves tracing, so a traced output has the
     strides of the real one. `compute` takes its result and then the arguments. Tensors come first."""

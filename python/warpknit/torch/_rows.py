@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import _core
 from .._errors import InvalidError, UnsupportedError
-from ._library import FLOATS, FRAMEWORK, Context, Operator, check_type
+from ._library import FLOATS, FRAMEWORK, Context, Operator, check_type, only_wanted
 
 
 def _empty_like(x: Tensor, dtype: torch.dtype | None = None, contiguous: bool = False) -> Tensor:
@@ -81,7 +81,7 @@ def _make_norm_gradients(x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
 
 def _compute_norm_gradients(outputs: tuple[Tensor, ...], x: Tensor, *rest: Any) -> None:
     scale, mean, inverse, dy, axes, wanted, _ = rest
-    gradients = (one if each else None for one, each in zip(outputs, wanted, strict=True))
+    gradients = only_wanted(outputs, wanted)
     _core.norm_gradient(FRAMEWORK, None, int(mean is None), -axes, x, scale, mean, inverse, dy, *gradients)
 
 
@@ -105,7 +105,7 @@ def _keep_norm(ctx: Context, inputs: tuple[Any, ...], output: tuple[Tensor, ...]
 def _norm_backward(ctx: Context, dy: Tensor | None, *_: object) -> tuple[Tensor | None, ...]:
     wanted = list(ctx.needs_input_grad[:3])
     found = [None] * 3 if dy is None else norm_gradient(*ctx.saved_tensors, dy, ctx.axes, wanted, ctx.dtype)
-    return *(one if each else None for one, each in zip(found, wanted, strict=True)), *[None] * 5
+    return *only_wanted(found, wanted), *[None] * 5
 
 
 norm.differentiate(_norm_backward, _keep_norm)
