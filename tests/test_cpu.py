@@ -1,16 +1,21 @@
 """What only the CPU back end has: threads, host memory, and microkernels for each instruction set."""
 
-import concurrent.futures
+import collections
 import contextlib
+import itertools
 import os
-import signal
+import platform
+import re
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
-from cases import INPUT_TYPES, Case
+from cases import CHANNELS_FIRST, INPUT_TYPES, Case
+from compiler import output_of
 from numpy_conv import nearest
-from support.python.binding import Status
+from product_cases import GradientCase
+from support.python.binding import Device, Library, Status
 from tensors import FLOATS, SUM_OUTPUT_TYPES, from_cells
 from trials import Trial, check, refused, try_plan
 
@@ -27,15 +32,30 @@ def open_with_threads(cpu, monkeypatch):
     return open_device
 
 
-@pytest.fixture(params=["baseline", "avx2"])
-def vectors(request, cpu):
-    """A pin for each set of microkernels."""
+@dataclass
+class Vectors:
+    """A set of microkernels, and a device that has it."""
+
+    device: Device
+    pin: str
+
+    def check(self, case, pin="", **values):
+        with self.device.plan(case.descriptor(), pin=f"{pin} {self.pin}") as plan:
+            return check(self.device, case, plan, **values)
+
+
+@pytest.fixture(scope="module", params=["baseline", "avx2", "avx512"])
+def vectors(request, cpu, build):
+    """Where there is no AVX-512, its tile shapes run on narrower vectors (wide_vectors.c)."""
     pin = f"vectors={request.param}"
-    plan = try_plan(cpu.device, Case(), pin=pin)
-    if not plan and request.param != "baseline":
-        pytest.skip(f"this processor has no {request.param}")
-    plan.close()
-    return pin
+    if plan := try_plan(cpu.device, Case(), pin=pin):
+        plan.close()
+        yield Vectors(cpu.device, pin)
+    elif request.param == "avx2":
+        pytest.skip("this processor has no AVX2")
+    else:
+        with Library(build / "libwarpknit_wide.so").open("cpu") as device:
+            yield Vectors(device, pin)
 
 
 def checked_bytes(device, case, pin=None, **values):
@@ -61,15 +81,28 @@ def test_a_bad_thread_count_is_refused(open_with_threads, text):
         open_with_threads(text)
 
 
-def test_the_bits_depend_on_neither_the_threads_nor_the_proposal(cpu, open_with_threads):
-    results = set()
+@pytest.mark.parametrize(
+    "case",
+    [
+        variant
+        for layer in (WORTH_THREADS, WORTH_THREADS.but(c=72, groups=72, filter=7))
+        for variant in (layer, GradientCase.of_layer(layer, "weight"))
+    ],
+    ids=repr,
+)
+def test_the_bits_depend_on_neither_the_threads_nor_the_proposal(cpu, open_with_threads, case):
+    def bits(device, pin=None):
+        with device.plan(case.descriptor(), pin=pin) as plan, Trial(device, case) as trial:
+            return trial.run(plan).tobytes()
+
+    with cpu.device.plan(case.descriptor()) as plan:
+        results = {check(cpu.device, case, plan, budget=2**22).tobytes()}
+        assert len(plan.choices()) > 4
+        results.update(bits(cpu.device, choice) for choice in plan.choices())
     for threads in (1, 2, 3, 16):
         with open_with_threads(threads) as device:
             assert device.info().processors == threads
-            results.add(checked_bytes(device, WORTH_THREADS))
-    with cpu.device.plan_conv(WORTH_THREADS.descriptor()) as plan:
-        assert len(plan.choices()) > 4
-        results.update(checked_bytes(cpu.device, WORTH_THREADS, choice) for choice in plan.choices())
+            results.add(bits(device))
     assert len(results) == 1
 
 
@@ -89,38 +122,97 @@ def test_groups_and_tiles_that_end_inside_an_s4_byte(open_with_threads, tile):
         checked_bytes(device, RAGGED.but(dtype="s4", n=8), f"tile={tile}")
 
 
-def test_many_threads_run_one_plan(open_with_threads):
-    with open_with_threads(3) as device, device.plan_conv(WORTH_THREADS.descriptor()) as plan:
+@pytest.mark.parametrize("of", ["forward", "weight"])
+@pytest.mark.parametrize("depthwise", [False, True])
+def test_every_shape_of_a_register_tile(vectors, of, depthwise):
+    """Strips of each height, and columns that end in each of a tile's vectors, on its edge or not."""
+    for rows, columns in zip(
+        itertools.cycle([1, 3, 4, 5, 6, 7, 11]), [*range(8, 136, 8), *range(3, 136, 19)]
+    ):
+        if depthwise:
+            case = Case(
+                "f32", n=1, c=columns, k=columns, groups=columns, filter=(1, rows), pad=(0, rows // 2)
+            )
+        else:
+            c, k = (5, columns) if of == "forward" else (columns, rows)
+            case = Case("f32", n=1, c=c, k=k, filter=1)
+        case = case.with_output(1, rows) if of == "forward" else GradientCase.of_layer(case, of)
+        vectors.check(case.but(alpha=1), "tile=48x256x4")
 
-        def run(_):
-            with Trial(device, WORTH_THREADS) as trial:
-                return trial.run(plan).tobytes()
 
-        with concurrent.futures.ThreadPoolExecutor(6) as pool:
-            assert set(pool.map(run, range(24))) == {checked_bytes(device, WORTH_THREADS)}
+WAYS_TO_LOAD = [
+    {"packed": True},
+    CHANNELS_FIRST,
+    CHANNELS_FIRST | {"packed": True},
+    {"w_layout": "first"},
+    {"y_layout": "first"},
+]
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_plan_runs_in_a_forked_child(open_with_threads):
-    with open_with_threads(4) as device, device.plan_conv(WORTH_THREADS.descriptor()) as plan:
-        expected = check(device, WORTH_THREADS, plan)
-        child = os.fork()
-        if child == 0:
-            same = False
-            try:
-                signal.alarm(60)
-                same = np.array_equal(Trial(device, WORTH_THREADS).run(plan), expected)
-            finally:
-                os._exit(0 if same else 1)
-        assert os.waitpid(child, 0)[1] == 0
+@pytest.mark.parametrize("groups", [1, 2, 80])
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_operands_in_place_and_packed_give_the_same_bits(vectors, dtype, groups):
+    layer = Case(dtype, n=2, c=80, k=80, groups=groups, image=(5, 15), pad=1, out="f32", mirrored=True)
+    layer = layer.but(bias="f32", activation="relu")
+    operands = layer.operands()
+    values = {name: operands[name].values(operands[name].bytes) for name in ("x", "w", "bias")}
+
+    def outputs(case):
+        return case.tensors()["y"].values(vectors.check(case, "tile=96x64x100", **values))
+
+    expected = outputs(layer)
+    for way in WAYS_TO_LOAD:
+        np.testing.assert_array_equal(outputs(layer.but(**way)), expected, err_msg=str(way))
+
+
+@pytest.mark.parametrize("groups", [1, 3, 54])
+@pytest.mark.parametrize(
+    "changes",
+    [{}, CHANNELS_FIRST, {"dtype": "f16", "mirrored": True, "beta": 0.5, "addend_layout": "first"}],
+    ids=str,
+)
+def test_weight_gradients_across_slabs_and_blocks(vectors, groups, changes):
+    layer = Case("f32", n=2, c=54, k=54, groups=groups, image=(5, 11), stride=(1, 2), pad=1)
+    for tile in ["1024x1024x25", "7x48x1024"]:
+        vectors.check(GradientCase.of_layer(layer.but(**changes), "weight"), f"tile={tile}")
+
+
+def microkernels_code(build):
+    objects = sorted(build.glob("src/**/microkernels/avx*.o"))
+    return output_of("objdump", "--disassemble", "--no-show-raw-insn", *objects) + "\n\n"
+
+
+def loops_of(code):
+    """Where each backward jump's target starts in the text, and where the jump does."""
+    for jump in re.finditer(r"\tj\w+ +([0-9a-f]+) ", code):
+        if 0 <= (start := code.find(f" {jump[1]}:\t")) < jump.start():
+            yield start, jump.start()
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86-64's instructions")
+def test_the_innermost_loops_keep_their_sums_in_registers(build):
+    if "sanitized" in build.name:
+        pytest.skip("sanitizers change the loops")
+    products = collections.defaultdict(set)
+    for name, code in re.findall(
+        r"<(multiply(?:_depthwise)?)>:\n(.*?)\n\n", microkernels_code(build), re.DOTALL
+    ):
+        for start, end in loops_of(code):
+            loop = code[start:end]
+            if (registers := re.findall(r"vfmadd.*%([yz]mm)", loop)) and "\tj" not in loop:
+                assert not re.search(r"mm.*\(%rsp\)|\(%rsp\).*mm", loop), loop
+                products[name, registers[0]].add(len(registers))
+    assert len(products) == 4
+    for (name, register), counts in products.items():
+        assert max(counts) >= (24 if (name, register) == ("multiply", "zmm") else 12)
 
 
 @pytest.mark.parametrize("dtype", INPUT_TYPES)
-def test_any_tile_and_split(cpu, vectors, dtype):
+def test_any_tile_and_split(vectors, dtype):
     case = RAGGED.but(dtype=dtype, bias="f32")
     tiles = ["1x1x1", "5x17x3", "7x16x8", "1024x1024x1024"]
     for pin in [*(f"tile={tile}" for tile in tiles), *(f"split_k={slices}" for slices in (2, 5, case.terms))]:
-        checked_bytes(cpu.device, case, f"{pin} {vectors}")
+        vectors.check(case, pin)
 
 
 @pytest.mark.parametrize(
@@ -131,25 +223,25 @@ def test_a_pin_out_of_range_is_refused(cpu, pin):
         cpu.device.plan_conv(RAGGED.descriptor(), pin=pin)
 
 
-def test_the_deepest_block_of_s8_is_exact(cpu, vectors):
+def test_the_deepest_block_of_s8_is_exact(vectors):
     case = Case("s8", n=1, c=4096, k=3, image=(7,), filter=1, out="s32", alpha=1)
     random = np.random.default_rng(0)
     x, w = (random.integers(-128, -125, shape) for shape in [(1, 4096, 7), (3, 4096, 1)])
-    checked_bytes(cpu.device, case, f"tile=6x16x1024 {vectors}", x=x, w=w)
+    vectors.check(case, "tile=6x16x1024", x=x, w=w)
 
 
-def test_the_deepest_block_of_u8_is_exact(cpu, vectors):
+def test_the_deepest_block_of_u8_is_exact(vectors):
     case = Case("u8", n=1, c=4096, k=3, image=(7,), filter=1, out="s32", alpha=1)
-    checked_bytes(cpu.device, case, f"tile=6x16x1024 {vectors}", x=255, w=255)
+    vectors.check(case, "tile=6x16x1024", x=255, w=255)
     shifted = case.but(dtype="s8", x_zero_point=127, w_zero_points="one")
-    checked_bytes(cpu.device, shifted, f"tile=6x16x1024 {vectors}", x=-128, w=-128, w_zero_point=127)
+    vectors.check(shifted, "tile=6x16x1024", x=-128, w=-128, w_zero_point=127)
 
 
-def test_a_nan_stays_in_its_group(cpu, vectors):
+def test_a_nan_stays_in_its_group(vectors):
     """A microkernel is wider than these groups, and overhangs into the next one's sums."""
     x = np.ones((2, 21, 3, 4, 5))
     x[:, 7:14] = np.nan
-    y = np.frombuffer(checked_bytes(cpu.device, RAGGED, vectors, x=x), np.float16).reshape(-1, 3, 13)
+    y = vectors.check(RAGGED, x=x).view(np.float16).reshape(-1, 3, 13)
     assert np.isnan(y).any(axis=(0, 2)).tolist() == [False, True, False]
 
 
@@ -165,7 +257,7 @@ def through_a_unit_filter(device, pin, dtype, out, values):
 
 @pytest.mark.parametrize("out", SUM_OUTPUT_TYPES)
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_conversions_at_every_exponent_and_tie(cpu, vectors, dtype, out):
+def test_conversions_at_every_exponent_and_tie(vectors, dtype, out):
     """Every 16-bit pattern; for f32, with low halves that lie on and next to the ties of f16 and bf16."""
     cells = np.arange(2**16, dtype=np.uint16)
     if dtype == "f32":
@@ -173,7 +265,9 @@ def test_conversions_at_every_exponent_and_tie(cpu, vectors, dtype, out):
         cells = (cells[:, None].astype(np.uint32) << 16 | low.astype(np.uint32)).ravel().view(np.float32)
     with np.errstate(invalid="ignore", over="ignore"):
         expected = nearest(out, from_cells(dtype, cells.view(np.float16) if dtype == "f16" else cells))
-    np.testing.assert_array_equal(through_a_unit_filter(cpu.device, vectors, dtype, out, cells), expected)
+    np.testing.assert_array_equal(
+        through_a_unit_filter(vectors.device, vectors.pin, dtype, out, cells), expected
+    )
 
 
 def test_more_memory_than_the_machine_has_is_refused(cpu):

@@ -64,7 +64,7 @@ typedef struct {
     wk_status (*time_calls)(wk_device *device, wk_stream stream, wk_timed_call *call, void *context,
                             int calls, int rounds, double *microseconds);
 
-    /* A packed filter serves every family of the device. It starts with wk_plain_filter(). */
+    /* A packed filter serves every family of the device. On a GPU it starts with wk_plain_filter(). */
     int64_t (*packed_filter_bytes)(const wk_device *device, const wk_problem *problem);
     wk_status (*pack_filter)(wk_device *device, const wk_problem *problem, const void *filter, void *packed,
                              wk_stream stream);

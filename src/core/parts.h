@@ -59,10 +59,6 @@ wk_divider wk_divide_without_terms;
 /* Whether y has elements though the sums have no terms. No other way to divide is given such a problem. */
 bool wk_problem_lacks_terms(const wk_problem *problem);
 
-/* A weight gradient is the convolution of x with the filter dy, whose channels are the batch. Mirrored taps
- * give y negative strides, which only the CPU follows. */
-wk_part wk_weight_gradient_as_forward(const wk_problem *problem);
-
 /* For the dividers: adds the products of x and w over `terms`, for every index of `axes`, which it reorders.
  * The first axis becomes the output channels, so x must not depend on it. */
 void wk_parts_add_product(wk_parts *parts, const wk_problem *problem, const wk_loop *terms, wk_loop *axes,

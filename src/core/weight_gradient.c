@@ -10,7 +10,8 @@ static void swap_leading_axes(wk_tensor *tensor)
         wk_tensor_set_axis(tensor, axis, before.shape[1 - axis], before.strides[1 - axis]);
 }
 
-wk_part wk_weight_gradient_as_forward(const wk_problem *problem)
+/* The convolution of x with the filter dy, whose channels are the batch. The taps are not mirrored. */
+static wk_part as_forward(const wk_problem *problem)
 {
     const wk_conv_geometry *conv = &problem->conv;
     wk_part part = {.problem = *problem};
@@ -19,7 +20,6 @@ wk_part wk_weight_gradient_as_forward(const wk_problem *problem)
     forward->op = WK_OP_CONV_FORWARD;
     forward->conv.n = conv->c / conv->groups;
     forward->conv.c = conv->n * conv->groups;
-    forward->conv.mirrored = false;
     for (wk_operand operand = 0; operand < WK_OPERANDS; operand++)
         swap_leading_axes(&forward->operand[operand]);
     wk_tensor_set_axis(x, WK_AXIS_BATCH, forward->conv.n, x->strides[WK_AXIS_BATCH]);
@@ -38,10 +38,6 @@ wk_part wk_weight_gradient_as_forward(const wk_problem *problem)
                                  .pad_before = along->pad_before};
         wk_normalise_axis(turned);
         wk_part_narrow(&part, WK_X, axis, 0, 1, turned->in);
-        if (conv->mirrored) {
-            wk_part_narrow(&part, WK_Y, axis, along->filter - 1, -1, along->filter);
-            wk_part_narrow(&part, WK_ADDEND, axis, along->filter - 1, -1, along->filter);
-        }
     }
     return part;
 }
@@ -117,7 +113,7 @@ void wk_divide_weight_gradient(const wk_problem *problem, wk_parts *parts)
     }
     if (problem->conv.mirrored || !may_use_tensor_cores(problem))
         return;
-    wk_part part = wk_weight_gradient_as_forward(problem);
+    wk_part part = as_forward(problem);
     const bool batch_adjoins = part.problem.operand[WK_X].strides[WK_AXIS_BATCH] == 1;
     if (batch_adjoins && depth->in == 1 && wk_axis_is_pointwise(depth))
         make_batch_fastest(&part.problem);

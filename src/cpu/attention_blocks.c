@@ -104,11 +104,22 @@ void wk_multiply_blocks(const wk_attention_head *head, const wk_block *a, const 
                         wk_block *sums)
 {
     shape_block(sums, a->rows, b->columns, padded(b->columns));
-    for (int64_t column = 0; column < b->columns; column += WK_MICRO_COLUMNS)
-        for (int64_t row = 0; row < a->rows; row += WK_MICRO_ROWS)
-            head->microkernels->multiply_reals(a->values + row * a->stride, b->values + column * b->depth,
-                                               b->depth, (wk_sum *)(wk_block_row(sums, row) + column),
-                                               sums->stride, accumulate);
+    wk_run run = {.count = b->depth};
+    wk_strip strip = {.rows = WK_MICRO_ROWS,
+                      .columns = sums->stride,
+                      .runs = &run,
+                      .run_count = 1,
+                      .panels = b->values,
+                      .panel_stride = b->depth * WK_MICRO_COLUMNS,
+                      .before_stride = sums->stride};
+    for (int64_t row = 0; row < a->rows; row += WK_MICRO_ROWS) {
+        for (int64_t i = 0; i < WK_MICRO_ROWS; i++) {
+            run.row[i] = a->values + (row + i) * a->stride;
+            strip.sums[i] = wk_block_row(sums, row + i);
+        }
+        strip.before = accumulate ? strip.sums[0] : NULL;
+        head->microkernels->multiply(&strip);
+    }
 }
 
 static void apply_mask(const wk_attention_head *head, int64_t row, wk_span keys, float *scores)

@@ -3,6 +3,7 @@
 
 #include "core/attention.h"
 #include "cpu/microkernels/microkernels.h"
+#include "cpu/span.h"
 
 /* Of queries and of keys: a multiple of the microkernels' rows and of their columns. */
 enum { WK_ATTENTION_BLOCK = 96 };
@@ -16,10 +17,6 @@ typedef struct {
     wk_attention_sizes sizes;
     int64_t batch, key_head;
 } wk_attention_head;
-
-typedef struct {
-    int64_t first, count;
-} wk_span;
 
 /* Rows `stride` apart. Where it is a factor, zeros follow them up to a multiple of both microkernel sizes. */
 typedef struct {

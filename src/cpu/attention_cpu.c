@@ -243,9 +243,7 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
     attention_state *state = prepared->state = malloc(sizeof *state);
     if (!state)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
-    *state = (attention_state){*problem,
-                               wk_microkernels_avx2() ? wk_microkernels_avx2() : wk_microkernels_baseline(),
-                               count_threads(problem, device)};
+    *state = (attention_state){*problem, wk_best_microkernels(), count_threads(problem, device)};
     (void)snprintf(prepared->instruction, sizeof prepared->instruction, "%s",
                    state->microkernels->instruction);
     return WK_OK;

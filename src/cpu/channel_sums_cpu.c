@@ -105,9 +105,7 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
     sums_state *state = prepared->state = malloc(sizeof *state);
     if (!state)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "cannot allocate %zu bytes for a plan", sizeof *state);
-    *state =
-        (sums_state){*problem, wk_microkernels_avx2() ? wk_microkernels_avx2() : wk_microkernels_baseline(),
-                     WK_AXIS_CHANNEL, count_threads(problem, device)};
+    *state = (sums_state){*problem, wk_best_microkernels(), WK_AXIS_CHANNEL, count_threads(problem, device)};
     for (int axis = 0; axis < WK_CONV_RANK; axis++)
         if (problem->operand[WK_X].strides[axis] == 1)
             state->along = axis;

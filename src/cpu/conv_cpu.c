@@ -1,54 +1,65 @@
-/* The family that runs every forward convolution on the CPU, and two that are made of it.
+/* The families that run on the CPU's implicit GEMM: every forward convolution, blanks and weight gradients.
  *
- * tile=MxNxK  A task's pixels and channels, and the terms that it packs at a time: each from 1 to 1024.
+ * tile=MxNxK  The most rows and columns of a task, and the terms of a block: each from 1 to 1024. The columns
+ *             are rounded up to whole panels.
  * split_k     Cuts the sum into equal slices. One task takes them in turn, so they need no workspace. Nor do
  *             they add parallelism, which narrow tiles give for less, so only a pin asks for them.
  * vectors     The set of microkernels: the best that the processor has, unless pinned. */
 #include "cpu/cpu.h"
 
-#include "core/arithmetic.h"
-#include "core/parts.h"
 #include "core/status.h"
 #include "cpu/implicit_gemm.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { KNOB_VECTORS = WK_FIRST_OWN_KNOB };
-enum { BASELINE, AVX2 };
-static const char *const vector_names[] = {[BASELINE] = "baseline", [AVX2] = "avx2", NULL};
+enum { BASELINE, AVX2, AVX512 };
+static const char *const vector_names[] = {
+    [BASELINE] = "baseline", [AVX2] = "avx2", [AVX512] = "avx512", NULL};
 static const wk_knob knobs[] = {{.name = "vectors", .words = vector_names, .orders_sums = true},
                                 {.name = NULL}};
 
-/* Every proposal has this depth, so the model's choice, which follows the thread count, changes no bits. */
-enum { PROPOSED_DEPTH = 256, LARGEST_TILE = WK_MICRO_MAX_DEPTH };
+/* A problem's proposals have one depth, so the model's choice, which follows the thread count, changes no
+ * bits. Each term of a depthwise sum is a pixel away from the last, so fewer of them stay in the cache. */
+enum { PROPOSED_DEPTH = 256, DEPTHWISE_DEPTH = 32, LARGEST_TILE = WK_MICRO_MAX_DEPTH };
+enum { MOST_PANEL_BYTES = 256 << 10 }; /* half of a small second-level cache */
 
 static const wk_microkernels *microkernels_of(int32_t vectors)
 {
+    if (vectors == AVX512)
+        return wk_microkernels_avx512();
     return vectors == AVX2 ? wk_microkernels_avx2() : wk_microkernels_baseline();
+}
+
+static wk_implicit_gemm gemm_of(const wk_problem *problem)
+{
+    return problem->op == WK_OP_WEIGHT_GRADIENT ? wk_weight_gradient_gemm(problem) : wk_forward_gemm(problem);
 }
 
 /* ---- Choosing -------------------------------------------------------------------------------------- */
 
 /* Rough costs on one core, in nanoseconds. */
-static const double multiply_add_ns[] = {[BASELINE] = 0.08, [AVX2] = 0.022};
-static const double input_ns = 0.1, weight_ns = 0.5, output_ns = 0.3, row_ns = 8, thread_ns = 40000;
+static const double vector_product_ns = 0.18, depthwise_factor = 1.7;
+static const double packing_ns = 0.25, reading_ns = 0.08, output_ns = 0.1; /* for each element */
+static const double row_ns = 4, block_ns = 300, thread_ns = 4000;
 
-static double tile_nanoseconds(const wk_problem *problem, const wk_blocking *blocking, int32_t vectors)
+static double tile_nanoseconds(const wk_implicit_gemm *gemm)
 {
-    const wk_conv_geometry *conv = &problem->conv;
-    const int64_t group_columns = wk_min(blocking->columns, conv->k / conv->groups);
-    const double groups = (double)wk_divide_up(blocking->columns, group_columns);
-    const double rows = (double)wk_round_up(blocking->rows, WK_MICRO_ROWS);
-    const double columns = (double)wk_round_up(group_columns, WK_MICRO_COLUMNS);
-    const double terms = problem->op == WK_OP_BLANKS ? 0 : (double)wk_problem_terms(problem);
-    const double pieces = terms / (double)wk_min(blocking->depth, conv->c / conv->groups);
+    const wk_blocking *blocking = &gemm->blocking;
+    const int64_t tile_columns = wk_min(blocking->columns, gemm->stretch);
+    const int64_t group_columns = wk_min(tile_columns, gemm->group_columns);
+    const double groups = (double)wk_divide_up(tile_columns, group_columns);
+    const double rows = (double)wk_round_up(blocking->rows, WK_MICRO_ROWS), terms = (double)gemm->terms;
+    const double vectors = (double)wk_divide_up(group_columns, gemm->microkernels->lanes);
+    const double blocks = (double)wk_divide_up(gemm->terms, blocking->depth);
 
-    const double packing =
-        terms * (rows * input_ns + columns * weight_ns) + pieces * (rows + columns) * row_ns;
-    const double multiplying = rows * columns * terms * multiply_add_ns[vectors];
-    return groups * (packing + multiplying) + rows * (2 * row_ns + (double)blocking->columns * output_ns);
+    const double right = terms * (double)group_columns * (gemm->has_panels ? reading_ns : packing_ns);
+    const double left = rows * terms * (gemm->reads_in_place ? reading_ns : packing_ns);
+    const double products =
+        rows * vectors * terms * vector_product_ns * (gemm->depthwise ? depthwise_factor : 1);
+    return groups * (right + left + products + blocks * (block_ns + rows * row_ns)) + block_ns +
+           rows * (row_ns + (double)tile_columns * output_ns);
 }
 
 static int64_t longest_exact_depth(const wk_problem *problem)
@@ -58,45 +69,47 @@ static int64_t longest_exact_depth(const wk_problem *problem)
     return reaches_255 ? WK_MICRO_MAX_UNSIGNED_DEPTH : WK_MICRO_MAX_DEPTH;
 }
 
-/* Fits a configuration to the problem, and gives the modelled time. */
-static double choose_blocking(const wk_problem *problem, const wk_device *device, const wk_config *config,
-                              wk_blocking *blocking)
+/* The least multiple of `granule` that cuts `total` into no more pieces than `most` does. */
+static int64_t even_share(int64_t total, int64_t most, int64_t granule)
 {
-    const int64_t pixels = wk_output_pixels(&problem->conv), terms = wk_problem_terms(problem);
-    const int64_t columns_per_byte = problem->operand[WK_Y].dtype == WK_S4 ? 2 : 1;
-    *blocking = (wk_blocking){
-        .rows = wk_min(config->knob[WK_TILE_M], pixels),
-        .columns = wk_round_up(wk_min(config->knob[WK_TILE_N], problem->conv.k), columns_per_byte),
-        .depth = wk_min(wk_min(config->knob[WK_TILE_K], terms), longest_exact_depth(problem)),
-        .slices = config->knob[WK_SPLIT_K],
+    return wk_round_up(wk_divide_up(total, wk_divide_up(total, most)), granule);
+}
+
+/* Fits a configuration to the problem, and gives the modelled time. */
+static double choose_blocking(const wk_device *device, const wk_config *config, wk_implicit_gemm *gemm)
+{
+    const int32_t *knob = config->knob;
+    gemm->microkernels = microkernels_of(knob[KNOB_VECTORS]);
+    gemm->blocking = (wk_blocking){
+        .rows = wk_min(even_share(gemm->rows, knob[WK_TILE_M], WK_MICRO_ROWS), knob[WK_TILE_M]),
+        .columns = even_share(gemm->stretch, knob[WK_TILE_N], WK_MICRO_COLUMNS),
+        .depth = wk_min(wk_min(knob[WK_TILE_K], wk_max(gemm->terms, 1)), longest_exact_depth(&gemm->problem)),
+        .slices = knob[WK_SPLIT_K],
         .threads = 1};
 
-    /* Start threads for as long as each saves more than it costs. */
-    const int64_t tiles = wk_count_tiles(problem, blocking);
-    const double tile_ns = tile_nanoseconds(problem, blocking, config->knob[KNOB_VECTORS]);
+    /* Add threads for as long as each saves more than it costs. They start late and run unevenly, so a part
+     * of a tile is spent waiting for the last. */
+    const int64_t tiles = wk_count_tiles(gemm);
+    const double tile_ns = tile_nanoseconds(gemm);
     double best = (double)tiles * tile_ns;
     for (int threads = 2; threads <= device->info.processors && threads <= tiles; threads++) {
-        const double time = (double)wk_divide_up(tiles, threads) * tile_ns + (threads - 1) * thread_ns;
+        const double time =
+            ((double)wk_divide_up(tiles, threads) + 0.1) * tile_ns + (threads - 1) * thread_ns;
         if (time < best) {
             best = time;
-            blocking->threads = threads;
+            gemm->blocking.threads = threads;
         }
     }
     return best / 1000;
 }
 
-static int32_t pinned_or(const wk_config *pins, int knob, int32_t proposal)
-{
-    return pins->knob[knob] == WK_UNPINNED ? proposal : pins->knob[knob];
-}
-
-static bool is_legal(const wk_problem *problem, const wk_config *config)
+static bool is_legal(const wk_implicit_gemm *gemm, const wk_config *config)
 {
     for (int knob = WK_TILE_M; knob <= WK_TILE_K; knob++)
         if (config->knob[knob] < 1 || config->knob[knob] > LARGEST_TILE)
             return false;
     const int32_t slices = config->knob[WK_SPLIT_K];
-    return slices >= 1 && slices <= wk_problem_terms(problem) && microkernels_of(config->knob[KNOB_VECTORS]);
+    return slices >= 1 && slices <= wk_max(gemm->terms, 1) && microkernels_of(config->knob[KNOB_VECTORS]);
 }
 
 static const char *supports(const wk_problem *problem, const wk_device *device)
@@ -107,50 +120,52 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
                : NULL;
 }
 
-/* Each side of the tile doubles until it covers the problem. */
+static int32_t best_vectors(void)
+{
+    int32_t vectors = AVX512;
+    while (!microkernels_of(vectors))
+        vectors--;
+    return vectors;
+}
+
+/* Each side of the tile doubles until it covers the problem, or the panels fill their share of the cache. */
 static void candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
                        wk_config_list *list)
 {
-    wk_config config = {.family = &wk_conv_cpu};
-    config.knob[WK_TILE_K] = pinned_or(pins, WK_TILE_K, PROPOSED_DEPTH);
-    config.knob[WK_SPLIT_K] = pinned_or(pins, WK_SPLIT_K, 1);
-    config.knob[KNOB_VECTORS] = pinned_or(pins, KNOB_VECTORS, wk_microkernels_avx2() ? AVX2 : BASELINE);
-    for (int32_t rows = 48; rows <= 384; rows *= 2) {
-        for (int32_t columns = 32; columns <= 256; columns *= 2) {
-            config.knob[WK_TILE_M] = pinned_or(pins, WK_TILE_M, rows);
-            config.knob[WK_TILE_N] = pinned_or(pins, WK_TILE_N, columns);
-            if (!is_legal(problem, &config))
+    wk_implicit_gemm gemm = gemm_of(problem);
+    const int64_t depth = gemm.depthwise ? DEPTHWISE_DEPTH : PROPOSED_DEPTH;
+    const int64_t most_columns = wk_min(LARGEST_TILE, MOST_PANEL_BYTES / (int64_t)sizeof(float) / depth);
+    wk_config config = {0};
+    config.knob[WK_TILE_K] = wk_pinned_or(pins, WK_TILE_K, depth);
+    config.knob[WK_SPLIT_K] = wk_pinned_or(pins, WK_SPLIT_K, 1);
+    config.knob[KNOB_VECTORS] = wk_pinned_or(pins, KNOB_VECTORS, best_vectors());
+    for (int32_t rows = 24; rows <= LARGEST_TILE; rows *= 2) {
+        for (int32_t columns = WK_MICRO_COLUMNS; columns <= most_columns; columns *= 2) {
+            config.knob[WK_TILE_M] = wk_pinned_or(pins, WK_TILE_M, rows);
+            config.knob[WK_TILE_N] = wk_pinned_or(pins, WK_TILE_N, columns);
+            if (!is_legal(&gemm, &config))
                 return;
-            wk_blocking blocking;
-            config.microseconds = choose_blocking(problem, device, &config, &blocking);
+            config.microseconds = choose_blocking(device, &config, &gemm);
             wk_config_list_add(list, &config, pins);
-            if (pins->knob[WK_TILE_N] != WK_UNPINNED || columns >= problem->conv.k)
+            if (pins->knob[WK_TILE_N] != WK_UNPINNED || columns >= gemm.stretch)
                 break;
         }
-        if (pins->knob[WK_TILE_M] != WK_UNPINNED || rows >= wk_output_pixels(&problem->conv))
+        if (pins->knob[WK_TILE_M] != WK_UNPINNED || rows >= gemm.rows)
             break;
     }
 }
 
 /* ---- Running --------------------------------------------------------------------------------------- */
 
-static void set_up(wk_implicit_gemm *gemm, const wk_problem *problem, const wk_device *device,
-                   const wk_config *config, wk_prepared *prepared)
-{
-    gemm->problem = *problem;
-    gemm->problem.operand[WK_W] = wk_filter_as_given(problem);
-    gemm->microkernels = microkernels_of(config->knob[KNOB_VECTORS]);
-    choose_blocking(problem, device, config, &gemm->blocking);
-    snprintf(prepared->instruction, sizeof prepared->instruction, "%s", gemm->microkernels->instruction);
-}
-
 static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_config *config,
                          wk_prepared *prepared)
 {
-    wk_implicit_gemm *state = prepared->state = malloc(sizeof *state);
-    if (!state)
-        return wk_fail(WK_ERR_OUT_OF_MEMORY, "cannot allocate %zu bytes for a plan", sizeof *state);
-    set_up(state, problem, device, config, prepared);
+    wk_implicit_gemm *gemm = prepared->state = malloc(sizeof *gemm);
+    if (!gemm)
+        return wk_fail(WK_ERR_OUT_OF_MEMORY, "cannot allocate %zu bytes for a plan", sizeof *gemm);
+    *gemm = gemm_of(problem);
+    choose_blocking(device, config, gemm);
+    snprintf(prepared->instruction, sizeof prepared->instruction, "%s", gemm->microkernels->instruction);
     return WK_OK;
 }
 
@@ -183,45 +198,13 @@ const wk_family wk_blanks_cpu = {
     .run = run,
 };
 
-/* ---- The weight gradient --------------------------------------------------------------------------- */
-
-typedef struct {
-    wk_implicit_gemm gemm;
-    wk_part forward;
-} gradient_state;
-
-static void gradient_candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
-                                wk_config_list *list)
-{
-    const wk_part forward = wk_weight_gradient_as_forward(problem);
-    candidates(&forward.problem, device, pins, list);
-}
-
-static wk_status prepare_gradient(const wk_problem *problem, wk_device *device, const wk_config *config,
-                                  wk_prepared *prepared)
-{
-    gradient_state *state = prepared->state = malloc(sizeof *state);
-    if (!state)
-        return wk_fail(WK_ERR_OUT_OF_MEMORY, "cannot allocate %zu bytes for a plan", sizeof *state);
-    state->forward = wk_weight_gradient_as_forward(problem);
-    set_up(&state->gemm, &state->forward.problem, device, config, prepared);
-    return WK_OK;
-}
-
-static wk_status run_gradient(const void *prepared, const wk_buffers *buffers, wk_stream stream)
-{
-    const gradient_state *state = prepared;
-    const wk_buffers views = wk_part_buffers(&state->forward, buffers, 0);
-    return run(&state->gemm, &views, stream);
-}
-
 const wk_family wk_weight_gradient_cpu = {
     .name = "weight_gradient_cpu",
     .op = WK_OP_WEIGHT_GRADIENT,
     .device_kind = WK_CPU,
     .knobs = knobs,
     .supports = supports,
-    .candidates = gradient_candidates,
-    .prepare = prepare_gradient,
-    .run = run_gradient,
+    .candidates = candidates,
+    .prepare = prepare,
+    .run = run,
 };

@@ -3,6 +3,7 @@
 
 #include "core/clock.h"
 #include "core/status.h"
+#include "cpu/crew.h"
 #include "cpu/machine.h"
 #include "cpu/threads.h"
 
@@ -172,6 +173,7 @@ static wk_status adopt_thread(wk_device *device)
 
 static void close_device(wk_device *device)
 {
+    wk_crew_release();
     free(device);
 }
 
@@ -221,6 +223,7 @@ wk_status wk_cpu_open(wk_device **device)
                                       .processors = threads,
                                       .memory_bytes = wk_machine_memory_bytes(),
                                       .cache_bytes = wk_machine_cache_bytes()};
+    wk_crew_retain();
     *device = &cpu->base;
     return WK_OK;
 }

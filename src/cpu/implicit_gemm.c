@@ -1,43 +1,29 @@
-/* A task owns one tile of y. For each group that the tile's channels belong to, and each block of terms, it
- * packs inputs and weights into f32 panels and multiplies them into its sums. Then it runs the epilogue. */
-#include "cpu/implicit_gemm.h"
-
-#include "core/arithmetic.h"
 #include "core/dtype.h"
+#include "cpu/loaders.h"
 #include "cpu/threads.h"
 
 #include <string.h>
-
-typedef struct {
-    int64_t first, count;
-} span;
-
-typedef struct {
-    int64_t image, depth, height, width;
-} position;
 
 typedef struct {
     const wk_implicit_gemm *gemm;
     const wk_buffers *buffers;
 } job;
 
+/* A tile, and what only this file needs of it. */
 typedef struct {
-    const wk_problem *problem;
-    const wk_microkernels *microkernels;
-    const wk_buffers *buffers;
-    span rows, columns;
-    int64_t group; /* that is being summed; the tile's only one, if the output's groups have skews */
-    int64_t sums_stride;
+    wk_tile tile;
+    wk_row_epilogue epilogue;
+    bool sums_end_in_y; /* the microkernel writes the last block's sums there */
+    bool is_one_pass;   /* so every strip uses the same rows of the sums */
+    int64_t stride;     /* of the next two */
+    wk_sum *sums;
+    float *products; /* a strip's, before they are added as integers */
+    float *line;     /* the epilogue's scratch */
+    void *bias;      /* these three have a value for each column */
+    float *factors, *out_scales;
+} task;
 
-    /* In the thread's scratch memory. */
-    position *pixels; /* of each row, in y */
-    float *inputs;    /* [row][term] */
-    float *weights;   /* [term][WK_MICRO_COLUMNS] */
-    wk_sum *sums;     /* [row][column] */
-    float *line;      /* a column of weights, or the epilogue's scratch */
-    void *bias;       /* these four have a value for each column */
-    float *factors, *out_scales, *w_zero_points;
-} tile;
+/* ---- Scratch memory -------------------------------------------------------------------------------- */
 
 static void *take(char *scratch, int64_t *used, int64_t count, size_t element_bytes)
 {
@@ -46,315 +32,285 @@ static void *take(char *scratch, int64_t *used, int64_t count, size_t element_by
     return piece;
 }
 
-/* Shares out the scratch memory, and returns its size. NULL only measures. */
-static int64_t lay_out(tile *t, const wk_blocking *blocking, char *scratch)
+static bool is_one_pass(const wk_implicit_gemm *gemm)
 {
-    const int64_t rows = wk_round_up(blocking->rows, WK_MICRO_ROWS);
+    const bool one_block_across = gemm->depthwise
+                                      ? gemm->reads_in_place && gemm->columns % WK_MICRO_COLUMNS == 0
+                                      : gemm->stretch == gemm->group_columns;
+    return one_block_across && gemm->terms <= gemm->blocking.depth && gemm->blocking.slices == 1;
+}
+
+/* Shares out the scratch memory, and returns its size. NULL only measures. */
+static int64_t lay_out(task *work, const wk_implicit_gemm *gemm, char *scratch)
+{
+    const int64_t rows = gemm->blocking.rows, columns = gemm->blocking.columns, depth = gemm->blocking.depth;
+    const int64_t slab_row = gemm->depthwise ? depth * WK_SLAB_COLUMNS : depth + WK_MICRO_COLUMNS;
+    wk_tile *t = &work->tile;
     int64_t used = 0;
+    work->is_one_pass = is_one_pass(gemm);
     /* A group may start at any column, so a microkernel may overhang the last. */
-    t->sums_stride = wk_round_up(blocking->columns, WK_MICRO_COLUMNS) + WK_MICRO_COLUMNS;
-    t->pixels = take(scratch, &used, rows, sizeof(position));
-    t->inputs = take(scratch, &used, rows * blocking->depth, sizeof(float));
-    t->weights = take(scratch, &used, blocking->depth * WK_MICRO_COLUMNS, sizeof(float));
-    t->sums = take(scratch, &used, rows * t->sums_stride, sizeof(wk_sum));
-    t->line = take(scratch, &used, wk_max(blocking->depth, 2 * blocking->columns), sizeof(float));
-    t->bias = take(scratch, &used, blocking->columns, sizeof(float));
-    t->factors = take(scratch, &used, blocking->columns, sizeof(float));
-    t->out_scales = take(scratch, &used, blocking->columns, sizeof(float));
-    t->w_zero_points = take(scratch, &used, blocking->columns, sizeof(float));
+    work->stride = columns + WK_MICRO_COLUMNS;
+    t->y_offsets = take(scratch, &used, rows, sizeof *t->y_offsets);
+    t->addend_offsets = take(scratch, &used, rows, sizeof *t->addend_offsets);
+    t->pieces = take(scratch, &used, columns, sizeof *t->pieces);
+    t->fields = take(scratch, &used, wk_max(rows, depth), sizeof *t->fields);
+    t->taps = take(scratch, &used, wk_max(wk_max(rows, columns), depth), sizeof *t->taps);
+    t->offsets = take(scratch, &used, depth, sizeof *t->offsets);
+    t->zero_points = take(scratch, &used, columns, sizeof *t->zero_points);
+    t->runs = take(scratch, &used, depth, sizeof *t->runs);
+    t->slab = take(scratch, &used, WK_SLAB_ROWS * slab_row, sizeof *t->slab);
+    t->panels = take(scratch, &used, depth * columns, sizeof *t->panels);
+    work->sums = take(scratch, &used, wk_round_up(work->is_one_pass ? 1 : rows, WK_MICRO_ROWS) * work->stride,
+                      sizeof *work->sums);
+    work->products = take(scratch, &used, WK_MICRO_ROWS * work->stride, sizeof *work->products);
+    work->line = take(scratch, &used, 2 * columns, sizeof(float));
+    work->bias = take(scratch, &used, columns, sizeof(float));
+    work->factors = take(scratch, &used, columns, sizeof(float));
+    work->out_scales = take(scratch, &used, columns, sizeof(float));
     return used;
 }
 
-/* ---- Addresses ------------------------------------------------------------------------------------- */
-
-static position unravel(int64_t index, int64_t depth, int64_t height, int64_t width)
+static wk_sum *sums_of(const task *work, int64_t row)
 {
-    const int64_t line = index / width, plane = line / height;
-    return (position){plane / depth, plane % depth, line % height, index % width};
+    return work->sums + (work->is_one_pass ? 0 : row) * work->stride;
 }
 
-static int64_t skew_of(const tile *t, wk_operand operand)
+/* ---- The epilogue ---------------------------------------------------------------------------------- */
+
+static void load_bias(task *work)
 {
-    return t->group * t->problem->group_skew[operand];
-}
-
-/* The channels of an operand at one position, from `channel` on. */
-static wk_row row_at(const tile *t, wk_operand operand, position at, int64_t channel)
-{
-    const wk_tensor *tensor = &t->problem->operand[operand];
-    const int64_t *strides = tensor->strides;
-    const int64_t first = at.image * strides[WK_AXIS_BATCH] + channel * strides[WK_AXIS_CHANNEL] +
-                          at.depth * strides[WK_AXIS_DEPTH] + at.height * strides[WK_AXIS_HEIGHT] +
-                          at.width * strides[WK_AXIS_WIDTH] + skew_of(t, operand);
-    return (wk_row){tensor->dtype, t->buffers->operand[operand], first, strides[WK_AXIS_CHANNEL]};
-}
-
-/* Turns an output coordinate into that of the input under a tap. Returns false in the padding. */
-static bool reach(const wk_conv_axis *axis, bool mirrored, int64_t tap, int64_t *coordinate)
-{
-    const int64_t step = mirrored ? axis->filter - 1 - tap : tap;
-    *coordinate = *coordinate * axis->stride - axis->pad_before + step * axis->dilation;
-    return *coordinate >= 0 && *coordinate < axis->in;
-}
-
-/* The leading part of `terms` that lies under one tap, as channels within a group. */
-static span first_tap(const wk_conv_geometry *conv, span terms, position *tap)
-{
-    const int64_t channels = conv->c / conv->groups, first = terms.first % channels;
-    *tap = unravel(terms.first / channels, conv->depth.filter, conv->height.filter, conv->width.filter);
-    return (span){first, wk_min(terms.count, channels - first)};
-}
-
-static span without_first(span whole, int64_t count)
-{
-    return (span){whole.first + count, whole.count - count};
-}
-
-/* ---- Packing --------------------------------------------------------------------------------------- */
-
-/* Reads the tile's part of an operand that has a value for each channel, or `otherwise` if there is none. */
-static void load_columns(const tile *t, wk_operand operand, float otherwise, float *values)
-{
-    const wk_tensor *tensor = &t->problem->operand[operand];
-    const wk_row row = {tensor->dtype, t->buffers->operand[operand],
-                        t->columns.first * tensor->strides[0] + skew_of(t, operand), tensor->strides[0]};
-    if (wk_problem_has(t->problem, operand))
-        t->microkernels->widen(&row, t->columns.count, values);
-    else
-        for (int64_t j = 0; j < t->columns.count; j++)
-            values[j] = otherwise;
-}
-
-static void widen_less(const tile *t, const wk_row *row, int64_t count, float zero_point, float *values)
-{
-    t->microkernels->widen(row, count, values);
-    if (zero_point != 0)
-        for (int64_t c = 0; c < count; c++)
-            values[c] -= zero_point;
-}
-
-/* Padding is packed as zeros and multiplied, as on a GPU. So are the rows that fill the last microkernel. */
-static void pack_inputs(const tile *t, span terms)
-{
-    const wk_conv_geometry *conv = &t->problem->conv;
-    const int64_t rows = wk_round_up(t->rows.count, WK_MICRO_ROWS);
-    const int64_t group_start = t->group * (conv->c / conv->groups);
-    for (int64_t done = 0; done < terms.count;) {
-        position tap;
-        const span channels = first_tap(conv, without_first(terms, done), &tap);
-        for (int64_t i = 0; i < rows; i++) {
-            float *values = t->inputs + i * terms.count + done;
-            position at = t->pixels[i];
-            if (i < t->rows.count && reach(&conv->depth, conv->mirrored, tap.depth, &at.depth) &&
-                reach(&conv->height, conv->mirrored, tap.height, &at.height) &&
-                reach(&conv->width, conv->mirrored, tap.width, &at.width)) {
-                const wk_row row = row_at(t, WK_X, at, group_start + channels.first);
-                widen_less(t, &row, channels.count, (float)t->problem->x_zero_point, values);
-            } else {
-                memset(values, 0, (size_t)channels.count * sizeof *values);
-            }
-        }
-        done += channels.count;
-    }
-}
-
-/* `first` has the channels of the first column. They are read along whichever way they adjoin. */
-static void pack_tap(const tile *t, wk_row first, int64_t channels, span columns, float *weights)
-{
-    const int64_t column_stride = t->problem->operand[WK_W].strides[0];
-    const float *zero_points = t->w_zero_points + (columns.first - t->columns.first);
-    if (column_stride == 1 && columns.count > 1) {
-        for (int64_t c = 0; c < channels; c++, weights += WK_MICRO_COLUMNS) {
-            t->microkernels->widen(&(wk_row){first.dtype, first.data, first.first + c * first.stride, 1},
-                                   columns.count, weights);
-            for (int64_t j = 0; j < columns.count; j++)
-                weights[j] -= zero_points[j];
-        }
-        return;
-    }
-    for (int64_t j = 0; j < columns.count; j++, first.first += column_stride) {
-        widen_less(t, &first, channels, zero_points[j], t->line);
-        for (int64_t c = 0; c < channels; c++)
-            weights[c * WK_MICRO_COLUMNS + j] = t->line[c];
-    }
-}
-
-/* Packs the columns of one microkernel. */
-static void pack_weights(const tile *t, span columns, span terms)
-{
-    if (columns.count < WK_MICRO_COLUMNS)
-        memset(t->weights, 0, (size_t)terms.count * WK_MICRO_COLUMNS * sizeof *t->weights);
-    for (int64_t done = 0; done < terms.count;) {
-        position tap;
-        const span channels = first_tap(&t->problem->conv, without_first(terms, done), &tap);
-        tap.image = columns.first;
-        pack_tap(t, row_at(t, WK_W, tap, channels.first), channels.count, columns,
-                 t->weights + done * WK_MICRO_COLUMNS);
-        done += channels.count;
-    }
-}
-
-/* ---- One tile -------------------------------------------------------------------------------------- */
-
-static void multiply_block(const tile *t, span columns, span terms)
-{
-    wk_multiply_tile *multiply = wk_dtype_is_integer(t->problem->operand[WK_X].dtype)
-                                     ? t->microkernels->multiply_integers
-                                     : t->microkernels->multiply_reals;
-    for (; columns.count > 0; columns = without_first(columns, WK_MICRO_COLUMNS)) {
-        pack_weights(t, (span){columns.first, wk_min(columns.count, WK_MICRO_COLUMNS)}, terms);
-        wk_sum *sums = t->sums + (columns.first - t->columns.first);
-        for (int64_t i = 0; i < t->rows.count; i += WK_MICRO_ROWS)
-            multiply(t->inputs + i * terms.count, t->weights, terms.count, sums + i * t->sums_stride,
-                     t->sums_stride, terms.first > 0);
-    }
-}
-
-/* Spoils the sums just beyond `columns`, so groups must come in rising order. */
-static void sum_group(const tile *t, const wk_blocking *blocking, span columns)
-{
-    span rest = {0, wk_problem_terms(t->problem)};
-    for (int64_t slices = blocking->slices; slices > 0; slices--) {
-        span slice = {rest.first, rest.count / slices};
-        rest = without_first(rest, slice.count);
-        for (; slice.count > 0; slice = without_first(slice, blocking->depth)) {
-            const span terms = {slice.first, wk_min(slice.count, blocking->depth)};
-            pack_inputs(t, terms);
-            multiply_block(t, columns, terms);
-        }
-    }
-}
-
-static void load_bias(const tile *t, wk_row_epilogue *epilogue)
-{
+    const wk_tile *t = &work->tile;
     const wk_tensor *bias = &t->problem->operand[WK_BIAS];
     if (bias->dtype != WK_S32) {
-        load_columns(t, WK_BIAS, 0, t->bias);
-        epilogue->real_bias = t->bias;
+        wk_load_columns(t, WK_BIAS, t->columns, 0, work->bias);
+        work->epilogue.real_bias = work->bias;
         return;
     }
-    int32_t *integers = t->bias;
+    int32_t *integers = work->bias;
+    const int64_t skew = t->group * t->problem->group_skew[WK_BIAS];
     for (int64_t j = 0; j < t->columns.count; j++)
         integers[j] = wk_load_integer(WK_S32, t->buffers->operand[WK_BIAS],
-                                      (t->columns.first + j) * bias->strides[0] + skew_of(t, WK_BIAS));
-    epilogue->integer_bias = integers;
+                                      (t->columns.first + j) * bias->strides[0] + skew);
+    work->epilogue.integer_bias = integers;
 }
 
-static void load_scales(const tile *t, wk_row_epilogue *epilogue)
+/* Only a forward convolution has values for each column, and it has one piece. */
+static void load_epilogue(task *work)
 {
-    load_columns(t, WK_SCALE, 1, t->factors);
-    for (int64_t j = 0; j < t->columns.count; j++)
-        t->factors[j] *= t->problem->alpha;
-    epilogue->factors = t->factors;
-    if (wk_problem_has(t->problem, WK_OUT_SCALE) || t->problem->out_zero_point != 0) {
-        load_columns(t, WK_OUT_SCALE, 1, t->out_scales);
-        epilogue->out_scales = t->out_scales;
-    }
-}
-
-/* Whether another part of the plan writes this position. */
-static bool is_reached(const wk_conv_axis *axis, int64_t position_in_y)
-{
-    for (int64_t tap = 0; tap < axis->filter && position_in_y < axis->in; tap++)
-        if ((position_in_y + axis->pad_before - tap * axis->dilation) % axis->stride == 0)
-            return true;
-    return false;
-}
-
-static bool is_written(const wk_problem *problem, position at)
-{
-    const wk_conv_geometry *conv = &problem->conv;
-    return problem->op != WK_OP_BLANKS || !is_reached(&conv->depth, at.depth) ||
-           !is_reached(&conv->height, at.height) || !is_reached(&conv->width, at.width);
-}
-
-static void finish_tile(const tile *t)
-{
+    const wk_tile *t = &work->tile;
     const wk_problem *problem = t->problem;
-    wk_row_epilogue epilogue = {.integer_sums = wk_dtype_is_integer(problem->operand[WK_X].dtype),
-                                .stores_exact_sums = wk_problem_stores_exact_sums(problem),
-                                .beta = problem->beta,
-                                .out_zero_point = (float)problem->out_zero_point,
-                                .activation = problem->activation,
-                                .parameter = problem->parameter};
-    load_scales(t, &epilogue);
+    work->epilogue = (wk_row_epilogue){.integer_sums = wk_dtype_is_integer(problem->operand[WK_X].dtype),
+                                       .stores_exact_sums = wk_problem_stores_exact_sums(problem),
+                                       .factors = work->factors,
+                                       .beta = problem->beta,
+                                       .out_zero_point = (float)problem->out_zero_point,
+                                       .activation = problem->activation,
+                                       .parameter = problem->parameter};
+    wk_load_columns(t, WK_SCALE, t->columns, 1, work->factors);
+    for (int64_t j = 0; j < t->columns.count; j++)
+        work->factors[j] *= problem->alpha;
+    if (wk_problem_has(problem, WK_OUT_SCALE) || problem->out_zero_point != 0) {
+        wk_load_columns(t, WK_OUT_SCALE, t->columns, 1, work->out_scales);
+        work->epilogue.out_scales = work->out_scales;
+    }
     if (wk_problem_has(problem, WK_BIAS))
-        load_bias(t, &epilogue);
-    for (int64_t i = 0; i < t->rows.count; i++) {
-        if (!is_written(problem, t->pixels[i]))
-            continue;
-        epilogue.addend = row_at(t, WK_ADDEND, t->pixels[i], t->columns.first);
-        epilogue.output = row_at(t, WK_Y, t->pixels[i], t->columns.first);
-        t->microkernels->finish(&epilogue, t->sums + i * t->sums_stride, t->columns.count, t->line);
+        load_bias(work);
+}
+
+/* A microkernel writes whole vectors of f32. And the addend may be y, which must then keep its values. */
+static bool can_sum_into_y(const task *work)
+{
+    const wk_tile *t = &work->tile;
+    const int64_t lanes = t->gemm->microkernels->lanes;
+    const bool crosses_groups = t->gemm->stretch > t->gemm->group_columns;
+    return t->gemm->terms > 0 && !work->epilogue.integer_sums && !wk_problem_has(t->problem, WK_ADDEND) &&
+           t->piece_count == 1 && t->pieces->y.dtype == WK_F32 && t->pieces->y.stride == 1 &&
+           t->columns.count % lanes == 0 && (!crosses_groups || t->gemm->group_columns % lanes == 0);
+}
+
+static float *row_in_y(const wk_tile *t, int64_t row)
+{
+    return (float *)t->pieces->y.data + t->pieces->y.first + t->y_offsets[row];
+}
+
+static bool changes_sums(const task *work)
+{
+    const wk_problem *problem = work->tile.problem;
+    return problem->alpha != 1 || wk_problem_has(problem, WK_SCALE) || wk_problem_has(problem, WK_BIAS) ||
+           problem->activation != WK_IDENTITY || work->epilogue.out_scales;
+}
+
+static void finish_row(task *work, int64_t row, wk_sum *sums)
+{
+    const wk_tile *t = &work->tile;
+    wk_row_epilogue *epilogue = &work->epilogue;
+    for (const wk_piece *piece = t->pieces; piece < t->pieces + t->piece_count; sums += piece++->count) {
+        epilogue->output = piece->y;
+        epilogue->output.first += t->y_offsets[row];
+        epilogue->addend = piece->addend;
+        epilogue->addend.first += wk_problem_has(t->problem, WK_ADDEND) ? t->addend_offsets[row] : 0;
+        t->gemm->microkernels->finish(epilogue, sums, piece->count, work->line);
     }
 }
 
-static span tile_span(int64_t index, int64_t size, int64_t total)
+static void finish_strip(task *work, int64_t row)
 {
-    return (span){index * size, wk_min(size, total - index * size)};
+    if (work->sums_end_in_y && !changes_sums(work))
+        return;
+    for (int64_t i = 0; i < work->tile.strip.rows; i++)
+        finish_row(work, row + i,
+                   work->sums_end_in_y ? (wk_sum *)row_in_y(&work->tile, row + i)
+                                       : sums_of(work, row) + i * work->stride);
 }
 
-/* The channels that tiles may cross: all, or a group's where the epilogue's operands have skews. */
-static int64_t stretch_of(const wk_problem *problem)
+static void finish_without_terms(task *work)
 {
-    return problem->conv.k / (wk_epilogue_has_group_skews(problem) ? problem->conv.groups : 1);
+    for (int64_t row = 0; row < work->tile.rows.count; row++)
+        if (work->tile.y_offsets[row] != WK_NOT_WRITTEN)
+            finish_row(work, row, memset(work->sums, 0, (size_t)work->stride * sizeof *work->sums));
 }
 
-static int64_t tiles_across(const wk_problem *problem, const wk_blocking *blocking)
+/* ---- Summing --------------------------------------------------------------------------------------- */
+
+/* Spoils the sums just beyond the block's columns, so those must come in rising order. */
+static void sum_strip(task *work, int64_t row, bool is_last_block)
 {
-    return problem->conv.k / stretch_of(problem) * wk_divide_up(stretch_of(problem), blocking->columns);
+    wk_tile *t = &work->tile;
+    wk_strip *strip = &t->strip;
+    const wk_microkernels *microkernels = t->gemm->microkernels;
+    const int64_t column = t->block_columns.first - t->columns.first;
+    const bool accumulate = t->block_terms.first > 0, integers = work->epilogue.integer_sums;
+    wk_sum *sums = sums_of(work, row) + column;
+
+    strip->before = accumulate && !integers ? &sums->real : NULL;
+    for (int64_t i = 0; i < WK_MICRO_ROWS; i++)
+        strip->sums[i] = (integers ? work->products : &sums->real) + i * work->stride;
+    if (work->sums_end_in_y && is_last_block)
+        for (int64_t i = 0; i < strip->rows; i++)
+            strip->sums[i] = row_in_y(t, row + i) + column;
+    (t->gemm->depthwise ? microkernels->multiply_depthwise : microkernels->multiply)(strip);
+    if (integers)
+        for (int64_t i = 0; i < strip->rows; i++)
+            microkernels->add_integers(strip->sums[i], strip->columns, accumulate, sums + i * work->stride);
 }
 
-static span columns_of_tile(const wk_problem *problem, const wk_blocking *blocking, int64_t index)
+/* The microkernel multiplies columns that nobody packs. What they held before might be slow, as subnormals
+ * are. */
+static void clear_spare_columns(const wk_tile *t)
 {
-    const int64_t stretch = stretch_of(problem), tiles = wk_divide_up(stretch, blocking->columns);
-    const span within = tile_span(index % tiles, blocking->columns, stretch);
-    return (span){index / tiles * stretch + within.first, within.count};
+    const int64_t whole_panels = t->block_columns.count / WK_MICRO_COLUMNS;
+    if (t->block_columns.count % WK_MICRO_COLUMNS == 0)
+        return;
+    if (!t->gemm->has_panels)
+        memset(t->panels + whole_panels * t->strip.panel_stride, 0,
+               (size_t)t->strip.panel_stride * sizeof(float));
+    if (t->gemm->depthwise && t->block_terms.first == 0)
+        memset(t->slab, 0, (size_t)t->gemm->blocking.depth * sizeof(float[WK_SLAB_ROWS][WK_SLAB_COLUMNS]));
 }
 
-static void sum_tile(tile *t, const wk_blocking *blocking)
+static bool end_together(wk_span a, wk_span b)
 {
-    const int64_t group_columns = t->problem->conv.k / t->problem->conv.groups;
-    t->group = t->columns.first / group_columns;
-    load_columns(t, WK_W_ZERO_POINT, 0, t->w_zero_points);
-    for (span rest = t->columns; rest.count > 0;) {
-        const span columns = {rest.first, wk_min(rest.count, group_columns - rest.first % group_columns)};
-        t->group = rest.first / group_columns;
-        sum_group(t, blocking, columns);
-        rest = without_first(rest, columns.count);
+    return a.first + a.count == b.first + b.count;
+}
+
+static void sum_block(task *work)
+{
+    wk_tile *t = &work->tile;
+    const bool is_last_block = end_together(t->block_terms, (wk_span){0, t->gemm->terms});
+    t->strip = (wk_strip){.columns = t->block_columns.count,
+                          .runs = t->runs,
+                          .panels = t->panels,
+                          .panel_stride = t->block_terms.count * WK_MICRO_COLUMNS,
+                          .before_stride = work->stride};
+    clear_spare_columns(t);
+    t->gemm->loaders->load_panels(t);
+    for (int64_t row = 0; row < t->rows.count; row += WK_MICRO_ROWS) {
+        t->strip.rows = wk_min(WK_MICRO_ROWS, t->rows.count - row);
+        t->gemm->loaders->load_strip(t, row);
+        sum_strip(work, row, is_last_block);
+        if (is_last_block && end_together(t->block_columns, t->columns))
+            finish_strip(work, row);
     }
+}
+
+static void sum_columns(task *work)
+{
+    wk_tile *t = &work->tile;
+    const wk_blocking *blocking = &t->gemm->blocking;
+    wk_span rest = {0, t->gemm->terms};
+    for (int64_t slices = blocking->slices; slices > 0; slices--) {
+        wk_span slice = wk_span_head(rest, rest.count / slices);
+        rest = wk_span_after(rest, slice.count);
+        for (; slice.count > 0; slice = wk_span_after(slice, blocking->depth)) {
+            t->block_terms = wk_span_head(slice, blocking->depth);
+            sum_block(work);
+        }
+    }
+}
+
+/* The columns that are summed together: a group's, or as many depthwise ones as can be read in one way. */
+static wk_span leading_columns(const wk_implicit_gemm *gemm, wk_span rest)
+{
+    if (!gemm->depthwise)
+        return wk_span_head(rest, gemm->group_columns - rest.first % gemm->group_columns);
+    const int64_t in_whole_panels = rest.count - rest.count % WK_MICRO_COLUMNS;
+    return wk_span_head(rest,
+                        gemm->reads_in_place && in_whole_panels > 0 ? in_whole_panels : WK_SLAB_COLUMNS);
+}
+
+/* ---- Tiles ----------------------------------------------------------------------------------------- */
+
+static wk_span tile_span(int64_t index, int64_t size, int64_t total)
+{
+    return (wk_span){index * size, wk_min(size, total - index * size)};
+}
+
+static int64_t tiles_across(const wk_implicit_gemm *gemm)
+{
+    return gemm->columns / gemm->stretch * wk_divide_up(gemm->stretch, gemm->blocking.columns);
+}
+
+static wk_span columns_of_tile(const wk_implicit_gemm *gemm, int64_t index)
+{
+    const int64_t tiles = wk_divide_up(gemm->stretch, gemm->blocking.columns);
+    const wk_span within = tile_span(index % tiles, gemm->blocking.columns, gemm->stretch);
+    return (wk_span){index / tiles * gemm->stretch + within.first, within.count};
 }
 
 static void compute_tile(const void *context, int64_t index, void *scratch)
 {
     const wk_implicit_gemm *gemm = ((const job *)context)->gemm;
-    const wk_blocking *blocking = &gemm->blocking;
-    const wk_conv_geometry *conv = &gemm->problem.conv;
-    const int64_t across = tiles_across(&gemm->problem, blocking);
-    tile t = {.problem = &gemm->problem,
-              .microkernels = gemm->microkernels,
-              .buffers = ((const job *)context)->buffers,
-              .rows = tile_span(index / across, blocking->rows, wk_output_pixels(conv)),
-              .columns = columns_of_tile(&gemm->problem, blocking, index % across)};
-    lay_out(&t, blocking, scratch);
-    for (int64_t i = 0; i < wk_round_up(t.rows.count, WK_MICRO_ROWS); i++)
-        t.pixels[i] = unravel(t.rows.first + i, conv->depth.out, conv->height.out, conv->width.out);
-    if (gemm->problem.op == WK_OP_BLANKS)
-        memset(t.sums, 0, (size_t)(t.rows.count * t.sums_stride) * sizeof *t.sums);
-    else
-        sum_tile(&t, blocking);
-    finish_tile(&t);
+    const int64_t across = tiles_across(gemm);
+    task work = {.tile = {.gemm = gemm,
+                          .problem = &gemm->problem,
+                          .buffers = ((const job *)context)->buffers,
+                          .rows = tile_span(index / across, gemm->blocking.rows, gemm->rows),
+                          .columns = columns_of_tile(gemm, index % across)}};
+    wk_tile *t = &work.tile;
+    lay_out(&work, gemm, scratch);
+    t->group = t->columns.first / gemm->group_columns;
+    gemm->loaders->start_tile(t);
+    load_epilogue(&work);
+    work.sums_end_in_y = can_sum_into_y(&work);
+    if (gemm->terms == 0) {
+        finish_without_terms(&work);
+        return;
+    }
+    for (wk_span rest = t->columns; rest.count > 0; rest = wk_span_after(rest, t->block_columns.count)) {
+        t->block_columns = leading_columns(gemm, rest);
+        t->group = rest.first / gemm->group_columns;
+        sum_columns(&work);
+    }
 }
 
-int64_t wk_count_tiles(const wk_problem *problem, const wk_blocking *blocking)
+int64_t wk_count_tiles(const wk_implicit_gemm *gemm)
 {
-    return wk_divide_up(wk_output_pixels(&problem->conv), blocking->rows) * tiles_across(problem, blocking);
+    return wk_divide_up(gemm->rows, gemm->blocking.rows) * tiles_across(gemm);
 }
 
 wk_status wk_implicit_gemm_run(const wk_implicit_gemm *gemm, const wk_buffers *buffers)
 {
-    const job work = {gemm, buffers};
-    tile measured;
-    return wk_run_tasks(compute_tile, &work, wk_count_tiles(&gemm->problem, &gemm->blocking),
-                        gemm->blocking.threads, lay_out(&measured, &gemm->blocking, NULL));
+    task measured;
+    return wk_run_tasks(compute_tile, &(job){gemm, buffers}, wk_count_tiles(gemm), gemm->blocking.threads,
+                        lay_out(&measured, gemm, NULL));
 }

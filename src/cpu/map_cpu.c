@@ -184,7 +184,7 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
     if (!state)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "cannot allocate %zu bytes for a plan", sizeof *state);
     *state = arrange(problem, device);
-    state->microkernels = wk_microkernels_avx2() ? wk_microkernels_avx2() : wk_microkernels_baseline();
+    state->microkernels = wk_best_microkernels();
     (void)snprintf(prepared->instruction, sizeof prepared->instruction, "none");
     return WK_OK;
 }

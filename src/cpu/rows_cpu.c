@@ -284,9 +284,7 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "cannot allocate %zu bytes for a plan", sizeof *state);
     *state = (rows_state){*problem, wk_nest_of(problem, ~problem->rows.axes, WK_X),
                           wk_nest_of(problem, problem->rows.axes, WK_X),
-                          .microkernels =
-                              wk_microkernels_avx2() ? wk_microkernels_avx2() : wk_microkernels_baseline(),
-                          .threads = count_threads(problem, device)};
+                          .microkernels = wk_best_microkernels(), .threads = count_threads(problem, device)};
     state->row_count = wk_nest_steps(&state->rows);
     state->length = wk_nest_steps(&state->along);
     state->rows_of_a_task = wk_divide_up(ELEMENTS_OF_A_TASK, wk_max(state->length, 1));

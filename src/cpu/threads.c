@@ -1,8 +1,8 @@
 #include "cpu/threads.h"
 
 #include "core/status.h"
+#include "cpu/crew.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -13,14 +13,10 @@ typedef struct {
     wk_task *task;
     const void *context;
     int64_t count;
+    char *scratch;
+    size_t spacing; /* from one thread's scratch memory to the next */
     _Atomic int64_t next;
 } task_queue;
-
-/* Lies just before the thread's scratch memory. */
-typedef struct {
-    _Alignas(CACHE_LINE) task_queue *queue;
-    pthread_t handle;
-} worker;
 
 wk_status wk_count_threads(int32_t *threads)
 {
@@ -42,37 +38,22 @@ wk_status wk_count_threads(int32_t *threads)
     return WK_OK;
 }
 
-static void *work(void *argument)
+static void take_tasks(void *context, int seat)
 {
-    worker *self = argument;
-    task_queue *queue = self->queue;
+    task_queue *queue = context;
     for (int64_t index = queue->next++; index < queue->count; index = queue->next++)
-        queue->task(queue->context, index, self + 1);
-    return NULL;
+        queue->task(queue->context, index, queue->scratch + (size_t)seat * queue->spacing);
 }
 
 wk_status wk_run_tasks(wk_task *task, const void *context, int64_t count, int threads, int64_t scratch_bytes)
 {
-    const size_t spacing = 2 + (size_t)scratch_bytes / sizeof(worker);
-    const size_t bytes = (size_t)threads * spacing * sizeof(worker);
-    worker *workers = aligned_alloc(CACHE_LINE, bytes);
-    if (!workers)
+    const size_t spacing = ((size_t)scratch_bytes / CACHE_LINE + 1) * CACHE_LINE;
+    const size_t bytes = (size_t)threads * spacing;
+    task_queue queue = {task, context, count, aligned_alloc(CACHE_LINE, bytes), spacing, 0};
+    if (!queue.scratch)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "cannot allocate %zu bytes of scratch memory for %d threads",
                        bytes, threads);
-
-    /* If the system refuses a thread, the others take its tasks. */
-    task_queue queue = {task, context, count, 0};
-    size_t started = 1;
-    for (; started < (size_t)threads; started++) {
-        worker *helper = &workers[started * spacing];
-        helper->queue = &queue;
-        if (pthread_create(&helper->handle, NULL, work, helper) != 0)
-            break;
-    }
-    workers->queue = &queue;
-    work(workers);
-    for (size_t i = 1; i < started; i++)
-        pthread_join(workers[i * spacing].handle, NULL);
-    free(workers);
+    wk_crew_share(take_tasks, &queue, threads - 1);
+    free(queue.scratch);
     return WK_OK;
 }

@@ -1,10 +1,7 @@
-/* Sharing tasks among threads. The threads live for one call: with no pool there is no state to repair in a
- * forked child, and concurrent callers never wait for each other. */
+/* Sharing tasks among threads. */
 #pragma once
 
 #include "warpknit.h"
-
-enum { WK_MAX_THREADS = 1024 };
 
 /* WARPKNIT_THREADS, or else the number of processors that the calling thread may run on. */
 wk_status wk_count_threads(int32_t *threads);

@@ -37,9 +37,8 @@ wk_status wk_totals_prepare(const wk_problem *problem, wk_device *device, const 
     wk_totals_state *state = prepared->state = malloc(sizeof *state);
     if (!state)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
-    *state = (wk_totals_state){*problem,
-                               wk_microkernels_avx2() ? wk_microkernels_avx2() : wk_microkernels_baseline(),
-                               wk_totals_threads(problem, device), config->knob[WK_SPLIT_K]};
+    *state = (wk_totals_state){*problem, wk_best_microkernels(), wk_totals_threads(problem, device),
+                               config->knob[WK_SPLIT_K]};
     (void)snprintf(prepared->instruction, sizeof prepared->instruction, "none");
     return WK_OK;
 }

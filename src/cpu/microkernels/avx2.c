@@ -15,8 +15,9 @@
 #endif
 
 #define VECTOR_BYTES 32
-#include "cpu/microkernels/portable_multiply.h"
-#include "cpu/microkernels/portable_rows.h"
+#define VECTOR_REGISTERS 16
+#define INSTRUCTION "vfmadd231ps"
+#include "cpu/microkernels/portable.h"
 
 #ifdef __clang__
 #pragma clang attribute pop
@@ -26,9 +27,7 @@
 
 const wk_microkernels *wk_microkernels_avx2(void)
 {
-    static const wk_microkernels set = {"vfmadd231ps", multiply_reals, multiply_integers,
-                                        widen,         narrow,         finish};
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &set : NULL;
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &microkernels : NULL;
 }
 
 #else

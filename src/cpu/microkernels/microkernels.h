@@ -25,10 +25,41 @@ typedef struct {
     int64_t first, stride;
 } wk_row;
 
-/* sums[i][j] = the sum over d < depth of a[i][d] * b[d][j], for one tile of WK_MICRO_ROWS x WK_MICRO_COLUMNS.
- * a and b have no gaps. With `accumulate`, that sum is added to what `sums` holds. */
-typedef void wk_multiply_tile(const float *a, const float *b, int64_t depth, wk_sum *sums,
-                              int64_t sums_stride, bool accumulate);
+/* Part of a tensor, whose values count less the zero point. */
+typedef struct {
+    wk_dtype dtype;
+    void *data;
+    int64_t first, row_stride, column_stride;
+    float zero_point;
+} wk_matrix;
+
+/* Where a matrix goes as f32. Its columns come in panels of WK_MICRO_COLUMNS, so a panel_stride of that many
+ * gives plain rows. */
+typedef struct {
+    float *values;
+    int64_t row_stride, panel_stride, first_column;
+} wk_packing;
+
+/* Terms that adjoin in each of a strip's rows. */
+typedef struct {
+    const float *row[WK_MICRO_ROWS];
+    int64_t count;
+} wk_run;
+
+/* sums[i][j] = before[i][j] + the sum over all terms t, in order, of row i's term t times panels[t][j].
+ *
+ * All WK_MICRO_ROWS rows must be there, though only `rows` of them count. So must the columns up to a
+ * multiple of the lanes, in the panels and the sums. */
+typedef struct {
+    int64_t rows, columns;
+    const wk_run *runs;
+    int64_t run_count;
+    const float *panels; /* each is [term][WK_MICRO_COLUMNS] */
+    int64_t panel_stride;
+    const float *before; /* NULL for zeros; it may be the sums */
+    int64_t before_stride;
+    float *sums[WK_MICRO_ROWS];
+} wk_strip;
 
 /* The epilogue of warpknit.h for one row of sums. */
 typedef struct {
@@ -45,14 +76,29 @@ typedef struct {
 
 typedef struct {
     const char *instruction;
-    wk_multiply_tile *multiply_reals;
-    wk_multiply_tile *multiply_integers; /* accumulating saturates */
+    int64_t lanes; /* of a vector; it divides WK_MICRO_COLUMNS */
+    void (*multiply)(const wk_strip *strip);
+    /* Likewise, but each run is one term, whose rows have a value for every column.
+     */
+    void (*multiply_depthwise)(const wk_strip *strip);
+    /* Adds floats that are whole numbers to integer sums, which saturate, or else starts the sums with them.
+     */
+    void (*add_integers)(const float *values, int64_t count, bool accumulate, wk_sum *sums);
+    void (*pack)(const wk_matrix *from, int64_t rows, int64_t columns, const wk_packing *to);
     void (*widen)(const wk_row *row, int64_t count, float *values);
     void (*narrow)(const float *values, int64_t count, const wk_row *row); /* s4: as the epilogue's output */
-    /* Destroys the sums. `scratch` has room for 2 * count floats. */
+    /* Destroys the sums, which may be the output itself if that is f32. `scratch` holds 2 * count floats. */
     void (*finish)(const wk_row_epilogue *epilogue, wk_sum *sums, int64_t count, float *scratch);
 } wk_microkernels;
 
 /* Each gives NULL if this processor cannot run the set. */
 const wk_microkernels *wk_microkernels_baseline(void);
 const wk_microkernels *wk_microkernels_avx2(void);
+const wk_microkernels *wk_microkernels_avx512(void);
+
+static inline const wk_microkernels *wk_best_microkernels(void)
+{
+    const wk_microkernels *best = wk_microkernels_avx512();
+    best = best ? best : wk_microkernels_avx2();
+    return best ? best : wk_microkernels_baseline();
+}

@@ -217,6 +217,12 @@ static void narrow(const float *restrict values, int64_t count, const wk_row *ro
     }
 }
 
+static void add_integers(const float *restrict values, int64_t count, bool accumulate, wk_sum *restrict sums)
+{
+    for (int64_t i = 0; i < count; i++)
+        sums[i].integer = add_saturating(choose(accumulate, sums[i].integer, 0), (int32_t)values[i]);
+}
+
 static void scale_and_add(const wk_row_epilogue *epilogue, float *restrict values, int64_t count,
                           float *restrict addend)
 {
@@ -256,5 +262,6 @@ static void finish(const wk_row_epilogue *epilogue, wk_sum *sums, int64_t count,
     if (epilogue->out_scales)
         for (int64_t i = 0; i < count; i++)
             values[i] = fmaf(values[i], epilogue->out_scales[i], epilogue->out_zero_point);
-    narrow(values, count, &output);
+    if (output.dtype != WK_F32 || values != (float *)output.data + output.first)
+        narrow(values, count, &output);
 }
