@@ -1,8 +1,9 @@
 """Measures warpknit beside cuDNN, cuBLAS, PyTorch and a device copy. Needs a Hopper GPU and PyTorch.
+The `cpu` sections need only PyTorch, and run only when they are named.
 
-Both sides replay graphs over random operands that rotate through more memory than L2 holds. They take
-turns, times are medians, and the output of every graph is checked. The status is 1 if anything failed to
-run or gave a wrong output; a missed bar is only reported."""
+On a GPU both sides replay graphs over random operands that rotate through more memory than L2 holds. They
+take turns, times are medians, and the output of every graph is checked. The status is 1 if anything failed
+to run or gave a wrong output; a missed bar is only reported."""
 
 import argparse
 import dataclasses
@@ -19,14 +20,15 @@ from pathlib import Path
 from support.python.binding import PlanOptions, build_folder
 
 from .case_report import CASE_GROUPS, CASE_SECTIONS
+from .cpu_work import CPU_WORK
 from .files import write_whole
 from .page import html_path, write_report
 from .product_work import PRODUCT_GROUPS, PRODUCT_WORK
 from .report import Results, summary
 from .work import GROUPS, WORK
 
-GROUPS.update(PRODUCT_GROUPS)
-WORK.update(PRODUCT_WORK)
+GROUPS.update(PRODUCT_GROUPS, cpu=CPU_WORK)
+WORK.update(PRODUCT_WORK | CPU_WORK)
 SECTIONS = ["host", "pipeline", *WORK, *CASE_SECTIONS]
 MEMBERS = {name: list(group) for name, group in GROUPS.items()} | CASE_GROUPS
 
@@ -51,9 +53,12 @@ def parse_arguments() -> argparse.Namespace:
         help="configurations that the tuner times",
     )
     add("--cudnn-seconds", type=float, default=60, help="how long cuDNN may go on compiling int8 engines")
+    processors = len(os.sched_getaffinity(0))
+    add("--threads", type=int, default=processors, help="for each side of the cpu sections; all by default")
     arguments = parser.parse_args()
 
     everything = CASE_SECTIONS if arguments.cases else ["host", *WORK] if arguments.layers else SECTIONS
+    everything = [name for name in everything if name not in CPU_WORK]
     arguments.sections = [
         one for name in arguments.sections or everything for one in MEMBERS.get(name, [name])
     ]
@@ -66,6 +71,8 @@ def parse_arguments() -> argparse.Namespace:
                 parser.error(f"there is no {kind} {name}; there are {', '.join(known)}")
     if arguments.candidates < 1:
         parser.error(f"--candidates is {arguments.candidates}; it must be at least 1")
+    if not 1 <= arguments.threads <= processors:
+        parser.error(f"--threads is {arguments.threads}; it must be from 1 to {processors}")
     if arguments.json and (arguments.json.is_dir() or not os.access(arguments.json.parent, os.W_OK)):
         parser.error(f"--json is {arguments.json}; it must be a file in a folder that can be written")
     return arguments
@@ -87,7 +94,7 @@ def run_program(section: str, results: Results, *arguments: Path) -> None:
 
 def main(scratch: Path) -> int:
     arguments = parse_arguments()
-    results, bench = Results(), None
+    results, bench, cpu_bench = Results(), None, None
     for name in dict.fromkeys(arguments.sections):
         layers = [one for one in WORK[name].layers() if one.name in arguments.layers] if name in WORK else []
         if name in WORK and not layers:
@@ -100,6 +107,11 @@ def main(scratch: Path) -> int:
                 measure_host(scratch, results)
             elif name == "pipeline":
                 run_program(name, results)
+            elif name in CPU_WORK:
+                from . import cpu
+
+                cpu_bench = cpu_bench or cpu.start(arguments.threads, results)
+                cpu_bench.run(name, WORK[name], layers)
             else:
                 from . import case_bench, convolution, products  # late, since the rest needs no PyTorch
 

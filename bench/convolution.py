@@ -210,7 +210,7 @@ def start(candidates: int, cudnn_seconds: float, default_only: bool, results: Re
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.version()  # loads it
     system = device.library.system_info()
-    results.machine = {
+    results.machine |= {
         "gpu": torch.cuda.get_device_name(),
         "driver": str(system.driver_version),
         "nvrtc": str(system.nvrtc_version),

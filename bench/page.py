@@ -16,6 +16,7 @@ from support.python.binding import Dtype, Gradient, Math
 
 from .case_report import COPY, CaseRow, verdict
 from .charts import FONT, PALETTE, WIDTH, Bar, Point, ratio_chart, roofline, times
+from .cpu_work import CPU_WORK
 from .files import write_whole
 from .layers import BITS, F32_OPERATIONS_PER_US, OPERATIONS_PER_US, bytes_per_us
 from .markup import Markup, tag
@@ -23,7 +24,7 @@ from .product_work import PRODUCT_GROUPS, PRODUCT_WORK
 from .report import HOST, Results, Row
 from .work import GROUPS, WORK
 
-ALL_WORK = WORK | PRODUCT_WORK
+ALL_WORK = WORK | PRODUCT_WORK | CPU_WORK
 GROUP_OF = {name: group for group, members in (GROUPS | PRODUCT_GROUPS).items() for name in members}
 FOLDED_ROWS = 40  # a longer table starts closed
 
@@ -192,7 +193,7 @@ def points(results: Results) -> Iterator[tuple[tuple[str, float], Point]]:
     """Of the rows that multiply, each with its ceiling."""
     for section, rows in results.rows.items():
         work = ALL_WORK.get(section)
-        if not work or getattr(work, "gradient", None) == Gradient.BIAS_GRADIENT:
+        if not work or section in CPU_WORK or getattr(work, "gradient", None) == Gradient.BIAS_GRADIENT:
             continue
         layers = {(layer.name, str(layer)): layer for layer in work.layers()}
         for row in rows:

@@ -4,7 +4,7 @@ import csv
 import dataclasses
 from dataclasses import dataclass
 
-from support.python.binding import Dtype, Gradient, Math
+from support.python.binding import Desc, Dtype, Gradient, Library, Math, gemm_desc, gradient_desc, tensor
 
 from .layers import TABLES, Layer
 from .work import Work
@@ -63,6 +63,19 @@ class GemmWork(Work):
 
     def layers(self) -> list[Layer]:
         return list(self.products)
+
+
+def describe_product(library: Library, work: Work, layer: Layer) -> Desc:
+    if isinstance(work, GradientWork):
+        conv = work.describe(library, layer, 1)
+        results = [conv.x.contents, conv.w.contents, library.contiguous(work.dtype, layer.w[:1])]
+        return gradient_desc(conv, work.gradient, results[work.gradient - 1])
+    assert isinstance(work, GemmWork)
+    assert isinstance(layer, Product)
+    m, n, k = layer.sizes
+    a = tensor(work.dtype, (m, k), (1, m) if layer.trans_a else (k, 1))
+    b = tensor(work.dtype, (k, n), (1, k) if layer.trans_b else (n, 1))
+    return gemm_desc(a, b, library.contiguous(work.out or work.dtype, (m, n)), math=work.math)
 
 
 def for_each_gradient(suffix: str, work: GradientWork) -> dict[str, Work]:

@@ -5,13 +5,13 @@ import dataclasses
 
 import torch
 
-from support.python.binding import ConvDesc, Desc, Gradient, Plan, gemm_desc, gradient_desc, tensor
+from support.python.binding import Desc, Gradient, Plan
 
 from . import convolution
 from .layers import Layer, byte_count, bytes_per_us
 from .operands import Pool, device_bytes
 from .product_operands import GemmOperands, GradientOperands, ResultOperands
-from .product_work import GemmWork, GradientWork, Product
+from .product_work import GemmWork, GradientWork, Product, describe_product
 from .report import Row
 from .timing import Replay, Side, race
 from .work import Work
@@ -42,17 +42,7 @@ def floor_us(work: Work, layer: Layer) -> float:
 
 class Bench(convolution.Bench):
     def describe(self, work: Work, layer: Layer) -> Desc:  # type: ignore[override]
-        library = self.device.library
-        if isinstance(work, GradientWork):
-            conv: ConvDesc = super().describe(work, layer)
-            results = [conv.x.contents, conv.w.contents, library.contiguous(work.dtype, layer.w[:1])]
-            return gradient_desc(conv, work.gradient, results[work.gradient - 1])
-        assert isinstance(work, GemmWork)
-        assert isinstance(layer, Product)
-        m, n, k = layer.sizes
-        a = tensor(work.dtype, (m, k), (1, m) if layer.trans_a else (k, 1))
-        b = tensor(work.dtype, (k, n), (1, k) if layer.trans_b else (n, 1))
-        return gemm_desc(a, b, library.contiguous(work.out or work.dtype, (m, n)), math=work.math)
+        return describe_product(self.device.library, work, layer)
 
     def row_of(self, work: Work, operands: ResultOperands) -> Row:
         layer = operands.layer

@@ -43,7 +43,7 @@ class Row:
 
     layer: str
     shape: str
-    floor_us: float
+    floor_us: float | None
     peer_us: float
     tuned_us: float | None
     default_us: float
@@ -113,7 +113,7 @@ def speed_line(name: str, rows: list[Row]) -> str:
     if len(rows) != len(work.layers()):
         speed_verdict = default_verdict = "-"
     return (
-        f"{name:14}{len(rows):4} {mean:6.2f} {worst.ratio:6.2f} {worst.layer:13}{figure(no_overlap, 6, 2)} "
+        f"{name:23}{len(rows):4} {mean:6.2f} {worst.ratio:6.2f} {worst.layer:13}{figure(no_overlap, 6, 2)} "
         f"{figure(best, 6, 2)}  {targets:23}{speed_verdict:7}{figure(default, 8, 3)} {default_verdict}"
     )
 
@@ -126,7 +126,7 @@ def section_lines(name: str, rows: list[Row]) -> list[str]:
         if row.layer in work.row_targets:
             bar, goal = work.row_targets[row.layer]
             met = verdict(row.ratio >= bar, row.ratio >= goal)
-            lines.append(f"  {row.layer:16} {row.ratio:6.2f}{'':36}{pair(bar, goal):23}{met}")
+            lines.append(f"  {row.layer:25} {row.ratio:6.2f}{'':36}{pair(bar, goal):23}{met}")
     return lines
 
 
@@ -134,10 +134,10 @@ def summary(results: Results) -> str:
     lines = [", ".join(f"{name} {value}" for name, value in results.machine.items())]
     if any(results.rows.values()):
         lines += [
-            "cuDNN's time over ours, tuned where the last figure is given: geometric mean, worst layer,",
+            "The peer's time over ours, tuned where the last figure is given: geometric mean, worst layer,",
             "mean without dependent launch, and mean against the peer's better layout.",
             f"Last, the default plan's time over the tuned one's (bar/goal {DEFAULT_BAR}/{DEFAULT_GOAL}).",
-            f"{'':12}layers   mean  worst {'':13}no-PDL   best  {'bar/goal':30} default",
+            f"{'':21}layers   mean  worst {'':13}no-PDL   best  {'bar/goal':30} default",
         ]
     lines += [line for name, rows in results.rows.items() if rows for line in section_lines(name, rows)]
     lines += [line for name, rows in results.cases.items() if rows for line in case_lines(name, rows)]

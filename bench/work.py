@@ -13,6 +13,8 @@ class Peer(enum.Enum):
     """Whose time is divided by ours."""
 
     CUDNN = "cuDNN"
+    ONEDNN = "oneDNN through PyTorch"
+    BLAS = "PyTorch's BLAS"
     FLOOR = "the floor"
     S8 = "our s8"
     PLAIN = "our plain call and the addend's bytes"
