@@ -10,7 +10,7 @@ ARGS ?=
 
 export WARPKNIT_BUILD = $(abspath $(BUILD))
 # The tests give numpy no large products, and its idle threads spin.
-test-plain test-sanitized test-gpu test-python: export OPENBLAS_NUM_THREADS = 1
+test-plain test-sanitized test-gpu test-python test-aarch64: export OPENBLAS_NUM_THREADS = 1
 PYTEST = -m pytest -n $(JOBS) --dist worksteal
 
 # $(call cmake,FOLDER,OPTIONS) configures and builds.
@@ -24,7 +24,7 @@ python_with = $(shell $(PYTHON) -c 'import importlib.util, sys; \
 C_FOLDERS = $(wildcard bench cli examples include kernels src support tests)
 LIST_C_FILES = find $(C_FOLDERS) python -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh'
 
-.PHONY: all run test test-plain test-sanitized test-gpu test-python test-python-gpu test-data
+.PHONY: all run test test-plain test-sanitized test-gpu test-python test-python-gpu test-aarch64 test-data
 .PHONY: fuzz fuzz-short bench lint format clean
 
 all:
@@ -67,6 +67,16 @@ GPU_PYTHON = $(call python_with,torch nanobind hypothesis pytest pytest_timeout 
 test-python-gpu:
 	$(call python_package,$(GPU_PYTHON))
 	$(GPU_PYTHON) $(PYTEST) tests/python -m gpu --timeout=400 --durations=10 $(ARGS)
+
+# Needs Debian's gcc-aarch64-linux-gnu, libc6-dev-arm64-cross and qemu-user. Some results are held against
+# those of this machine's build.
+test-aarch64: ONNX_TESTS = $(addprefix tests/test_,onnx.py cli_attention.py cli_map.py cli_reductions.py cli_rows.py)
+test-aarch64: CROSS = -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake -DWARPKNIT_WERROR=ON \
+	-DCMAKE_C_COMPILER_LAUNCHER=$(abspath tests/optimise_only_arithmetic.sh)
+test-aarch64: all $(VENV)/tests.installed
+	$(call cmake,$(BUILD)/aarch64,$(CROSS))
+	CROSS_BUILD=$(WARPKNIT_BUILD)/aarch64 CROSS_EMULATOR='qemu-aarch64 -L /usr/aarch64-linux-gnu' \
+		$(VENV)/bin/python $(PYTEST) tests/cross_checks.py $(ONNX_TESTS) -k 'cross_checks or (onnx and cpu)' $(ARGS)
 
 # Downloads a trained model for the tests. Copy .test-data to a machine that has no network.
 prepare_data = PYTHONPATH=. $(1)/bin/python tests/prepare_real_layer.py .test-data/resnet18_layer.npz

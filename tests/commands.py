@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -31,10 +32,16 @@ class Outcome:
             assert word in self.stderr
 
 
+def command_for(program):
+    """A program of the build; or under `make test-aarch64`, its emulator and that of the cross-build."""
+    folder = Path(os.environ.get("CROSS_BUILD") or BUILD)
+    return [*os.environ.get("CROSS_EMULATOR", "").split(), folder / program]
+
+
 def warpknit(*arguments, settings=None, under=(), **options):
     """`under` is a command that runs the program."""
     done = subprocess.run(
-        [*under, BUILD / "warpknit", *arguments],
+        [*under, *command_for("warpknit"), *arguments],
         env={**os.environ, **(settings or {})},
         capture_output=True,
         check=False,
