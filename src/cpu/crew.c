@@ -53,10 +53,8 @@ static void unlock(void)
     pthread_mutex_unlock(&crew.lock);
 }
 
-/* Gives way, in case the thread that is waited for needs this processor. */
 static bool stays_awake(int64_t since)
 {
-    sched_yield();
     return wk_nanoseconds() - since < AWAKE_NANOSECONDS;
 }
 
@@ -80,7 +78,7 @@ static void await_news(void)
     const unsigned known = crew.news;
     unlock();
     for (const int64_t since = wk_nanoseconds(); crew.news == known && stays_awake(since);)
-        continue;
+        sched_yield();
     lock();
 }
 
@@ -198,6 +196,7 @@ static void withdraw(offer *mine)
     *link = mine->next;
     unlock();
 
+    /* It does not yield: on a busy machine that would cost a whole time slice. */
     for (const int64_t since = wk_nanoseconds(); mine->working > 0 && stays_awake(since);)
         continue;
     if (mine->working == 0)
