@@ -7,6 +7,7 @@
  * Structs.  One that starts with `size` may grow in later releases: start from its WK_*_INIT macro, which
  *           sets the size and the defaults. Nothing that you pass is kept after the call returns.
  * Threads.  Any thread may use a device or a plan, also while others do, until it is closed or destroyed.
+ * Forks.    A child may use the CPU. If its parent had started CUDA, every use of a GPU gives an error.
  * Memory.   Data pointers belong to the device: host memory on the CPU, device memory on a GPU, whether it
  *           comes from wk_allocate, the CUDA runtime, the driver API or a framework.
  * Streams.  A wk_stream is a cudaStream_t or CUstream; NULL is the legacy stream. The CPU ignores it.

@@ -10,7 +10,7 @@ from cases import CHANNELS_FIRST, Case, benchmark_layers
 from numpy_conv import convolve, correlate_batches, spread
 from product_cases import FACTORS, GradientCase
 from random_products import check_random_cases, divisions_of, gradient_case, transposed_case
-from support.python.binding import Activation, ConvArgs, Effort, Status, TensorCores
+from support.python.binding import Activation, ConvArgs, Dtype, Effort, Status, TensorCores, conv_desc
 from trials import Trial, check, outputs, planned, refused
 
 pytestmark = pytest.mark.conformance
@@ -338,3 +338,17 @@ def test_a_data_gradient_keeps_a_samples_bits_in_any_batch(gpu):
         with gpu.device.plan(case.but(n=n).descriptor(), batch_invariant=True) as plan:
             results.append(check(gpu.device, case.but(n=n), plan, budget=2**25, x=dy[:n]))
     assert np.array_equal(results[0], results[1][: results[0].size])
+
+
+def test_a_transposed_convolution_has_a_bounded_number_of_phases(cpu):
+    def plan(taps, pad):
+        x, w, y = (
+            cpu.library.contiguous(Dtype.F32, (1, 1, length)) for length in (2, taps, 2 * taps - 2 * pad)
+        )
+        return cpu.device.plan(
+            conv_desc(x, w, y, stride=[taps], pad_before=[pad], pad_after=[pad], transposed=True)
+        )
+
+    plan(2**31 - 1, 0).close()  # as patches
+    with refused(Status.ERR_UNSUPPORTED, "more than 65536 phases"):
+        plan(2**16 + 1, 1)

@@ -43,6 +43,9 @@ typedef void wk_divider(const wk_problem *problem, wk_parts *parts);
 /* A transposed convolution: a forward one for each phase of the output that has taps, and the blanks. */
 wk_divider wk_divide_into_phases;
 
+/* Each takes kilobytes of a plan, so more would exhaust the host. */
+enum { WK_MOST_PHASES = 1 << 16 };
+
 /* One whose inputs spread to patches that do not overlap: a matrix product, and the blanks. */
 wk_divider wk_divide_into_patches;
 

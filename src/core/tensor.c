@@ -174,11 +174,6 @@ bool wk_tensor_same_layout(const wk_tensor *a, const wk_tensor *b)
     return true;
 }
 
-bool wk_tensor_is_gapless(const wk_tensor *tensor)
-{
-    return span(tensor) == wk_tensor_elements(tensor);
-}
-
 void wk_tensor_allow_offset(wk_tensor *tensor, int64_t elements)
 {
     const int64_t multiples = elements * wk_dtype_bits(tensor->dtype) / 8 | tensor->alignment;

@@ -24,9 +24,6 @@ int64_t wk_tensor_offset(const wk_tensor *tensor, const int64_t *index);
 /* Whether the two have the same strides along every axis longer than 1. Their shapes must agree. */
 bool wk_tensor_same_layout(const wk_tensor *a, const wk_tensor *b);
 
-/* Whether every element between the first and the last belongs to the tensor. */
-bool wk_tensor_is_gapless(const wk_tensor *tensor);
-
 /* In a problem, an axis of length 1 has stride 0. */
 static inline void wk_tensor_set_axis(wk_tensor *tensor, int axis, int64_t length, int64_t stride)
 {

@@ -18,16 +18,6 @@ void wk_make_blanks(wk_problem *problem)
         wk_tensor_contiguous(problem->operand[WK_X].dtype, 1, (int64_t[]){1});
 }
 
-static int64_t common_divisor(int64_t a, int64_t b)
-{
-    while (b != 0) {
-        const int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
 static int64_t end_of_patches(const wk_conv_axis *axis)
 {
     return (axis->in - 1) * axis->stride + axis->filter;
@@ -51,7 +41,7 @@ static bool has_patches(const wk_problem *problem)
 /* Taps this far apart reach the same phase. */
 static int64_t tap_period(const wk_conv_axis *axis)
 {
-    return axis->stride / common_divisor(axis->stride, axis->dilation);
+    return axis->stride / wk_common_divisor(axis->stride, axis->dilation);
 }
 
 static int64_t phases_with_taps(const wk_conv_axis *axis)
@@ -99,6 +89,8 @@ static bool narrow_to_phase(wk_part *part, const wk_conv_geometry *whole, int ax
 
 static bool has_blank_phases(const wk_conv_axis *axis)
 {
+    if (axis->dilation == 1 && axis->pad_before == 0) /* as with patches, whose taps may be billions */
+        return axis->filter < wk_min(axis->stride, axis->out);
     int64_t reached = 0;
     for (int64_t tap = 0; tap < phases_with_taps(axis); tap++)
         reached += first_output_of_phase(axis, tap) < axis->out;
@@ -128,7 +120,7 @@ void wk_divide_into_phases(const wk_problem *problem, wk_parts *parts)
     const wk_conv_geometry *conv = &problem->conv;
     const int64_t columns = phases_with_taps(&conv->width), rows = phases_with_taps(&conv->height);
     const int64_t phases = phases_with_taps(&conv->depth) * rows * columns;
-    if (phases > MANY_PHASES && has_patches(problem))
+    if (phases > (has_patches(problem) ? MANY_PHASES : WK_MOST_PHASES))
         return;
     for (int64_t phase = 0; phase < phases && !parts->out_of_memory; phase++) {
         wk_part part = {.problem = *problem};

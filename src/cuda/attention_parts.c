@@ -101,7 +101,7 @@ wk_status wk_row_terms_prepare(const wk_problem *problem, wk_device *device, wk_
                                         .log_sum_exp = wk_attention_tensor(problem, WK_GIVEN_LOG_SUM_EXP),
                                         .head_blocks = wk_divisor(wk_max(head_blocks, 1)),
                                         .value_size = sizes.value_size},
-                               .launch = {.blocks = (unsigned)(sizes.batch * sizes.heads * head_blocks),
+                               .launch = {.blocks = sizes.batch * sizes.heads * head_blocks,
                                           .threads = ROW_TERMS_THREADS,
                                           .overlap = problem->compute_capability >= 90}};
     const wk_kernel_spec spec = wk_row_terms_spec(problem);

@@ -68,7 +68,9 @@ static inline wk_gpu_scope wk_gpu_enter_quietly(wk_device *device)
     CUcontext current = NULL, ours = wk_gpu_of(device)->context;
     (void)wk_driver.cuCtxGetCurrent(&current);
     wk_gpu_scope scope = {.capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED};
-    scope.pushed = current != ours && wk_driver.cuCtxPushCurrent(ours) == CUDA_SUCCESS;
+    /* Without the context nothing can be given back, so it is worth a second try. */
+    for (int tries = 0; tries < 2 && current != ours && !scope.pushed; tries++)
+        scope.pushed = wk_driver.cuCtxPushCurrent(ours) == CUDA_SUCCESS;
     scope.relaxed = wk_driver.cuThreadExchangeStreamCaptureMode(&scope.capture_mode) == CUDA_SUCCESS;
     return scope;
 }

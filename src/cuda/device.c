@@ -166,7 +166,8 @@ static wk_status open_gpu(int ordinal, CUcontext context, wk_device **device)
 
 int wk_cuda_device_count(void)
 {
-    return wk_driver_load() == WK_OK ? wk_driver.gpus : 0;
+    (void)wk_driver_load();
+    return wk_driver.gpus;
 }
 
 wk_status wk_cuda_open(int ordinal, wk_device **device)

@@ -7,18 +7,34 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
 
 enum { OLDEST_DRIVER = 12000 };
 
 #define DRIVER_NEEDED "an NVIDIA driver of release 525 (CUDA 12.0) or later"
+#define FORKED                                                                                              \
+    "a process is forked after CUDA has started; fork before any use of a GPU, or start a new process, as " \
+    "Python's \"spawn\" does"
 
 wk_cuda_driver wk_driver;
 
+/* Those from READY on are final. */
+static _Atomic enum { UNTRIED, STARTING, FAILED, READY, ABSENT, DISOWNED } state;
+static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
+
 static char advice[WK_MESSAGE_BYTES];
 
-#define advise(...) ((void)snprintf(advice, sizeof advice, __VA_ARGS__), wk_driver.advice = advice, false)
+__attribute__((format(printf, 1, 2))) static bool advise(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(advice, sizeof advice, format, arguments);
+    va_end(arguments);
+    wk_driver.advice = advice;
+    return false;
+}
 
 #define X(name, symbol, ...) {#symbol, (void *)&wk_driver.name},
 static const wk_symbol symbols[] = {WK_DRIVER_FUNCTIONS(X)}, newer[] = {WK_NEWER_DRIVER_FUNCTIONS(X)};
@@ -76,7 +92,7 @@ static const char *name_of(CUresult result)
     return wk_driver.cuGetErrorName(result, &name) == CUDA_SUCCESS && name ? name : "unknown to the driver";
 }
 
-static bool start(void)
+static CUresult start(void)
 {
     int gpus = 0;
     CUresult result = wk_driver.cuInit(0);
@@ -84,8 +100,14 @@ static bool start(void)
         result = wk_driver.cuDeviceGetCount(&gpus);
     if (result == CUDA_SUCCESS && wk_driver.version == 0)
         result = wk_driver.cuDriverGetVersion(&wk_driver.version);
+    if (result == CUDA_SUCCESS)
+        wk_driver.gpus = gpus;
+    return result == CUDA_SUCCESS && gpus == 0 ? CUDA_ERROR_NO_DEVICE : result;
+}
 
-    if (result == CUDA_ERROR_NO_DEVICE || (result == CUDA_SUCCESS && gpus == 0))
+static bool explain_start(CUresult result)
+{
+    if (result == CUDA_ERROR_NO_DEVICE)
         return advise("the NVIDIA driver sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES, and that a "
                       "container was started with access to one");
     if (result == CUDA_ERROR_STUB_LIBRARY)
@@ -94,29 +116,79 @@ static bool start(void)
     if (result == CUDA_ERROR_SYSTEM_DRIVER_MISMATCH)
         return advise("libcuda.so.1 and the NVIDIA kernel module are of different releases; restart the "
                       "machine, or install the driver again");
-    if (result != CUDA_SUCCESS)
-        return advise("the NVIDIA driver failed to start, with error %d (%s); check that nvidia-smi works",
-                      (int)result, name_of(result));
-    wk_driver.gpus = gpus;
-    return true;
+    if (result == CUDA_ERROR_NOT_INITIALIZED)
+        return advise("the NVIDIA driver does not start, as happens when " FORKED);
+    return advise("the NVIDIA driver failed to start, with error %d (%s); check that nvidia-smi works",
+                  (int)result, name_of(result));
 }
 
+/* A start that failed is tried again, since its cause may pass. The advice stays the first, which callers may
+ * still hold. */
 static void load(void)
 {
-    if (open_library())
-        start();
+    const bool is_first = state == UNTRIED;
+    state = STARTING;
+    if (is_first && !open_library()) {
+        state = ABSENT;
+        return;
+    }
+    const CUresult result = start();
+    if (result == CUDA_SUCCESS)
+        wk_driver.advice = NULL;
+    else if (is_first)
+        explain_start(result);
+    state = result == CUDA_SUCCESS ? READY : result == CUDA_ERROR_NO_DEVICE ? ABSENT : FAILED;
 }
 
 wk_status wk_driver_load(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
-    return wk_driver.advice ? wk_fail(WK_ERR_MISSING, "%s", wk_driver.advice) : WK_OK;
+    if (state < READY) {
+        pthread_mutex_lock(&loading);
+        if (state < READY)
+            load();
+        pthread_mutex_unlock(&loading);
+    }
+    const char *trouble = wk_driver.advice;
+    return trouble ? wk_fail(WK_ERR_MISSING, "%s", trouble) : WK_OK;
+}
+
+static CUresult refuse_call(void)
+{
+    return CUDA_ERROR_NOT_INITIALIZED;
+}
+
+static void refuse_all(const wk_symbol *functions, size_t count)
+{
+    CUresult (*const refusal)(void) = refuse_call;
+    for (size_t i = 0; i < count; i++)
+        memcpy(functions[i].pointer, (const void *)&refusal, sizeof refusal);
+}
+
+/* The driver does not survive a fork, and another thread may have held its locks. With its functions replaced
+ * the child cannot reach it by any path, and no launch pays for a check. */
+static void disown_driver(void)
+{
+    pthread_mutex_init(&loading, NULL);
+    if (state != STARTING && state != READY)
+        return;
+    refuse_all(symbols, sizeof symbols / sizeof *symbols);
+    refuse_all(newer, sizeof newer / sizeof *newer);
+    wk_driver.advice = "no GPU can be used when " FORKED;
+    state = DISOWNED;
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    (void)pthread_atfork(NULL, NULL, disown_driver);
 }
 
 void wk_driver_set_error(const char *function, CUresult result)
 {
     const char *meaning = NULL;
+    if (state == DISOWNED) {
+        wk_set_error("%s", wk_driver.advice);
+        return;
+    }
     if (wk_driver.cuGetErrorString(result, &meaning) != CUDA_SUCCESS || !meaning)
         meaning = "no description";
     wk_set_error("%s failed with error %d (%s): %s", function, (int)result, name_of(result), meaning);

@@ -21,6 +21,7 @@ typedef enum {
     CUDA_SUCCESS = 0,
     CUDA_ERROR_INVALID_VALUE = 1,
     CUDA_ERROR_OUT_OF_MEMORY = 2,
+    CUDA_ERROR_NOT_INITIALIZED = 3,
     CUDA_ERROR_STUB_LIBRARY = 34,
     CUDA_ERROR_NO_DEVICE = 100,
     CUDA_ERROR_INVALID_IMAGE = 200,
@@ -192,11 +193,12 @@ typedef struct {
 #undef X
     bool has_newer_functions;
     int version; /* 13000 for CUDA 13.0; 0 if there is no driver */
-    int gpus;
-    const char *advice; /* why no GPU can be used; NULL if one can */
+    _Atomic int gpus;
+    const char *_Atomic advice; /* why no GPU can be used; NULL if one can */
 } wk_cuda_driver;
 
-/* Filled by the first wk_driver_load(), and constant from then on. */
+/* Filled by wk_driver_load(). Once that has succeeded it changes only in a forked child, whose calls all
+ * fail. */
 extern wk_cuda_driver wk_driver;
 
 /* WK_ERR_MISSING, with the advice as its message, unless there is a GPU to use. */

@@ -3,7 +3,8 @@
 
 #include "core/family.h"
 
-/* Usable GPUs: 0 where there is no driver. */
+/* 0 where there is no driver. A forked child still counts its parent's, so that "auto" fails there and does
+ * not fall back to the CPU. */
 int wk_cuda_device_count(void);
 
 wk_status wk_cuda_open(int ordinal, wk_device **device);

@@ -8,6 +8,7 @@
 #include "cuda/nvrtc.h"
 #include "cuda/services.h"
 
+#include <inttypes.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -158,13 +159,21 @@ static wk_status load(wk_cuda_kernel *kernel)
     return status;
 }
 
+/* Fails in a forked child, where the lock may belong to a thread that is not there. */
+static wk_status lock_entry(wk_cuda_kernel *entry)
+{
+    WK_TRY(wk_driver_load());
+    pthread_mutex_lock(&entry->loading);
+    return WK_OK;
+}
+
 static wk_status find_and_load(wk_device *device, const wk_kernel_spec *spec, wk_cuda_kernel **kernel)
 {
     wk_cuda_kernel *entry = find_or_add(device, spec);
     if (!entry)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "out of host memory for the kernel wk_%s", spec->name);
     if (!entry->loaded) {
-        pthread_mutex_lock(&entry->loading);
+        WK_TRY(lock_entry(entry));
         const wk_status status = entry->loaded ? WK_OK : load(entry);
         pthread_mutex_unlock(&entry->loading);
         WK_TRY(status);
@@ -232,7 +241,7 @@ wk_status wk_cuda_adopt_kernel(wk_device *device, const wk_kernel_spec *spec, co
     wk_cuda_kernel *entry = find_or_add(device, spec);
     if (!entry)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "out of host memory for the kernel wk_%s", spec->name);
-    pthread_mutex_lock(&entry->loading);
+    WK_TRY(lock_entry(entry));
     if (!entry->adopted)
         entry->image = *image;
     entry->adopted = true;
@@ -259,9 +268,12 @@ int wk_cuda_kernel_registers(const wk_cuda_kernel *kernel)
 wk_status wk_cuda_launch(const wk_cuda_kernel *kernel, const wk_launch_shape *shape, const void *args,
                          wk_stream stream)
 {
+    if (shape->blocks > INT32_MAX)
+        return wk_fail(WK_ERR_UNSUPPORTED, "wk_%s would need %" PRId64 " blocks, and a GPU takes 2^31 - 1",
+                       kernel->spec.name, shape->blocks);
     CUlaunchAttribute attributes[2];
-    CUlaunchConfig config = {shape->blocks, 1,          1, shape->threads, 1, 1, shape->shared_bytes,
-                             stream,        attributes, 0};
+    CUlaunchConfig config = {
+        (unsigned)shape->blocks, 1, 1, shape->threads, 1, 1, shape->shared_bytes, stream, attributes, 0};
     if (shape->cluster_blocks > 1)
         attributes[config.numAttrs++] = (CUlaunchAttribute){
             .id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {shape->cluster_blocks, 1, 1}};
@@ -277,6 +289,7 @@ wk_status wk_cuda_launch(const wk_cuda_kernel *kernel, const wk_launch_shape *sh
         wk_gpu_leave(&scope, WK_CU(cuLaunchKernelEx, &config, kernel->function, parameters, NULL));
     if (status != WK_OK)
         wk_set_error("launching wk_%s with %u blocks of %u threads and %u bytes of shared memory: %s",
-                     kernel->spec.name, shape->blocks, shape->threads, shape->shared_bytes, wk_last_error());
+                     kernel->spec.name, config.gridDimX, shape->threads, shape->shared_bytes,
+                     wk_last_error());
     return status;
 }

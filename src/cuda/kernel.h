@@ -13,7 +13,8 @@ wk_status wk_cuda_kernel_get(wk_device *device, const wk_kernel_spec *spec, cons
 int wk_cuda_kernel_registers(const wk_cuda_kernel *kernel);
 
 typedef struct {
-    unsigned blocks, threads, shared_bytes;
+    int64_t blocks; /* wide, so that too many are refused and not cut to fewer */
+    unsigned threads, shared_bytes;
     unsigned cluster_blocks; /* 0 or 1 for no cluster */
     bool overlap;            /* programmatic dependent launch: the kernel calls wait_for_earlier_kernels() */
 } wk_launch_shape;

@@ -109,7 +109,7 @@ wk_status wk_partial_sums_prepare(const wk_problem *problem, wk_device *device, 
         .epilogue = wk_epilogue_args(problem),
     };
     prepared->launch = (wk_launch_shape){
-        .blocks = (unsigned)wk_divide_up(pairs_of(problem), PARTIAL_SUMS_THREADS / sharers),
+        .blocks = wk_divide_up(pairs_of(problem), PARTIAL_SUMS_THREADS / sharers),
         .threads = PARTIAL_SUMS_THREADS,
         .shared_bytes = sharers > 1 ? 8 * PARTIAL_SUMS_THREADS : 0,
         .overlap = overlap,

@@ -159,7 +159,7 @@ wk_status wk_repack_prepare(wk_device *device, const wk_repack_job *job, bool ov
                 .plane = wk_divisor(parts.to.shape[WK_AXIS_HEIGHT]),
                 .volume = wk_divisor(parts.to.shape[WK_AXIS_DEPTH]),
             },
-        .launch = {.blocks = (unsigned)parts.blocks, .threads = REPACK_THREADS, .overlap = overlap},
+        .launch = {.blocks = parts.blocks, .threads = REPACK_THREADS, .overlap = overlap},
     };
     for (int axis = 0; has_window(job) && axis < WINDOW_AXES; axis++) {
         repack->args.window[axis].length = wk_divisor(job->window[axis].length);

@@ -5,6 +5,9 @@
 #include "core/device.h"
 #include "parts/tensor_map.h"
 
+/* Every stride of a map is fewer bytes than this. */
+#define WK_MAP_STRIDE_LIMIT (INT64_C(1) << 40)
+
 enum { WK_MAP_MAX_RANK = 5 };
 
 /* Axes go from the fastest to the slowest. Reads beyond the tensor give zeros and writes there are dropped.

@@ -88,6 +88,11 @@ static wk_status list_offers(const wk_request *request, offer *offers, int *coun
         if (parts.out_of_memory)
             return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for the parts of a plan");
     }
+    if (*count == 0 && problem->op == WK_OP_CONV_TRANSPOSED)
+        return wk_fail(WK_ERR_UNSUPPORTED,
+                       "the filter and the stride divide the output into more than %d phases; one of them "
+                       "must be smaller",
+                       WK_MOST_PHASES);
     return *count > 0 ? WK_OK
                       : wk_fail(WK_ERR_UNSUPPORTED, "%s has no kernel for this operation",
                                 request->device->info.name);

@@ -6,67 +6,13 @@
 #include "plan/families.h"
 #include "plan/invariance.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-
-static wk_status check_pointer(const char *name, const void *pointer, int64_t alignment)
-{
-    WK_TRY(wk_check_given(name, pointer));
-    if (((uintptr_t)pointer & (uintptr_t)(alignment - 1)) != 0)
-        return wk_fail(WK_ERR_INVALID, "%s is at %p, but the plan needs it aligned to %" PRId64 " bytes",
-                       name, pointer, alignment);
-    return WK_OK;
-}
 
 static bool ranges_meet(const void *a, int64_t a_bytes, const void *b, int64_t b_bytes)
 {
     return (uintptr_t)a < (uintptr_t)b + (uintptr_t)b_bytes &&
            (uintptr_t)b < (uintptr_t)a + (uintptr_t)a_bytes;
-}
-
-/* Only what is certain: views with gaps may interleave, as slices of one tensor's channels do. */
-static bool overlaps(const wk_plan *plan, const wk_buffers *buffers, wk_operand output, wk_operand other)
-{
-    const void *written = buffers->operand[output], *data = buffers->operand[other];
-    if (data == written)
-        return !(plan->problem.signature->may_be_y >> other & 1) || output != WK_Y ||
-               wk_dtype_bits(plan->problem.operand[other].dtype) !=
-                   wk_dtype_bits(plan->problem.operand[WK_Y].dtype) ||
-               !wk_tensor_same_layout(&plan->problem.operand[other], &plan->problem.operand[WK_Y]);
-    return plan->extent[other].gapless && plan->extent[output].gapless &&
-           ranges_meet(data, plan->extent[other].bytes, written, plan->extent[output].bytes);
-}
-
-static wk_status check_operands(const wk_plan *plan, const wk_buffers *buffers)
-{
-    const char *const *names = plan->problem.signature->operand;
-    for (int operand = WK_OPERANDS - 1; operand >= 0; operand--) {
-        if (plan->extent[operand].bytes == 0)
-            continue;
-        WK_TRY(check_pointer(names[operand], buffers->operand[operand], plan->extent[operand].alignment));
-        for (int output = WK_OPERANDS - 1; output >= WK_Y && output > operand; output--)
-            if (plan->extent[output].bytes > 0 &&
-                overlaps(plan, buffers, (wk_operand)output, (wk_operand)operand))
-                return wk_fail(
-                    WK_ERR_INVALID, "%s overlaps %s; %s", names[output], names[operand],
-                    output == WK_Y && plan->problem.signature->may_be_y >> operand & 1
-                        ? "they may share memory only with the same address, layout and size of element"
-                        : "they must not share memory");
-    }
-    return WK_OK;
-}
-
-static wk_status check_workspace(const wk_plan *plan, const wk_buffers *buffers)
-{
-    WK_TRY(check_pointer("workspace", buffers->workspace, WK_USEFUL_ALIGNMENT));
-    for (wk_operand operand = 0; operand < WK_OPERANDS; operand++)
-        if (plan->extent[operand].gapless && plan->extent[operand].bytes > 0 &&
-            ranges_meet(buffers->workspace, plan->workspace_bytes, buffers->operand[operand],
-                        plan->extent[operand].bytes))
-            return wk_fail(WK_ERR_INVALID, "workspace overlaps %s; it must be memory of its own",
-                           plan->problem.signature->operand[operand]);
-    return WK_OK;
 }
 
 wk_status wk_plan_check(const wk_plan *plan, const char *entry_point)
@@ -84,9 +30,7 @@ wk_status wk_plan_run(const wk_plan *plan, const wk_buffers *buffers, wk_stream 
 {
     if (plan->problem.is_empty)
         return WK_OK;
-    WK_TRY(check_operands(plan, buffers));
-    if (plan->workspace_bytes > 0)
-        WK_TRY(check_workspace(plan, buffers));
+    WK_TRY(wk_pointer_rules_check(plan->rules, buffers));
     for (int index = 0; index < plan->parts.count; index++) {
         const wk_part *part = &plan->parts.items[index];
         const wk_choice *choice = &plan->choices[index];
@@ -105,8 +49,8 @@ wk_status wk_pack_filter(const wk_plan *plan, const void *filter, void *packed, 
         return wk_fail(WK_ERR_UNSUPPORTED,
                        "only the filter of a forward convolution that is not transposed is packed");
     const wk_tensor *w = &plan->problem.operand[WK_W];
-    WK_TRY(check_pointer("filter", filter, w->alignment));
-    WK_TRY(check_pointer("packed", packed, WK_USEFUL_ALIGNMENT));
+    WK_TRY(wk_check_pointer("filter", filter, w->alignment));
+    WK_TRY(wk_check_pointer("packed", packed, WK_USEFUL_ALIGNMENT));
     if (ranges_meet(filter, wk_tensor_bytes(w), packed, plan->packed_filter_bytes))
         return wk_fail(WK_ERR_INVALID, "packed overlaps filter; a filter cannot be packed in place");
     return plan->device->backend->pack_filter(plan->device, &plan->problem, filter, packed, stream);
@@ -181,6 +125,7 @@ void wk_plan_destroy(wk_plan *plan)
     for (int index = 0; plan->choices && index < plan->parts.count; index++)
         free(plan->choices[index].prepared.state);
     free(plan->choices);
+    free(plan->rules);
     free(plan->parts.items);
     wk_text_free(&plan->choice);
     free(plan->explanation);

@@ -5,6 +5,7 @@
 #include "core/text.h"
 #include "plan/choice.h"
 #include "plan/divisions.h"
+#include "plan/pointer_rules.h"
 
 /* Most problems are their own only part. */
 struct wk_plan {
@@ -16,11 +17,7 @@ struct wk_plan {
     int main_part;           /* the one that is modelled to take longest */
     int64_t workspace_limit; /* that the library sets itself */
     int64_t workspace_bytes, packed_filter_bytes;
-    /* What a run's pointers are checked against. With a packed filter, WK_W is the packed one. */
-    struct {
-        int64_t bytes, alignment;
-        bool gapless;
-    } extent[WK_OPERANDS];
+    wk_pointer_rules *rules;
     wk_text choice;
     char *explanation;
 };

@@ -2,12 +2,12 @@
 
 #include "core/arithmetic.h"
 #include "core/hash.h"
+#include "core/lock.h"
 #include "core/status.h"
 #include "core/tensor.h"
 #include "plan/plan.h"
 
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,7 +29,7 @@ typedef struct {
 } entry;
 
 typedef struct wk_plan_cache {
-    pthread_mutex_t lock;
+    wk_lock lock;
     uint64_t clock;
     struct {
         uint64_t hash, last_use;
@@ -47,10 +47,12 @@ static void let_go(entry *held)
 
 wk_status wk_plan_cache_create(wk_device *device)
 {
-    device->plans = calloc(1, sizeof *device->plans);
-    if (!device->plans)
+    plan_cache *cache = calloc(1, sizeof *cache);
+    if (!cache || !wk_lock_create(&cache->lock)) {
+        free(cache);
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a device");
-    pthread_mutex_init(&device->plans->lock, NULL);
+    }
+    device->plans = cache;
     return WK_OK;
 }
 
@@ -60,14 +62,14 @@ void wk_plan_cache_destroy(wk_device *device)
         return;
     for (int slot = 0; slot < CAPACITY; slot++)
         let_go(device->plans->slots[slot].entry);
-    pthread_mutex_destroy(&device->plans->lock);
+    wk_lock_destroy(&device->plans->lock);
     free(device->plans);
 }
 
 static entry *find(plan_cache *cache, const void *key, uint64_t hash)
 {
     entry *found = NULL;
-    pthread_mutex_lock(&cache->lock);
+    pthread_mutex_lock(&cache->lock.mutex);
     for (int slot = 0; slot < CAPACITY && cache->slots[slot].entry && !found; slot++)
         if (cache->slots[slot].hash == hash &&
             memcmp(cache->slots[slot].entry->key, key, sizeof(plan_key)) == 0) {
@@ -75,13 +77,13 @@ static entry *find(plan_cache *cache, const void *key, uint64_t hash)
             cache->slots[slot].last_use = ++cache->clock;
             atomic_fetch_add(&found->holders, 1);
         }
-    pthread_mutex_unlock(&cache->lock);
+    pthread_mutex_unlock(&cache->lock.mutex);
     return found;
 }
 
 static void replace_oldest(plan_cache *cache, entry *added, uint64_t hash)
 {
-    pthread_mutex_lock(&cache->lock);
+    pthread_mutex_lock(&cache->lock.mutex);
     int oldest = 0;
     for (int slot = 1; slot < CAPACITY; slot++)
         if (cache->slots[slot].last_use < cache->slots[oldest].last_use)
@@ -90,13 +92,26 @@ static void replace_oldest(plan_cache *cache, entry *added, uint64_t hash)
     cache->slots[oldest].hash = hash;
     cache->slots[oldest].last_use = ++cache->clock;
     cache->slots[oldest].entry = added;
-    pthread_mutex_unlock(&cache->lock);
+    pthread_mutex_unlock(&cache->lock.mutex);
     let_go(evicted);
+}
+
+/* A mistake should not have to wait for a compiler or the tuner. */
+static wk_status check_before_planning(const wk_device *device, const wk_problem *problem,
+                                       const wk_buffers *buffers)
+{
+    wk_pointer_rules *rules = NULL;
+    if (problem->is_empty)
+        return WK_OK;
+    WK_TRY(wk_pointer_rules_create(device, problem, 0, &rules));
+    const wk_status status = wk_pointer_rules_check(rules, buffers);
+    free(rules);
+    return status;
 }
 
 /* Plans outside the lock, so that one thread's compiling does not hold up another's runs. */
 static wk_status hold_plan(wk_device *device, const wk_problem *problem, const wk_plan_options *options,
-                           entry **held)
+                           const wk_buffers *buffers, entry **held)
 {
     plan_key key;
     memset(&key, 0, sizeof key);
@@ -111,6 +126,7 @@ static wk_status hold_plan(wk_device *device, const wk_problem *problem, const w
     if (*held)
         return WK_OK;
 
+    WK_TRY(check_before_planning(device, problem, buffers));
     entry *added = malloc(sizeof *added);
     if (!added)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
@@ -168,7 +184,7 @@ wk_status wk_plan_and_run(wk_device *device, wk_problem *problem, const wk_plan_
     take_alignments(problem, buffers);
 
     entry *held = NULL;
-    WK_TRY(hold_plan(device, problem, &known, &held));
+    WK_TRY(hold_plan(device, problem, &known, buffers, &held));
     const wk_status status = run_with_workspace(held->plan, options, buffers, stream);
     let_go(held);
     return status;

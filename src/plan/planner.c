@@ -19,14 +19,9 @@ static void measure_operands(wk_plan *plan)
     if (problem->op == WK_OP_CONV_FORWARD)
         plan->packed_filter_bytes = plan->device->backend->packed_filter_bytes(plan->device, problem);
     for (wk_operand operand = 0; operand < WK_OPERANDS; operand++) {
-        if (!wk_problem_has(problem, operand))
-            continue;
         const wk_tensor tensor = wk_operand_elements(problem, operand);
-        const bool packed = operand == WK_W && problem->filter_is_packed;
-        plan->extent[operand].bytes = packed ? plan->packed_filter_bytes : wk_tensor_bytes(&tensor);
-        plan->extent[operand].alignment = packed ? WK_USEFUL_ALIGNMENT : tensor.alignment;
-        plan->extent[operand].gapless = packed || wk_tensor_is_gapless(&tensor);
-        total += operand == WK_ADDEND && problem->addend_defaults_to_y ? 0 : plan->extent[operand].bytes;
+        if (wk_problem_has(problem, operand) && !(operand == WK_ADDEND && problem->addend_defaults_to_y))
+            total += wk_tensor_bytes(&tensor);
     }
     plan->workspace_limit =
         problem->op == WK_OP_CONV_FORWARD ? INT64_MAX : wk_max(2 * total, least_workspace_limit);
@@ -82,7 +77,8 @@ static wk_status build(wk_plan *plan, const wk_plan_options *options, FILE *note
     if (status == WK_OK)
         status = choose_for_parts(plan, &pin, options, notes);
     free(pin.choices);
-    return status;
+    WK_TRY(status);
+    return wk_pointer_rules_create(plan->device, &plan->problem, plan->workspace_bytes, &plan->rules);
 }
 
 wk_status wk_plan_build(wk_device *device, const wk_problem *problem, const wk_plan_options *options,

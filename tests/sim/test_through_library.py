@@ -95,7 +95,7 @@ def test_memory_runs_out(pose):
 
 
 def test_the_environment_names_a_failing_call(pose):
-    library, _ = pose(FAIL_CALL=2)
+    library, _ = pose(FAIL_CALL=4)  # the first after the driver has started
     with pytest.raises(Error, match="CUDA_ERROR_UNKNOWN"):
         library.open("cuda")
 

@@ -118,7 +118,7 @@ static sweep_launch sweep_launch_of(const wk_attention_job *job, const wk_attent
                                    .splits = wk_divisor(sweep->splits),
                                    .head_steps = wk_divisor(wk_max(extent.head_steps, 1)),
                                    .split_steps = (int)wk_divide_up(extent.steps, sweep->splits)},
-                          .launch = {.blocks = (unsigned)extent.blocks,
+                          .launch = {.blocks = extent.blocks,
                                      .threads = (unsigned)extent.threads,
                                      .shared_bytes = (unsigned)extent.shared_bytes,
                                      .overlap = problem->compute_capability >= 90},
@@ -143,7 +143,7 @@ static merge_launch merge_launch_of(const wk_attention_job *job, const wk_attent
                                    .warps = (int)warps,
                                    .splits = sweep->splits,
                                    .size = (int)size},
-                          .launch = {.blocks = (unsigned)wk_divide_up(warps, MERGE_THREADS / 32),
+                          .launch = {.blocks = wk_divide_up(warps, MERGE_THREADS / 32),
                                      .threads = MERGE_THREADS,
                                      .overlap = problem->compute_capability >= 90}};
 }

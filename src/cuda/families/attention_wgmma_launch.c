@@ -10,7 +10,7 @@ bool wk_attention_can_map(const wk_tensor *tensor)
 {
     const int64_t run = COPY_BYTES / ELEMENT_BYTES;
     for (int axis = WK_AXIS_BATCH; axis <= WK_AXIS_ROW; axis++)
-        if (tensor->strides[axis] % run != 0 || tensor->strides[axis] >= (INT64_C(1) << 40) / ELEMENT_BYTES)
+        if (tensor->strides[axis] % run != 0 || tensor->strides[axis] >= WK_MAP_STRIDE_LIMIT / ELEMENT_BYTES)
             return false;
     return tensor->alignment >= COPY_BYTES && tensor->strides[WK_AXIS_COLUMN] == 1 &&
            tensor->shape[WK_AXIS_COLUMN] % run == 0 &&
@@ -100,7 +100,7 @@ wk_status wk_attention_pass_prepare(const wk_problem *problem, wk_device *device
                  .streamed_ring = {pass->streamed_ring[OF_HEAD], pass->streamed_ring[OF_VALUE]},
                  .terms_ring = pass->terms_ring,
                  .log_sum_exp = wk_attention_tensor(problem, WK_LOG_SUM_EXP)},
-        .launch = {.blocks = (unsigned)(pass->schedule.clusters * pass->cluster_blocks),
+        .launch = {.blocks = (int64_t)pass->schedule.clusters * pass->cluster_blocks,
                    .threads = 128 * (unsigned)(pass->groups + 1),
                    .shared_bytes = pass->shared_bytes,
                    .cluster_blocks = (unsigned)pass->cluster_blocks,

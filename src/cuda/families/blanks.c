@@ -81,7 +81,7 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
     *state = (blanks_state){
         .args = {wk_conv_geometry_args(problem, &problem->operand[WK_W]), sweep_of(problem),
                  wk_epilogue_args(problem)},
-        .launch = {.blocks = (unsigned)blocks_of(problem),
+        .launch = {.blocks = blocks_of(problem),
                    .threads = SWEEP_THREADS,
                    .overlap = problem->compute_capability >= 90},
     };

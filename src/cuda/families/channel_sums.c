@@ -159,7 +159,7 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
             },
         .launch =
             {
-                .blocks = (unsigned)(splits * read.work.tiles_across.value),
+                .blocks = (int64_t)splits * read.work.tiles_across.value,
                 .threads = SWEEP_THREADS,
                 .shared_bytes = (unsigned)(4 * read.run * SWEEP_THREADS),
                 .overlap = problem->compute_capability >= 90,

@@ -215,8 +215,7 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
     *state = (conv_state){
         .args = arguments_of(problem, knob, &layout),
         .device = device,
-        .launch = {(unsigned)layout.blocks, (unsigned)layout.threads, layout.shared_bytes,
-                   .overlap = overlap},
+        .launch = {layout.blocks, (unsigned)layout.threads, layout.shared_bytes, .overlap = overlap},
         .filter_offset = partial_sums_bytes(problem, knob[WK_SPLIT_K]),
     };
     name_instruction(problem, &layout, prepared);

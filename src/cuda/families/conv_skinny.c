@@ -290,7 +290,7 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
             },
         .launch =
             {
-                .blocks = (unsigned)made.blocks,
+                .blocks = made.blocks,
                 .threads = SKINNY_THREADS,
                 .shared_bytes = (unsigned)(4 * made.term_lanes * (made.tile_wide * made.tile_narrow + 1)),
                 .overlap = knob[KNOB_OVERLAP] != 0,

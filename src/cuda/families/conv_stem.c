@@ -175,7 +175,7 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
     *state = (conv_state){
         .args = arguments_of(problem, config->knob, &layout),
-        .launch = {.blocks = (unsigned)layout.grid,
+        .launch = {.blocks = layout.grid,
                    .threads = (unsigned)layout.threads,
                    .shared_bytes = (unsigned)layout.shared_bytes,
                    .overlap = config->knob[WK_STEM_OVERLAP] != 0},

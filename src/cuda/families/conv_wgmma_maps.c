@@ -7,7 +7,6 @@
 
 /* The copy engine's limits. An im2col map has so many bits for each corner and each tap offset. */
 enum { MAP_ALIGNMENT = 16, MAX_TRAVERSAL_STRIDE = 8, MAX_BOX = 256, IM2COL_BITS_2D = 8, IM2COL_BITS_3D = 5 };
-static const int64_t max_map_stride = INT64_C(1) << 40;
 
 /* From the fastest to the slowest. */
 static const int pixel_axes[] = {WK_AXIS_WIDTH, WK_AXIS_HEIGHT, WK_AXIS_DEPTH, WK_AXIS_BATCH};
@@ -59,7 +58,7 @@ bool wk_fits_copy_engine(const wk_tensor *tensor)
     for (int index = 0; index < WK_COUNT(pixel_axes); index++) {
         const int64_t bits = tensor->strides[pixel_axes[index]] * wk_dtype_bits(tensor->dtype);
         if (tensor->shape[pixel_axes[index]] > 1 &&
-            (bits == 0 || bits % 128 != 0 || bits / 8 >= max_map_stride))
+            (bits == 0 || bits % 128 != 0 || bits / 8 >= WK_MAP_STRIDE_LIMIT))
             return false;
     }
     return tensor->strides[WK_AXIS_CHANNEL] == 1 && tensor->alignment >= MAP_ALIGNMENT &&
@@ -96,7 +95,7 @@ bool wk_view_filter(const wk_tensor *w, int64_t groups, int64_t group_stride, wk
         int64_t *stride = &view->axes.stride_bytes[axis];
         if (view->axes.shape[axis] == 1)
             *stride = wk_round_up(view->axes.shape[WK_FILTER_INNER], MAP_ALIGNMENT);
-        else if (*stride <= 0 || *stride % MAP_ALIGNMENT != 0 || *stride >= max_map_stride)
+        else if (*stride <= 0 || *stride % MAP_ALIGNMENT != 0 || *stride >= WK_MAP_STRIDE_LIMIT)
             return false;
         else
             is_plain &= *stride == gapless;
@@ -147,7 +146,7 @@ bool wk_has_strips(const wk_tensor *x)
     const int64_t channel = stride_bytes(x, WK_AXIS_CHANNEL), image = stride_bytes(x, WK_AXIS_BATCH);
     return wk_dtype_bits(x->dtype) == 16 && x->strides[WK_AXIS_WIDTH] == 1 && x->alignment >= MAP_ALIGNMENT &&
            channel > 0 && (image > 0 || x->shape[WK_AXIS_BATCH] == 1) &&
-           (channel | image) % MAP_ALIGNMENT == 0 && wk_max(channel, image) < max_map_stride;
+           (channel | image) % MAP_ALIGNMENT == 0 && wk_max(channel, image) < WK_MAP_STRIDE_LIMIT;
 }
 
 bool wk_fits_im2col(const wk_conv_geometry *conv)

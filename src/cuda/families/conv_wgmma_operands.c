@@ -255,6 +255,7 @@ bool wk_wgmma_arrange(const wk_problem *problem, wk_arrangement arrangement, wk_
     operands->loaders = arrangement == WK_AS_STRIPS      ? 1U << LOADER_STRIP
                         : operands->has_filter_per_image ? 1U << LOADER_MATRIX
                                                          : wk_conv_loaders(&operands->problem);
-    return operands->loaders != 0 && (!operands->x.repacked || wk_repack_fits(&operands->x.job)) &&
+    return operands->loaders != 0 && operands->workspace_bytes < WK_MAP_STRIDE_LIMIT &&
+           (!operands->x.repacked || wk_repack_fits(&operands->x.job)) &&
            (!operands->w.repacked || wk_repack_fits(&operands->w.job));
 }

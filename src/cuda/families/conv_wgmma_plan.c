@@ -303,7 +303,7 @@ wk_status wk_wgmma_prepare(const wk_problem *problem, wk_device *device, const w
         .args.conv = geometry_args(&plan),
         .args.epilogue = wk_epilogue_args(&plan.stored),
         .device = device,
-        .launch.blocks = (unsigned)(layout->clusters * layout->cluster_blocks * layout->slices_in_memory),
+        .launch.blocks = (int64_t)layout->clusters * layout->cluster_blocks * layout->slices_in_memory,
         .launch.threads = (unsigned)layout->threads,
         .launch.shared_bytes = layout->shared_bytes,
         .launch.cluster_blocks = (unsigned)layout->cluster_blocks,

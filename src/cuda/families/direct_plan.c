@@ -232,7 +232,7 @@ wk_status wk_direct_prepare(const wk_problem *problem, wk_device *device, const 
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
     *state = (direct_state){
         .args = arguments(&view, config->knob, &layout),
-        .launch = {.blocks = (unsigned)wk_direct_blocks(&view, config->knob, &layout),
+        .launch = {.blocks = wk_direct_blocks(&view, config->knob, &layout),
                    .threads = (unsigned)layout.threads,
                    .shared_bytes = (unsigned)layout.shared_bytes,
                    .overlap = config->knob[WK_DIRECT_OVERLAP] != 0},

@@ -213,12 +213,12 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
     histogram_state *state = prepared->state = malloc(sizeof *state);
     if (!state)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
-    *state = (histogram_state){
-        .args = args_of(problem, knob),
-        .launches = {{(unsigned)wk_divide_up(problem->operand[WK_Y].shape[0], CLEARING_THREADS),
-                      CLEARING_THREADS, .overlap = overlap},
-                     {(unsigned)(knob[WK_SPLIT_K] * knob[SLICES]), (unsigned)knob[THREADS],
-                      (unsigned)shared_bytes_of(problem, knob), .overlap = overlap}}};
+    *state =
+        (histogram_state){.args = args_of(problem, knob),
+                          .launches = {{wk_divide_up(problem->operand[WK_Y].shape[0], CLEARING_THREADS),
+                                        CLEARING_THREADS, .overlap = overlap},
+                                       {(int64_t)knob[WK_SPLIT_K] * knob[SLICES], (unsigned)knob[THREADS],
+                                        (unsigned)shared_bytes_of(problem, knob), .overlap = overlap}}};
     (void)snprintf(prepared->instruction, sizeof prepared->instruction, "none");
     wk_kernel_spec specs[WK_MAX_KERNELS];
     (void)specialise(problem, device, config, specs);

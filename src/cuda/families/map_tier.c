@@ -150,7 +150,7 @@ wk_status wk_map_prepare(const wk_problem *problem, wk_device *device, const wk_
                  .in_zero_point = (float)problem->x_zero_point,
                  .out_zero_point = (float)problem->out_zero_point,
                  .nest = wk_map_steps(layout)},
-        .launch = {.blocks = (unsigned)layout->blocks,
+        .launch = {.blocks = layout->blocks,
                    .threads = (unsigned)layout->threads,
                    .shared_bytes = (unsigned)layout->shared_bytes,
                    .overlap = problem->compute_capability >= 90},

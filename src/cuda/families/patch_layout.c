@@ -17,16 +17,6 @@ enum { MOST_BOX_BYTES = CELL_BYTES << (CODE_CHANNELS - CODE_CELL) };
 enum { SCHEDULERS = 4, SCHEDULER_REGISTERS = 512, SCHEDULER_WARPS = 8, SYSTEM_SHARED_BYTES = 1024 };
 enum { OTHER_REGISTERS = 64 };
 
-static int64_t common_divisor(int64_t a, int64_t b)
-{
-    while (b != 0) {
-        const int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
 static void make_images_planes(wk_problem *problem)
 {
     wk_conv_geometry *conv = &problem->conv;
@@ -46,7 +36,8 @@ wk_patch_layer wk_patch_layer_of(const wk_problem *problem)
     if (conv->depth.in == 1 && wk_axis_is_pointwise(&conv->depth))
         make_images_planes(&layer.problem);
     const int64_t channels = conv->c / conv->groups, filters = conv->k / conv->groups;
-    const int64_t merged = wk_min(8 / common_divisor(8, common_divisor(channels, filters)), conv->groups);
+    const int64_t merged =
+        wk_min(8 / wk_common_divisor(8, wk_common_divisor(channels, filters)), conv->groups);
     layer.packs = wk_divide_up(conv->groups, merged);
     layer.slots = layer.pack_octets = wk_divide_up(merged * channels, 8);
     layer.pack_filters = merged * filters;
@@ -57,7 +48,7 @@ wk_patch_layer wk_patch_layer_of(const wk_problem *problem)
         const int64_t taps = axis == 2 ? 8 / layer.cell_channels : 1,
                       slots = wk_divide_up(along->filter, taps);
         const int64_t spacing = slots > 1 ? taps * along->dilation : 0;
-        const int64_t step = common_divisor(along->stride, spacing);
+        const int64_t step = wk_common_divisor(along->stride, spacing);
         layer.axes[axis].slots = slots;
         layer.axes[axis].step = step;
         layer.axes[axis].pixel_step = along->stride / step;
@@ -260,7 +251,7 @@ double wk_patch_microseconds(const wk_patch_layer *layer, const wk_device_info *
     const double warps = layout->threads / 32.0, workers = knob[WK_PATCH_WORKERS];
     const double own_steps = ceil(volume(layout->tile.lengths) / PATCH_STEP_PIXELS / workers);
     const double steps = ceil(volume(layout->tile.lengths) / PATCH_STEP_PIXELS) * layout->roles;
-    const double conflicts = (double)common_divisor(8, layer->axes[2].pixel_step);
+    const double conflicts = (double)wk_common_divisor(8, layer->axes[2].pixel_step);
     const double step_products = 2 * pairs * octets * 2048 / chip.f16_products;
     demand turn = {.instructions = 90 * warps, .cache = steps * (8 * pairs * conflicts + 4 * octets + 2)};
     add_loading(layer, layout, WK_X, &turn);

@@ -279,7 +279,7 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
                                    .run_strides = {y[run_axis], indices[run_axis]},
                                    .column_strides = {y[WK_AXIS_WIDTH], indices[WK_AXIS_WIDTH]},
                                    .row_strides = {y[WK_AXIS_HEIGHT], indices[WK_AXIS_HEIGHT]}},
-                          .launch = {.blocks = (unsigned)wk_divide_up(tile.tiles.steps, POOL_THREADS),
+                          .launch = {.blocks = wk_divide_up(tile.tiles.steps, POOL_THREADS),
                                      .threads = POOL_THREADS,
                                      .overlap = problem->compute_capability >= 90}};
     (void)snprintf(prepared->instruction, sizeof prepared->instruction, "none");

@@ -85,7 +85,7 @@ static reduce_pass pass_of(const wk_problem *problem, const wk_reading *read, co
                                   .variance_divisor = (float)wk_max(terms - problem->reduce.correction, 0),
                                   .tiles = wk_divisor(wk_reduce_tiles(read, knob)),
                                   .splits = splits},
-                         .launch = {.blocks = (unsigned)(wk_reduce_tiles(read, knob) * knob[WK_SPLIT_K]),
+                         .launch = {.blocks = wk_reduce_tiles(read, knob) * knob[WK_SPLIT_K],
                                     .threads = REDUCE_THREADS,
                                     .shared_bytes = (unsigned)(for_rows + for_totals),
                                     .overlap = problem->compute_capability >= 90}};

@@ -165,10 +165,9 @@ static rows_args args_of(const arrangement *a)
 static void add_launch(rows_state *state, const arrangement *a, int64_t groups, int64_t sections)
 {
     state->sections[state->count] = wk_divisor(sections);
-    state->launch[state->count++] =
-        (wk_launch_shape){(unsigned)(wk_max(groups, 1) * sections), (unsigned)a->layout.threads,
-                          (unsigned)a->layout.shared_bytes, (unsigned)a->knob[WK_ROWS_CLUSTER],
-                          a->problem.compute_capability >= 90};
+    state->launch[state->count++] = (wk_launch_shape){
+        wk_max(groups, 1) * sections, (unsigned)a->layout.threads, (unsigned)a->layout.shared_bytes,
+        (unsigned)a->knob[WK_ROWS_CLUSTER], a->problem.compute_capability >= 90};
 }
 
 static void add_column_sums(rows_state *state, const wk_problem *problem, const arrangement *a)

@@ -161,7 +161,7 @@ simt_schedule wk_simt_schedule(const wk_simt_product *product, const int32_t *kn
 wk_launch_shape wk_simt_launch(const int32_t *knob, const wk_simt_layout *layout)
 {
     return (wk_launch_shape){
-        .blocks = (unsigned)layout->blocks,
+        .blocks = layout->blocks,
         .threads = (unsigned)layout->threads,
         .shared_bytes = (unsigned)layout->shared_bytes,
         .overlap = knob[WK_SIMT_OVERLAP] != 0,

@@ -19,16 +19,6 @@ enum {
     RESERVED_SHARED_BYTES = 1024,
 };
 
-static int64_t common_divisor(int64_t a, int64_t b)
-{
-    while (b) {
-        const int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
 wk_stem_cells wk_stem_cells_of(const wk_problem *problem)
 {
     const wk_conv_geometry *conv = &problem->conv;
@@ -42,8 +32,8 @@ wk_stem_cells wk_stem_cells_of(const wk_problem *problem)
     cells.slots = cells.planes * (int)conv->height.filter * cells.row_slots;
     cells.steps = (int)wk_divide_up(cells.slots, STEM_STEP_SLOTS);
     /* Only the cells that some output reads are kept. */
-    cells.column_step =
-        (int)common_divisor(conv->width.stride, cells.row_slots > 1 ? cells.taps * conv->width.dilation : 0);
+    cells.column_step = (int)wk_common_divisor(conv->width.stride,
+                                               cells.row_slots > 1 ? cells.taps * conv->width.dilation : 0);
     return cells;
 }
 

@@ -290,7 +290,7 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
     *state = (gradient_state){
         .args = arguments_of(problem, knob, &layout),
-        .launch = {.blocks = (unsigned)(layout.parts * knob[WK_SPLIT_K]),
+        .launch = {.blocks = layout.parts * knob[WK_SPLIT_K],
                    .threads = THREADS,
                    .shared_bytes = 4U * (THREADS + 1) * (unsigned)layout.sums,
                    .overlap = knob[OVERLAP] != 0},

@@ -284,8 +284,7 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
     *state = (gradient_state){
         .args = arguments_of(&read, knob, &layout),
-        .launch = {(unsigned)layout.blocks, (unsigned)layout.threads, layout.shared_bytes,
-                   .overlap = overlap},
+        .launch = {layout.blocks, (unsigned)layout.threads, layout.shared_bytes, .overlap = overlap},
     };
     (void)lay_out_workspace(problem, knob, state->offset);
     (void)snprintf(prepared->instruction, sizeof prepared->instruction, "mma.m16n8k%d.%s",

@@ -192,8 +192,8 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
     *state = (gradient_state){
         .args = arguments_of(&layer, knob, &layout),
-        .launch = {(unsigned)blocks_of(knob, &layout), (unsigned)layout.threads,
-                   (unsigned)layout.shared_bytes, .overlap = knob[WK_PATCH_OVERLAP] != 0},
+        .launch = {blocks_of(knob, &layout), (unsigned)layout.threads, (unsigned)layout.shared_bytes,
+                   .overlap = knob[WK_PATCH_OVERLAP] != 0},
     };
     (void)snprintf(prepared->instruction, sizeof prepared->instruction, "mma.m16n8k%d.%s",
                    problem->compute_capability >= 80 ? 16 : 8, wk_dtype_name(problem->operand[WK_X].dtype));

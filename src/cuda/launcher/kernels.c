@@ -110,7 +110,9 @@ static wk_status refuse_name(const wk_module *module, const char *name, int best
     if (unlisted > 0)
         wk_text_print(&list, "; and %d more", unlisted);
 
-    const char *names = list.length ? list.bytes : "none";
+    const char *names = list.out_of_memory ? "(no host memory for the list)"
+                        : list.length      ? list.bytes
+                                           : "none";
     if (best > 0)
         wk_set_error("the name \"%.200s\" fits several kernels of %s; give one of: %s", name ? name : "",
                      module->file, names);

@@ -24,7 +24,9 @@ static wk_status read_file(const char *path, wk_text *code)
     const int reason = errno;
     if (file >= 0)
         close(file);
-    return was_read ? WK_OK : wk_fail(WK_ERR_INVALID, "%s cannot be read: %s", path, strerror(reason));
+    return was_read ? WK_OK
+                    : wk_fail(reason == ENOMEM ? WK_ERR_OUT_OF_MEMORY : WK_ERR_INVALID,
+                              "%s cannot be read: %s", path, strerror(reason));
 }
 
 static wk_status read_code(const wk_module_desc *desc, wk_text *code)
@@ -128,6 +130,7 @@ wk_status wk_module_load(wk_device *device, const wk_module_desc *desc, wk_modul
     if (!device->info.is_gpu)
         return wk_fail(WK_ERR_UNSUPPORTED, "%s needs a GPU, and the device is %s", known.path,
                        device->info.name);
+    WK_TRY(wk_driver_load()); /* a forked child must not enter NVRTC, whose locks it may have inherited */
 
     wk_module *made = calloc(1, sizeof *made);
     if (!made)

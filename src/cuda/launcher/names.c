@@ -8,6 +8,8 @@
 
 typedef char *demangler(const char *symbol, char *buffer, size_t *size, int *status);
 
+enum { NO_MEMORY = -1 }; /* its status */
+
 static demangler *demangle;
 
 /* Loaded on need, so that the library does not depend on C++. */
@@ -24,7 +26,10 @@ char *wk_name_of_symbol(const char *symbol)
     if (strncmp(symbol, "_Z", 2) != 0)
         return strdup(symbol);
     pthread_once(&once, load_demangler);
-    char *name = demangle ? demangle(symbol, NULL, NULL, NULL) : NULL;
+    int status = 0;
+    char *name = demangle ? demangle(symbol, NULL, NULL, &status) : NULL;
+    if (status == NO_MEMORY)
+        return NULL;
     if (name && strncmp(name, result, strlen(result)) == 0)
         memmove(name, name + strlen(result), strlen(name) - strlen(result) + 1);
     return name ? name : strdup(symbol);

@@ -195,6 +195,17 @@ static wk_status read_desc(const wk_tune_desc *desc, tuning *t)
     return read_constants(t);
 }
 
+static wk_status check_not_capturing(wk_device *device, wk_stream stream)
+{
+    wk_gpu_scope scope;
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    WK_TRY(wk_gpu_enter(device, &scope));
+    WK_TRY(wk_gpu_leave(&scope, WK_CU(cuStreamIsCapturing, stream, &capture)));
+    if (capture != CU_STREAM_CAPTURE_STATUS_NONE)
+        return wk_fail(WK_ERR_INVALID, "the stream is being captured; tune before the capture begins");
+    return WK_OK;
+}
+
 wk_status wk_kernel_tune(wk_device *device, const wk_tune_desc *desc, wk_stream stream, wk_module **module,
                          wk_trial *best)
 {
@@ -204,8 +215,10 @@ wk_status wk_kernel_tune(wk_device *device, const wk_tune_desc *desc, wk_stream 
     WK_TRY(wk_check_given("module", module));
     WK_TRY(wk_read_struct("best", best, &t.best));
     WK_TRY(read_desc(desc, &t));
-    if (device->backend->is_capturing(device, stream))
-        return wk_fail(WK_ERR_INVALID, "the stream is being captured; tune before the capture begins");
+    if (!device->info.is_gpu)
+        return wk_fail(WK_ERR_UNSUPPORTED, "tuning a kernel needs a GPU, and the device is %s",
+                       device->info.name);
+    WK_TRY(check_not_capturing(device, stream));
     WK_TRY(wk_synchronize(device, stream));
     const wk_status status = tune(&t);
     if (status != WK_OK) {
