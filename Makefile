@@ -24,7 +24,7 @@ python_with = $(shell $(PYTHON) -c 'import importlib.util, sys; \
 C_FOLDERS = $(wildcard bench cli examples include kernels src support tests)
 LIST_C_FILES = find $(C_FOLDERS) python -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh'
 
-.PHONY: all run test test-plain test-sanitized test-gpu test-python test-python-gpu test-aarch64 test-data
+.PHONY: all run test test-plain test-sanitized test-threads test-gpu test-python test-python-gpu test-aarch64 test-data
 .PHONY: fuzz fuzz-short bench lint format clean
 
 all:
@@ -33,7 +33,7 @@ all:
 run: all
 	$(BUILD)/warpknit conv --ref-check
 
-test: test-plain test-sanitized
+test: test-plain test-sanitized test-threads
 
 test-plain: $(VENV)/tests.installed
 	$(call cmake,$(BUILD),-DWARPKNIT_TESTS=ON)
@@ -45,6 +45,19 @@ test-sanitized: $(VENV)/tests.installed
 	$(call cmake,$(BUILD)/sanitized,$(SANITIZE))
 	WARPKNIT_BUILD=$(WARPKNIT_BUILD)/sanitized LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) \
 		ASAN_OPTIONS=detect_leaks=0 $(VENV)/bin/python $(PYTEST) -m 'not gpu and not (sim and conformance)' $(ARGS)
+
+# Only the library and one program are built with ThreadSanitizer; the simulator is the plain build's.
+test-threads: THREADS = $(WARPKNIT_BUILD)/threads
+test-threads:
+	$(call cmake,$(BUILD),-DWARPKNIT_TESTS=ON)
+	cmake -S . -B $(THREADS) --log-level=WARNING -DCMAKE_BUILD_TYPE=Debug -DWARPKNIT_TESTS=ON -DWARPKNIT_SANITIZE=thread
+	cmake --build $(THREADS) -j $(JOBS) --target warpknit_faults -- --no-print-directory
+	rm -rf $(THREADS)/stores
+	for device in cpu cuda; do \
+		WARPKNIT_DRIVER=$(WARPKNIT_BUILD)/libwarpknit_sim_driver.so WARPKNIT_NVRTC=$(WARPKNIT_BUILD)/libwarpknit_sim_nvrtc.so \
+		WARPKNIT_CACHE=$(THREADS)/stores/kernels WARPKNIT_TUNING=$(THREADS)/stores/tuning.txt \
+		timeout 600 $(THREADS)/warpknit_faults threads $$device || exit; \
+	done
 
 # A timeout ends its worker, and with it a hung kernel. The third such end stops the run.
 test-gpu:

@@ -10,6 +10,14 @@ WK_API int64_t wk_sim_call_count(void);
  * since its caller could do nothing about a leak. */
 WK_API void wk_sim_fail_call(int64_t nth);
 
+/* Is asked at each call from now on whether it is to fail. Set it before any thread is started. The NVRTC
+ * stand-in exports this function too. */
+typedef bool wk_sim_judge(const char *function);
+WK_API void wk_sim_judge_calls(wk_sim_judge *judge);
+
+/* From now on replaying a graph does nothing, which is all that timing needs. */
+WK_API void wk_sim_skip_replays(void);
+
 WK_API int64_t wk_sim_live_allocations(void);
 
 /* Modules, streams, events, graphs and holds on a primary context. */

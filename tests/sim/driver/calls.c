@@ -9,6 +9,7 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int64_t calls;
+static wk_sim_judge *judge;
 static _Thread_local CUresult latest_error;
 static _Thread_local char latest_text[SIM_REPORT_BYTES];
 
@@ -44,10 +45,12 @@ CUresult sim_enter(const char *function, int needs)
     pthread_mutex_lock(&lock);
     calls++;
     TRY(sim_read_settings());
+    if (judge && judge(function))
+        sim_settings.failing_call = calls;
     if (!(needs & RELEASES))
         TRY(fail_if_asked());
     if (needs & INIT && !sim_settings.initialised)
-        return sim_refuse(ERROR_NOT_INITIALIZED, "%s is called before cuInit", function);
+        return sim_refuse(CUDA_ERROR_NOT_INITIALIZED, "%s is called before cuInit", function);
     if ((needs & CONTEXT) == CONTEXT && !sim_context())
         return sim_refuse(CUDA_ERROR_INVALID_CONTEXT, "%s is called with no context current", function);
     if ((needs & CONTEXT) == CONTEXT && sim_context()->holds == 0)
@@ -84,7 +87,7 @@ CUresult cuGetErrorName(CUresult error, const char **name)
         {SIM_ILLEGAL, "CUDA_ERROR_ILLEGAL_INSTRUCTION"},
         {SIM_MISALIGNED, "CUDA_ERROR_MISALIGNED_ADDRESS"},
         {SIM_RACE, "CUDA_ERROR_LAUNCH_FAILED"},
-        OWN(ERROR_NOT_INITIALIZED),
+        {CUDA_ERROR_NOT_INITIALIZED, "CUDA_ERROR_NOT_INITIALIZED"},
         OWN(ERROR_INVALID_DEVICE),
         {CUDA_ERROR_INVALID_IMAGE, "CUDA_ERROR_INVALID_IMAGE"},
         {CUDA_ERROR_NO_BINARY_FOR_GPU, "CUDA_ERROR_NO_BINARY_FOR_GPU"},
@@ -130,6 +133,11 @@ void wk_sim_fail_call(int64_t nth)
     sim_read_settings(); /* or else the first call would overwrite this */
     sim_settings.failing_call = nth > 0 ? calls + nth : 0;
     pthread_mutex_unlock(&lock);
+}
+
+void wk_sim_judge_calls(wk_sim_judge *added)
+{
+    judge = added;
 }
 
 void wk_sim_set_seed(uint64_t seed)

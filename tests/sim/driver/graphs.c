@@ -1,6 +1,8 @@
 /* Graphs: the work that was captured from a stream, in order. */
 #include "driver/standin.h"
 
+#include "controls.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -104,6 +106,11 @@ CUresult cuGraphExecDestroy(CUgraphExec instance)
     return sim_released();
 }
 
+void wk_sim_skip_replays(void)
+{
+    sim_settings.skips_replays = true;
+}
+
 CUresult cuGraphLaunch(CUgraphExec instance, CUstream stream)
 {
     ENTER(CONTEXT);
@@ -113,7 +120,7 @@ CUresult cuGraphLaunch(CUgraphExec instance, CUstream stream)
     if (capture)
         return sim_refuse(ERROR_STREAM_CAPTURE_UNSUPPORTED, "a graph cannot be launched into a capture");
     for (const node *next = instance->nodes->first; next; next = next->next)
-        if (!next->at_end)
+        if (!next->at_end && !sim_settings.skips_replays)
             TRY(next->work(next->data));
     return CUDA_SUCCESS;
 }

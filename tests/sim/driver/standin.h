@@ -13,7 +13,6 @@ WK_NEWER_DRIVER_FUNCTIONS(X)
 
 /* The CUresults that the library has no name for. */
 enum {
-    ERROR_NOT_INITIALIZED = 3,
     ERROR_INVALID_DEVICE = 101,
     ERROR_INVALID_HANDLE = 400,
     ERROR_ILLEGAL_STATE = 401,
@@ -65,7 +64,7 @@ typedef struct {
 } sim_chip;
 
 typedef struct {
-    bool initialised;
+    bool initialised, skips_replays;
     int devices, processors;
     const sim_chip *chips[SIM_MAX_DEVICES];
     int64_t failing_call; /* counted from the first; 0 for none */

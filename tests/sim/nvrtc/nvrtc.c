@@ -1,6 +1,7 @@
 /* The NVRTC stand-in. What it calls a cubin, or PTX, is a shared library for the driver stand-in. */
 #include "cuda/nvrtc.h"
 
+#include "controls.h"
 #include "nvrtc/host_compiler.h"
 #include "nvrtc/user_source.h"
 
@@ -12,7 +13,7 @@
 WK_NVRTC_FUNCTIONS(X)
 #undef X
 
-enum { ERROR_INVALID_OPTION = 5, ERROR_NO_SUCH_NAME = 10, MAX_INSTANCES = 16 };
+enum { ERROR_INVALID_OPTION = 5, ERROR_NO_SUCH_NAME = 10, ERROR_INTERNAL = 11, MAX_INSTANCES = 16 };
 
 static const int targets[] = {75, 80, 86, 87, 89, 90, 100, 103, 110, 120}; /* sm_121 is newer than it */
 
@@ -23,6 +24,17 @@ struct _nvrtcProgram {
     int instance_count, file_count;
     sim_file files[];
 };
+
+static wk_sim_judge *judge;
+
+void wk_sim_judge_calls(wk_sim_judge *added)
+{
+    judge = added;
+}
+
+#define FAIL_IF_ASKED()           \
+    if (judge && judge(__func__)) \
+    return (nvrtcResult)ERROR_INTERNAL
 
 /* The version is part of the kernel cache's key. This one is far above any real one and follows the twins,
  * so a cache never serves a stale image, nor a simulated one to a GPU. */
@@ -36,12 +48,14 @@ nvrtcResult nvrtcVersion(int *major, int *minor)
 
 nvrtcResult nvrtcGetNumSupportedArchs(int *count)
 {
+    FAIL_IF_ASKED();
     *count = sizeof targets / sizeof targets[0];
     return NVRTC_SUCCESS;
 }
 
 nvrtcResult nvrtcGetSupportedArchs(int *list)
 {
+    FAIL_IF_ASKED();
     memcpy(list, targets, sizeof targets);
     return NVRTC_SUCCESS;
 }
@@ -49,6 +63,7 @@ nvrtcResult nvrtcGetSupportedArchs(int *list)
 nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const char *name, int header_count,
                                const char *const *headers, const char *const *header_names)
 {
+    FAIL_IF_ASKED();
     *program = calloc(1, sizeof **program + (size_t)(1 + header_count) * sizeof(sim_file));
     if (!*program)
         return NVRTC_ERROR_OUT_OF_MEMORY;
@@ -88,6 +103,7 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram *program)
 
 nvrtcResult nvrtcAddNameExpression(nvrtcProgram program, const char *expression)
 {
+    FAIL_IF_ASKED();
     char *copy = program->instance_count < MAX_INSTANCES ? strdup(expression) : NULL;
     if (!copy)
         return NVRTC_ERROR_OUT_OF_MEMORY;
@@ -97,6 +113,7 @@ nvrtcResult nvrtcAddNameExpression(nvrtcProgram program, const char *expression)
 
 nvrtcResult nvrtcGetLoweredName(nvrtcProgram program, const char *expression, const char **symbol)
 {
+    FAIL_IF_ASKED();
     for (int i = 0; i < program->instance_count; i++)
         if (strcmp(program->instances[i], expression) == 0) {
             snprintf(program->symbol, sizeof program->symbol, SIM_INSTANCE, i);
@@ -123,6 +140,7 @@ static bool build(nvrtcProgram program, const char *const *options)
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *const *options)
 {
+    FAIL_IF_ASKED();
     char target[40], arch[40];
     const char *defines[4 + count + 1];
     int used = 0;
@@ -151,12 +169,14 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *con
 
 nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t *bytes)
 {
+    FAIL_IF_ASKED();
     *bytes = program->log.length + 1;
     return NVRTC_SUCCESS;
 }
 
 nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char *log)
 {
+    FAIL_IF_ASKED();
     memcpy(log, program->log.bytes ? program->log.bytes : "", program->log.length + 1);
     return NVRTC_SUCCESS;
 }
@@ -176,20 +196,24 @@ static nvrtcResult get_image(nvrtcProgram program, bool ptx, char *image)
 
 nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t *bytes)
 {
+    FAIL_IF_ASKED();
     return get_size(program, false, bytes);
 }
 
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char *image)
 {
+    FAIL_IF_ASKED();
     return get_image(program, false, image);
 }
 
 nvrtcResult nvrtcGetPTXSize(nvrtcProgram program, size_t *bytes)
 {
+    FAIL_IF_ASKED();
     return get_size(program, true, bytes);
 }
 
 nvrtcResult nvrtcGetPTX(nvrtcProgram program, char *image)
 {
+    FAIL_IF_ASKED();
     return get_image(program, true, image);
 }
