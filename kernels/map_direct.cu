@@ -4,9 +4,9 @@
  * Constants: those above; THREADS; LOOPS and IS_LONG of the nest; and those of parts/map_run.cuh.
  * CROSSES:   runs go on from the end of one line into the next, and the nest counts single elements. So a
  *            broadcast along lines of odd length leaves wide accesses to the operands that have no gaps. The
- *            others have an access of 1. No run meets three lines.
- * Edges:     a run that the end of a line cuts short, or under CROSSES the end of y, comes last and moves its
- *            elements singly. */
+ *            others have an access of 1. No run meets three lines. PER_LINE has a bit for each slot that is
+ * broadcast along the lines, which takes two loads for a run. Edges:     a run that the end of a line cuts
+ * short, or under CROSSES the end of y, comes last and moves its elements singly. */
 #include "parts/map_run.cuh"
 #include "parts/nest.cuh"
 
@@ -35,6 +35,22 @@ INLINE s64 offset_of_run(const map_args *args, int slot, const run_place *run)
     return offset_in_nest(&args->nest, LOOPS, slot, run->place);
 }
 
+INLINE void read_one_of_each_line(u32 *words, const map_args *args, int slot, s64 first, s64 second,
+                                  int in_first, int present)
+{
+    const int type = TYPE_OF(slot), bits = TYPE_BITS(type);
+    const u32 copies = (u32)(0xFFFFFFFF / (~0ULL >> (64 - bits))); /* a factor that fills a word */
+    u32 early, late;
+    read_elements(&early, type, 1, 1, args->data[slot], first, 0, present);
+    read_elements(&late, type, 1, 1, args->data[slot], second, 0, present > in_first);
+    UNROLL
+    for (int word = 0; word < RUN_WORDS(type, RUN); word++) {
+        const int early_bits = larger(in_first * bits - 32 * word, 0);
+        const u32 is_late = early_bits < 32 ? ~0U << early_bits : 0;
+        words[word] = (early * copies & ~is_late) | (late * copies & is_late);
+    }
+}
+
 INLINE void read_from_two_lines(u32 *words, const map_args *args, int slot, const run_place *run, int present)
 {
     const s64 stride = args->stride[slot][0], left = args->length[0] - (s64)run->place.along[0];
@@ -42,6 +58,10 @@ INLINE void read_from_two_lines(u32 *words, const map_args *args, int slot, cons
     const nest_place next = place_in_nest(&args->nest, LOOPS, IS_LONG, run->first + in_first);
     const s64 first = offset_of_run(args, slot, run);
     const s64 second = offset_in_nest(&args->nest, LOOPS, slot, next) - in_first * stride;
+    if (PER_LINE >> slot & 1) {
+        read_one_of_each_line(words, args, slot, first, second, in_first, present);
+        return;
+    }
     clear_elements(words, TYPE_OF(slot), RUN);
     UNROLL
     for (int element = 0; element < RUN; element++)

@@ -17,6 +17,7 @@
  * Numerics:  the order is fixed by TEAM, TURNS, the splits and, unless ACROSS, by ACCESS and RAGGED. */
 #include "reduce.h"
 
+#include "arch/narrow.cuh"
 #include "parts/nest.cuh"
 #include "parts/result_runs.cuh"
 #include "parts/totals.cuh"
@@ -69,9 +70,11 @@ INLINE void stage_rows(const reduce_args *args)
 /* A batch may run past the rows, but not past the block's shared memory. */
 INLINE u32 read_staged(u32 address)
 {
+    if (ACCESS * TYPE_BITS(IN_TYPE) < 32)
+        return load_shared_narrow(address, ACCESS * TYPE_BITS(IN_TYPE) / 8);
     u32 word;
-    load_shared(&word, address & ~3U, 4);
-    return ACCESS * TYPE_BITS(IN_TYPE) < 32 ? word >> (8 * address & 31) : word;
+    load_shared(&word, address, 4);
+    return word;
 }
 
 /* Only the first `turns` count. */

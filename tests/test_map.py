@@ -52,6 +52,10 @@ PATHS = {
         Map((3, 5, 49), "f16", "f16", Laid("f32", (5, 1)), op="add", out_scale=Laid("f32", ())),
         f"{DIRECT} tile=32x8x2 crosses=1",
     ),
+    "runs across lines of narrow broadcasts": (
+        Map((6, 8, 7), "f16", Laid("s4", (8, 1), order=TURNED), Laid("bf16", (6, 1, 1)), op="add"),
+        f"{DIRECT} tile=32x8x1 crosses=1",
+    ),
     "runs across lines of three": (
         Map((111, 3), "f32", "u8", in_zero_point=128, out_scale=Laid("f32", (3,))),
         f"{DIRECT} tile=32x4x1 crosses=1",

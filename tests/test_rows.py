@@ -26,6 +26,10 @@ def pin(tile, stage="hold", **more):
 # Each is one arrangement of the kernel, at lengths that leave threads, pieces and teams without work.
 PATHS = {
     "lanes": (Rows("softmax", (37, 24), dtype="f16"), pin("16x2x2", run=8, depth=2)),
+    "narrow loads": (
+        Rows("softmax", (3, 20), dtype="f16", layouts={"x": "unaligned"}),
+        pin("8x4x2", run=4, depth=1),
+    ),
     "one thread a row": (Rows("rms", (70, 3)), pin("32x1x3", run=1, depth=8)),
     "warps": (Rows("layer", (5, 520), dtype="bf16"), pin("2x64x2", run=8, depth=1)),
     "a fringe": (Rows("layer", (9, 301), dtype="f16", dtypes={"y": "f32"}), pin("2x16x3", run=8, depth=2)),

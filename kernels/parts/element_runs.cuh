@@ -17,7 +17,7 @@ INLINE s64 byte_of_access(int type, int access, s64 first, s64 stride, int eleme
                       : byte_offset(type, first + element * stride);
 }
 
-/* Sets zeroed words from `element` on. */
+/* Sets the words from `element` on. An access of less than a word needs its bits to be zeros. */
 INLINE void read_access(u32 *words, int type, int element, int access, const char *data, s64 first,
                         s64 stride, bool exists)
 {

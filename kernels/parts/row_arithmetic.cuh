@@ -45,10 +45,8 @@ INLINE summary summarise(strip *row, columns *common)
 {
     summary own = empty_summary();
     UNROLL
-    for (int at = 0; at < COUNT; at++) {
-        row->x[at] = common->has[at] ? row->x[at] : f32_from_bits(0xFF800000);
+    for (int at = 0; at < COUNT; at++)
         own.of[LARGEST] = max_f32(own.of[LARGEST], row->x[at]);
-    }
     UNROLL
     for (int at = 0; at < COUNT; at++) {
         const float term = exp_f32(row->x[at] - own.of[LARGEST]);

@@ -36,13 +36,44 @@ INLINE void read_statistic(u32 words[ROWS_EACH], const rows_args *args, const sh
                   args->run_stride[slot], ROWS_EACH);
 }
 
+/* What a softmax lacks of x is minus infinity. Loads replace it, which saves a choice for each element; but
+ * those of less than a word need zeros. */
+INLINE void pad_pieces(pieces *x, const share *own)
+{
+    const u32 padding = X_TYPE == TYPE_F32 ? 0xFF800000 : X_TYPE == TYPE_F16 ? 0xFC00FC00 : 0xFF80FF80;
+    UNROLL
+    for (int piece = 0; piece < PIECES; piece++) {
+        const bool is_narrow = (piece < HELD ? X_ACCESS : 1) * TYPE_BITS(X_TYPE) < 32;
+        UNROLL
+        for (int word = 0; word < RUN_WORDS(X_TYPE, RUN); word++)
+            x->words[piece][word] = is_narrow && has_piece(own, piece) ? 0 : padding;
+    }
+}
+
+INLINE void read_over_padding(pieces *x, const rows_args *args, const share *own)
+{
+    UNROLL
+    for (int piece = 0; piece < PIECES; piece++) {
+        const char *from = address_of_piece(args, own, SLOT_X, X_TYPE, X_ACCESS, piece);
+        UNROLL
+        for (int at = 0; at < (piece < HELD ? RUN : 1); at += X_ACCESS)
+            read_access(x->words[piece], X_TYPE, at, piece < HELD ? X_ACCESS : 1, from, 0,
+                        args->run_stride[SLOT_X], has_piece(own, piece));
+    }
+}
+
 /* Without the branch, the compiler waits for the first loads before it starts the seventh. */
 INLINE arriving fetch(const rows_args *args, const share *own)
 {
     arriving chunk = {{{{0}}}};
+    if (OPERATION == ROWS_SOFTMAX)
+        pad_pieces(&chunk.x, own);
     if (!own->exists)
         return chunk;
-    chunk.x = read_pieces(args, own, SLOT_X, X_TYPE, X_ACCESS, RUN);
+    if (OPERATION == ROWS_SOFTMAX)
+        read_over_padding(&chunk.x, args, own);
+    else
+        chunk.x = read_pieces(args, own, SLOT_X, X_TYPE, X_ACCESS, RUN);
     chunk.dy = read_pieces(args, own, SLOT_DY, DY_TYPE, DY_ACCESS, RUN);
     if (HAS_MEAN)
         read_statistic(chunk.mean, args, own, SLOT_MEAN);

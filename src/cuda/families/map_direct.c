@@ -29,6 +29,17 @@ static int64_t widest_access(const wk_problem *problem, const wk_nest *nest, int
     return wk_nest_access(problem, (wk_operand)slot, &padded, NULL);
 }
 
+/* Of a kernel that crosses lines: the slots that have one element, of at most a word, for each. */
+static int slots_per_line(const wk_problem *problem, const wk_map_layout *layout)
+{
+    int slots = 0;
+    for (int slot = 0; slot < WK_Y; slot++)
+        if (layout->access[slot] == 1 && layout->nest.loop[0].stride[slot] == 0 &&
+            wk_slot_bits(problem, slot) <= 32)
+            slots |= 1 << slot;
+    return slots;
+}
+
 static double run_instructions(const wk_problem *problem, const wk_map_layout *layout, bool crosses)
 {
     const wk_nest *nest = &layout->nest;
@@ -117,11 +128,13 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
     (void)lay_out(problem, config->knob, &layout);
     const nest_args steps = wk_map_steps(&layout);
     specs[0] = wk_map_spec("map_direct", problem, &layout);
-    wk_add_defines(&specs[0], (wk_define[]){{"THREADS", layout.threads},
-                                            {"TURNS", config->knob[TURNS]},
-                                            {"CROSSES", config->knob[CROSSES]},
-                                            {"IS_LONG", wk_nest_is_long(&steps)},
-                                            {0}});
+    wk_add_defines(&specs[0],
+                   (wk_define[]){{"THREADS", layout.threads},
+                                 {"TURNS", config->knob[TURNS]},
+                                 {"CROSSES", config->knob[CROSSES]},
+                                 {"PER_LINE", config->knob[CROSSES] ? slots_per_line(problem, &layout) : 0},
+                                 {"IS_LONG", wk_nest_is_long(&steps)},
+                                 {0}});
     return 1;
 }
 

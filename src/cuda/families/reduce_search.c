@@ -103,9 +103,10 @@ static double pass_microseconds(const wk_device *device, const wk_reading *read,
     const double merge = is_wide ? 14 : 2, totals = knob[ROWS] * read->width;
     const double batches =
         (double)wk_divide_up(read->steps, (int64_t)knob[WK_SPLIT_K] * knob[TEAM] * knob[TURNS]);
-    const double batch = knob[TURNS] * (8.0 * read->loops.terms.count +
-                                        knob[ROWS] * (3 + read->access * (is_wide ? 4.5 : 1.5))) +
-                         totals * merge;
+    /* Staged terms lie at constant distances, so they need no addresses. */
+    const double addresses = read->is_staged ? 0 : 8.0 * read->loops.terms.count + 2 * knob[ROWS];
+    const double batch =
+        knob[TURNS] * (addresses + knob[ROWS] * (1 + read->access * (is_wide ? 4.5 : 1.5))) + totals * merge;
     const wk_streaming work = {
         .bytes = bytes,
         .blocks = (double)(wk_reduce_tiles(read, knob) * knob[WK_SPLIT_K]),
