@@ -95,6 +95,10 @@ def run_program(section: str, results: Results, *arguments: Path) -> None:
 def main(scratch: Path) -> int:
     arguments = parse_arguments()
     results, bench, cpu_bench = Results(), None, None
+    starts = tuple(arguments.cases.split(","))
+    uncompiled = (
+        [] if arguments.no_triton else [one for one in CASE_GROUPS["memory"] if one in arguments.sections]
+    )
     for name in dict.fromkeys(arguments.sections):
         layers = [one for one in WORK[name].layers() if one.name in arguments.layers] if name in WORK else []
         if name in WORK and not layers:
@@ -113,13 +117,15 @@ def main(scratch: Path) -> int:
                 cpu_bench = cpu_bench or cpu.start(arguments.threads, results)
                 cpu_bench.run(name, WORK[name], layers)
             else:
-                from . import case_bench, convolution, products  # late, since the rest needs no PyTorch
+                from . import case_bench, convolution, precompile, products  # late: they need PyTorch
 
                 bench = bench or convolution.start(
                     arguments.candidates, arguments.cudnn_seconds, arguments.default_only, results
                 )
+                if name in uncompiled:
+                    precompile.precompile(uncompiled, starts)
+                    uncompiled = []
                 if name in CASE_SECTIONS:
-                    starts = tuple(arguments.cases.split(","))
                     cases = [one for one in case_bench.cases_of(name) if one.name.startswith(starts)]
                     case_bench.CaseBench(bench, not arguments.no_triton).run(name, cases)
                 else:

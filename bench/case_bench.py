@@ -10,7 +10,7 @@ from support.python import header
 from support.python.binding import Effort, Error, Plan
 
 from . import convolution
-from .case import Case, Compute, PeerMissingError
+from .case import Case, Compute, PeerMissingError, Tensors
 from .case_operands import CaseOperands, CopyOperands
 from .case_report import CASE_HEADING, COPY, EAGER, TRITON, CaseRow
 from .operands import WrongOutputError, device_bytes
@@ -38,10 +38,13 @@ def our_side(name: str, plan: Plan, operands: CaseOperands) -> Side:
     )
 
 
-def compiled(operands: CaseOperands) -> Compute:
+def compiled(case: Case, copies: list[Tensors]) -> Compute:
+    """Triton's own tuning is not stored, since precompile.py would do it on a busy GPU."""
     torch.compiler.reset()  # cases share code, which would pass its limit of recompilations
-    case = operands.case
-    return case.triton(operands.inputs) if case.triton else torch.compile(case.eager, dynamic=False)
+    if case.triton:
+        return case.triton(copies)
+    compute: Compute = torch.compile(case.eager, dynamic=False, options={"autotune_local_cache": False})
+    return compute
 
 
 @dataclass
@@ -65,7 +68,7 @@ class CaseBench:
         replays = [] if case.flops else [(COPY, Replay(side)) for side in CopyOperands(operands).sides()]
         for name in [*given, TRITON] if self.triton and case.compiles else given:
             try:
-                compute = given.get(name) or compiled(operands)
+                compute = given.get(name) or compiled(case, operands.inputs)
                 replays.append((name, Replay(operands.peer(name, compute))))
             except (RuntimeError, PeerMissingError, WrongOutputError) as error:
                 self.bench.results.notes.append(f"{case.name} lacks {name}: {str(error)[:200]}")

@@ -70,3 +70,16 @@ def test_a_wrong_output_fails_its_case_and_a_wrong_peer_is_dropped(case_bench):
     ]
     assert results.notes[0].startswith("right lacks zeros")
     assert results.failures["map"][0].startswith("wrong: default")
+
+
+def test_a_row_is_compiled_ahead_as_it_is_for_timing(case_bench, monkeypatch):
+    """Or else the cache would not serve it."""
+    from bench.case_bench import cases_of
+    from bench.precompile import compile_row
+
+    settings = []
+    monkeypatch.setattr("torch.compile", lambda function, **given: settings.append(given) or function)
+    compile_row("map", "add_f32", "cpu", small=True)
+    case_bench.run("map", cases_of("map", small=True)[:1])
+    assert len(settings) == 2
+    assert settings[0] == settings[1]
