@@ -203,6 +203,13 @@ def test_activations(target, activation):
     case.check(target.device, case.inputs(a=[*EDGES, *np.linspace(-20, 20, 2000 - len(EDGES))]))
 
 
+@pytest.mark.parametrize("activation", ["GELU", "GELU_TANH", "GELU_SIGMOID", "SILU", "SIGMOID"])
+def test_the_cpus_own_exponential_from_underflow_to_overflow(cpu, activation):
+    sizes = np.concatenate([np.linspace(0, 110, 3000), np.geomspace(1e-44, 3e38, 500)])
+    case = Map((2 * len(sizes),), "f32", "f32", activation=activation)
+    case.check(cpu.device, case.inputs(a=[*sizes, *-sizes]))
+
+
 def test_rank_0_and_empty_tensors(target):
     case = Map((), "f32", "f32", "f32", op="add")
     assert case.check(target.device, case.inputs(a=2, b=3)) == 5

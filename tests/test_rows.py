@@ -242,6 +242,12 @@ def test_a_large_mean_does_not_spoil_the_variance(target, path):
     assert not found["y"][0].any()
 
 
+@pytest.mark.parametrize("kind", ALL)
+def test_rows_that_the_cpu_holds_whole_and_rows_that_it_reads_again(cpu, kind):
+    for length in (4096, 4096 + 37):
+        check(cpu.device, Rows(kind, (2, length), in_place=True))
+
+
 def by_numpy(kind, x, scale=1, bias=0):
     if "softmax" in kind:
         y = np.exp(x) / np.exp(x).sum(-1, keepdims=True)

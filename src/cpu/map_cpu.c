@@ -2,7 +2,6 @@
  * still uses all of each cache line. */
 #include "cpu/cpu.h"
 
-#include "core/activation.h"
 #include "core/arithmetic.h"
 #include "core/dtype.h"
 #include "core/map.h"
@@ -122,7 +121,7 @@ static void map_line(const map_state *state, const wk_row rows[WK_OPERANDS], int
     widen(state, &rows[0], count, values);
     widen(state, &rows[1], count, others);
     wk_map_combine(problem, values, others, count);
-    wk_activate(problem->activation, problem->parameter, values, count);
+    state->microkernels->activate(problem->activation, problem->parameter, values, count);
     widen(state, &rows[WK_MAP_OUT_SCALE], count, others);
     wk_map_rescale(problem, values, others, count);
     state->microkernels->narrow(values, count, &rows[WK_Y]);

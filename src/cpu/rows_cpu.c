@@ -15,8 +15,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { BLOCK = 1024, COLUMNS_OF_A_TASK = 128, ELEMENTS_OF_A_TASK = 1 << 14, ELEMENTS_FOR_A_THREAD = 1 << 16 };
-static const double element_microseconds = 0.004;
+enum { BLOCK = 4096, COLUMNS_OF_A_TASK = 128, ELEMENTS_OF_A_TASK = 1 << 14, ELEMENTS_FOR_A_THREAD = 1 << 16 };
+static const double element_microseconds = 0.002;
 
 typedef struct {
     wk_problem problem;
@@ -31,8 +31,8 @@ typedef struct {
     const rows_state *state;
     const wk_buffers *buffers;
     int64_t row[WK_OPERANDS], offset[WK_OPERANDS];
-    int64_t start, count;
-    float x[BLOCK], dy[BLOCK], scale[BLOCK], bias[BLOCK];
+    int64_t count, end; /* the pass has come so far */
+    float x[BLOCK], dy[BLOCK], scale[BLOCK], bias[BLOCK], powers[BLOCK];
 } walk;
 
 typedef struct {
@@ -51,8 +51,9 @@ static void read_block(const walk *w, int operand, float *values, float if_absen
     const wk_row block = block_of(w, operand);
     if (block.dtype)
         w->state->microkernels->widen(&block, w->count, values);
-    for (int64_t at = 0; !block.dtype && at < w->count; at++)
-        values[at] = if_absent;
+    else
+        for (int64_t at = 0; at < w->count; at++)
+            values[at] = if_absent;
 }
 
 static void write_block(const walk *w, int operand, const float *values)
@@ -66,29 +67,38 @@ static void start_row(walk *w, int64_t row)
 {
     memset(w->row, 0, sizeof w->row);
     wk_nest_add_offsets(&w->state->rows, 0, row, w->row);
-    w->start = w->count = 0;
+    w->count = w->end = 0;
 }
 
 static void place_block(walk *w, int64_t start, int64_t most)
 {
     const int64_t line = w->state->along.loop[0].length;
-    w->start = start;
     w->count = wk_min(most, line - start % line);
     memcpy(w->offset, w->row, sizeof w->offset);
     wk_nest_add_offsets(&w->state->along, 0, start, w->offset);
 }
 
+/* Whether the block is the whole row. It is then read once, and keeps what each pass makes of it. */
+static bool is_held(const walk *w)
+{
+    return w->count == w->state->length;
+}
+
 /* Reads x and dy of the next block. After the last it is false, and ready for another pass. */
 static bool next_block(walk *w)
 {
-    if (w->start + w->count == w->state->length) {
-        w->start = w->count = 0;
+    const int64_t start = w->end;
+    if (start == w->state->length) {
+        w->end = 0;
         return false;
     }
-    place_block(w, w->start + w->count, BLOCK);
-    read_block(w, WK_X, w->x, 0);
-    if (wk_problem_has(&w->state->problem, (wk_operand)WK_ROWS_DY))
-        read_block(w, WK_ROWS_DY, w->dy, 0);
+    if (!is_held(w)) {
+        place_block(w, start, BLOCK);
+        read_block(w, WK_X, w->x, 0);
+        if (wk_problem_has(&w->state->problem, (wk_operand)WK_ROWS_DY))
+            read_block(w, WK_ROWS_DY, w->dy, 0);
+    }
+    w->end = start + w->count;
     return true;
 }
 
@@ -104,34 +114,39 @@ static float *statistic(const walk *w, int operand)
 
 static void softmax(walk *w)
 {
+    const wk_microkernels *kernels = w->state->microkernels;
     float largest = -INFINITY;
     double sum = 0;
     while (next_block(w))
-        for (int64_t at = 0; at < w->count; at++)
-            largest = w->x[at] > largest ? w->x[at] : largest;
-    while (next_block(w))
-        for (int64_t at = 0; at < w->count; at++)
-            sum += expf(w->x[at] - largest);
-    const bool is_logarithm = w->state->problem.rows.logarithm;
-    const float logarithm = (float)log(sum), factor = (float)(1 / sum);
+        largest = kernels->largest(w->x, w->count, largest);
     while (next_block(w)) {
+        kernels->exponentiate(w->x, w->count, largest, w->powers);
+        sum += kernels->sum(w->powers, w->count);
+    }
+    const bool is_logarithm = w->state->problem.rows.logarithm;
+    const float logarithm = is_logarithm ? (float)log(sum) : 0, factor = (float)(1 / sum);
+    while (next_block(w)) {
+        if (!is_logarithm && !is_held(w))
+            kernels->exponentiate(w->x, w->count, largest, w->powers);
         for (int64_t at = 0; at < w->count; at++)
-            w->x[at] = is_logarithm ? w->x[at] - largest - logarithm : expf(w->x[at] - largest) * factor;
+            w->x[at] = is_logarithm ? w->x[at] - largest - logarithm : w->powers[at] * factor;
         write_block(w, WK_Y, w->x);
     }
 }
 
 static void softmax_gradient(walk *w)
 {
+    const wk_microkernels *kernels = w->state->microkernels;
     const bool is_logarithm = w->state->problem.rows.logarithm;
     double sum = 0;
     while (next_block(w))
-        for (int64_t at = 0; at < w->count; at++)
-            sum += is_logarithm ? w->dy[at] : (double)w->x[at] * w->dy[at];
+        sum += is_logarithm ? kernels->sum(w->dy, w->count) : kernels->sum_products(w->x, w->dy, 0, w->count);
     while (next_block(w)) {
+        if (is_logarithm)
+            kernels->exponentiate(w->x, w->count, 0, w->powers);
         for (int64_t at = 0; at < w->count; at++)
             w->x[at] =
-                is_logarithm ? w->dy[at] - expf(w->x[at]) * (float)sum : w->x[at] * (w->dy[at] - (float)sum);
+                is_logarithm ? w->dy[at] - w->powers[at] * (float)sum : w->x[at] * (w->dy[at] - (float)sum);
         write_block(w, WK_Y, w->x);
     }
 }
@@ -141,12 +156,10 @@ static void norm(walk *w)
     const rows_state *state = w->state;
     double sum = 0, squares = 0;
     while (state->problem.rows.centres && next_block(w))
-        for (int64_t at = 0; at < w->count; at++)
-            sum += w->x[at];
+        sum += state->microkernels->sum(w->x, w->count);
     const double exact_mean = sum / (double)wk_max(state->length, 1);
     while (next_block(w))
-        for (int64_t at = 0; at < w->count; at++)
-            squares += (w->x[at] - exact_mean) * (w->x[at] - exact_mean);
+        squares += state->microkernels->sum_products(w->x, w->x, exact_mean, w->count);
     const float mean = (float)exact_mean,
                 inverse = (float)(1 / sqrt(squares / (double)state->length + state->problem.rows.epsilon));
     while (next_block(w)) {
@@ -162,36 +175,44 @@ static void norm(walk *w)
         *statistic(w, WK_ROWS_INVERSE_DEVIATION) = inverse;
 }
 
-/* Gives the inverse deviation. */
-static float normalise_block(walk *w)
+static float given_statistic(const walk *w, int operand, float if_absent)
 {
-    const float *given_mean = statistic(w, WK_ROWS_GIVEN_MEAN),
-                *given_inverse = statistic(w, WK_ROWS_GIVEN_INVERSE_DEVIATION);
-    const float mean = given_mean ? *given_mean : 0, inverse = given_inverse ? *given_inverse : 1;
+    return statistic(w, operand) ? *statistic(w, operand) : if_absent;
+}
+
+static void normalise_block(walk *w)
+{
+    const float mean = given_statistic(w, WK_ROWS_GIVEN_MEAN, 0),
+                inverse = given_statistic(w, WK_ROWS_GIVEN_INVERSE_DEVIATION, 1);
     for (int64_t at = 0; at < w->count; at++)
         w->x[at] = (w->x[at] - mean) * inverse;
-    return inverse;
+}
+
+static void normalise_and_scale_dy(walk *w)
+{
+    normalise_block(w);
+    read_block(w, WK_SCALE, w->scale, 1);
+    for (int64_t at = 0; at < w->count; at++)
+        w->dy[at] *= w->scale[at];
 }
 
 static void norm_gradient(walk *w)
 {
+    const wk_microkernels *kernels = w->state->microkernels;
     double sum = 0, products = 0;
     while (next_block(w)) {
-        normalise_block(w);
-        read_block(w, WK_SCALE, w->scale, 1);
-        for (int64_t at = 0; at < w->count; at++) {
-            sum += w->dy[at] * w->scale[at];
-            products += (double)(w->dy[at] * w->scale[at]) * w->x[at];
-        }
+        normalise_and_scale_dy(w);
+        sum += w->state->problem.rows.centres ? kernels->sum(w->dy, w->count) : 0;
+        products += kernels->sum_products(w->dy, w->x, 0, w->count);
     }
     const double length = (double)w->state->length;
-    const float level = w->state->problem.rows.centres ? (float)(sum / length) : 0,
-                slope = (float)(products / length);
+    const float level = (float)(sum / length), slope = (float)(products / length),
+                inverse = given_statistic(w, WK_ROWS_GIVEN_INVERSE_DEVIATION, 1);
     while (next_block(w)) {
-        const float inverse = normalise_block(w);
-        read_block(w, WK_SCALE, w->scale, 1);
+        if (!is_held(w))
+            normalise_and_scale_dy(w);
         for (int64_t at = 0; at < w->count; at++)
-            w->x[at] = (w->dy[at] * w->scale[at] - level - w->x[at] * slope) * inverse;
+            w->x[at] = (w->dy[at] - level - w->x[at] * slope) * inverse;
         write_block(w, WK_Y, w->x);
     }
 }

@@ -89,6 +89,13 @@ typedef struct {
     void (*narrow)(const float *values, int64_t count, const wk_row *row); /* s4: as the epilogue's output */
     /* Destroys the sums, which may be the output itself if that is f32. `scratch` holds 2 * count floats. */
     void (*finish)(const wk_row_epilogue *epilogue, wk_sum *sums, int64_t count, float *scratch);
+    void (*activate)(wk_activation activation, const float parameter[2], float *values, int64_t count);
+    void (*exponentiate)(const float *values, int64_t count, float less,
+                         float *powers);                               /* e^(value - less) */
+    float (*largest)(const float *values, int64_t count, float least); /* a NaN may win or lose */
+    double (*sum)(const float *values, int64_t count);
+    double (*sum_products)(const float *a, const float *b, double origin,
+                           int64_t count); /* each less origin */
 } wk_microkernels;
 
 /* Each gives NULL if this processor cannot run the set. */

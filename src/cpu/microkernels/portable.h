@@ -2,6 +2,7 @@
  * VECTOR_BYTES, VECTOR_REGISTERS and INSTRUCTION. */
 #pragma once
 
+#include "cpu/microkernels/portable_functions.h"
 #include "cpu/microkernels/portable_multiply.h"
 #include "cpu/microkernels/portable_pack.h"
 #include "cpu/microkernels/portable_rows.h"
@@ -16,4 +17,9 @@ static const wk_microkernels microkernels = {
     .widen = widen,
     .narrow = narrow,
     .finish = finish,
+    .activate = activate,
+    .exponentiate = exponentiate,
+    .largest = largest,
+    .sum = sum_values,
+    .sum_products = sum_products,
 };

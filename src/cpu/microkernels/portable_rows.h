@@ -241,6 +241,9 @@ static void scale_and_add(const wk_row_epilogue *epilogue, float *restrict value
         values[i] = fmaf(beta, addend[i], values[i]);
 }
 
+/* In portable_functions.h. */
+static void activate(wk_activation activation, const float parameter[2], float *values, int64_t count);
+
 static void finish(const wk_row_epilogue *epilogue, wk_sum *sums, int64_t count, float *scratch)
 {
     const wk_row output = epilogue->output;
@@ -258,7 +261,7 @@ static void finish(const wk_row_epilogue *epilogue, wk_sum *sums, int64_t count,
     if (epilogue->integer_sums)
         widen(&(wk_row){WK_S32, integers, 0, 1}, count, values);
     scale_and_add(epilogue, values, count, scratch + count);
-    wk_activate(epilogue->activation, epilogue->parameter, values, count);
+    activate(epilogue->activation, epilogue->parameter, values, count);
     if (epilogue->out_scales)
         for (int64_t i = 0; i < count; i++)
             values[i] = fmaf(values[i], epilogue->out_scales[i], epilogue->out_zero_point);
