@@ -71,9 +71,10 @@ INLINE void count_value(const histogram_args *args, run_of_bin *run, float value
     const u32 bin = bin_of(args, value), own_copy = (u32)thread_index() & ((1U << args->copy_bits) - 1);
     if (METHOD == HISTOGRAM_IN_SHARED) {
         const u32 place = bin - first_bin(args);
-        increment_shared(shared_base() + 4 * own_copy +
-                         (SLICES == 1 || place < args->slice_bins ? place : args->slice_bins) *
-                             (4U << args->copy_bits));
+        /* Given a sum, the compiler adds both terms for each element. */
+        const u32 first_count = shared_base() | 4 * own_copy;
+        increment_shared(first_count + (SLICES == 1 || place < args->slice_bins ? place : args->slice_bins) *
+                                           (4U << args->copy_bits));
         return;
     }
     if (bin != run->bin)
