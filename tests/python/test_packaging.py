@@ -14,6 +14,7 @@ import pytest
 
 from compiler import output_of
 from targets import ROOT, wheel_file
+from test_driver import driver_of_version
 
 PROGRAM = """
 import numpy, warpknit
@@ -50,16 +51,17 @@ def install(folder, requirement):
     return next(folder.glob("venv/lib/python3*/site-packages"))
 
 
-def check_installed(folder, packages):
-    """Gives the version."""
+def check_installed(folder, packages, cuda=13):
+    """Gives the version. The driver's decides which NVRTC is wanted."""
+    settings = CLEAN | {"WARPKNIT_DRIVER": driver_of_version(folder, 1000 * cuda)}
     shutil.rmtree(folder / "checkout")
-    y, version, nvrtc = output_of(folder / "venv/bin/python", "-c", PROGRAM, cwd=folder, env=CLEAN).split()
+    y, version, nvrtc = output_of(folder / "venv/bin/python", "-c", PROGRAM, cwd=folder, env=settings).split()
     assert y == "126.0"
     assert any(os.path.samefile(nvrtc, one) for one in packages.glob("nvidia/*/lib/libnvrtc.so.1?"))
     command = folder / "venv/bin/warpknit"
     assert output_of(command, "--version", env=CLEAN).split() == ["warpknit", version]
     assert output_of(command, "conv", "--device=cpu", "--ref-check", env=CLEAN).startswith("Passed.")
-    assert nvrtc.rpartition("/nvidia/")[2] in output_of(command, "info", env=CLEAN)
+    assert nvrtc.rpartition("/nvidia/")[2] in output_of(command, "info", env=settings)
     return version
 
 
@@ -80,6 +82,8 @@ def test_a_wheel_from_a_git_url(checkout, tmp_path):
 
 
 @pytest.mark.skipif(not os.environ.get("ALL_INSTALLS"), reason="set ALL_INSTALLS=1; each takes minutes")
-@pytest.mark.parametrize("requirement", ["warpknit[cu13] @ git+file://{}", "{}[cu12]"])
-def test_as_a_user_installs_it(checkout, tmp_path, requirement):
-    check_installed(tmp_path, install(tmp_path, requirement.format(checkout)))
+@pytest.mark.parametrize(
+    ("requirement", "cuda"), [("warpknit[cu13] @ git+file://localhost{}", 13), ("{}[cu12]", 12)]
+)
+def test_as_a_user_installs_it(checkout, tmp_path, requirement, cuda):
+    check_installed(tmp_path, install(tmp_path, requirement.format(checkout)), cuda)
