@@ -5,9 +5,9 @@
  * strips of COLUMNS output pixels, so that each input it loads meets a whole row of taps. A block has `lanes`
  * threads along the filters, and `workers` of those sets, which take its strips in turn.
  *
- * Constants: those above; IN_TYPE; STRIDE and DILATION, along the width; and WIDE_ROWS, if the pixels of a
- * row are adjacent and are to be loaded 16 bytes at a time. VECTOR is 1 unless every filter has an input
- *            channel of its own.
+ * Constants: those above; IN_TYPE and DY_TYPE, which are equally wide; STRIDE and DILATION, along the width;
+ *            and WIDE_ROWS, if the pixels of a row are adjacent and are to be loaded 16 bytes at a time.
+ *            VECTOR is 1 unless every filter has an input channel of its own.
  * Numerics:  workers are added in a fixed order, and add_partial_sums.cu adds the slices. */
 #include "weight_gradient_direct.h"
 
@@ -106,7 +106,7 @@ INLINE void add_row(float *sums, vector_words inputs[SPAN], vector_words gradien
         for (int index = 0; index < TAP_COLUMNS * VECTOR; index++) {
             const int input = column * STRIDE + index / VECTOR * DILATION;
             const float x = unpack(IN_TYPE, inputs[input], index % VECTOR);
-            const float dy = unpack(IN_TYPE, gradients[column], index % VECTOR);
+            const float dy = unpack(DY_TYPE, gradients[column], index % VECTOR);
             if (column < columns)
                 sums[index] = fma_f32(x, dy, sums[index]);
         }

@@ -28,7 +28,8 @@ class GradientCase(Case):
     @property
     def layer(self):
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(Case)}
-        return Case(**fields).but(out=None, bias=self.dtype, addend_layout=None)
+        dy_type = self.w_dtype if self.of == "weight" else None  # as the second factor
+        return Case(**fields).but(out=dy_type, bias=self.dtype, addend_layout=None)
 
     def _result(self):
         return self.layer.layouts()[{"data": "x", "weight": "w", "bias": "bias"}[self.of]]

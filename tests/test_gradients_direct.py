@@ -21,6 +21,7 @@ CASES = {
     "a multiplier, 3D": DEPTHWISE.but(
         dtype="f32", c=5, k=15, groups=5, image=(4, 5, 6), x_layout="unaligned"
     ),
+    "fp8 of both kinds": DEPTHWISE.but(dtype="f8e4m3", w_dtype="f8e5m2", out="f32"),
     "small groups": DEPTHWISE.but(c=12, k=9, groups=3, mirrored=True, w_layout="first"),
     "channels-first, 1D": DEPTHWISE.but(c=3, k=3, groups=3, image=(700,), filter=4, **CHANNELS_FIRST),
 }

@@ -227,6 +227,7 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
                          .compute_capability = problem->compute_capability,
                          .defines = {
                              {"IN_TYPE", (int)problem->operand[WK_X].dtype},
+                             {"DY_TYPE", (int)problem->operand[WK_W].dtype},
                              {"VECTOR", knob[VECTOR]},
                              {"TAP_ROWS", knob[TAP_ROWS]},
                              {"TAP_COLUMNS", knob[TAP_COLUMNS]},
