@@ -17,6 +17,7 @@
 
 #include "parts/split_sum.cuh"
 #include "parts/wgmma_loop.cuh"
+#include "parts/window_loaders.cuh"
 
 #if STORE_BUFFERS > 0
 #include "parts/store_boxes.cuh"
@@ -143,10 +144,17 @@ KERNEL(conv_wgmma, conv_wgmma_args, THREADS, BLOCKS)
 #if MATH_REGISTERS
         warpgroup_shrink_registers(LOADER_REGISTERS);
 #endif
+#if FILTER_FORM == FILTER_WINDOWS
+        if (warp == X_LOADER_WARP && elect_one())
+            load_gradients(&args);
+        if (warp == W_LOADER_WARP && elect_one())
+            load_windows(&args);
+#else
         if (warp == X_LOADER_WARP && elect_one())
             load_inputs(&args);
         if (warp == W_LOADER_WARP && elect_one())
             load_filters(&args);
+#endif
     } else {
 #if MATH_REGISTERS
         warpgroup_grow_registers(MATH_REGISTERS);

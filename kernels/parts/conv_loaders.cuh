@@ -255,22 +255,6 @@ INLINE void load_inputs(const kernel_args *args)
     ring_finish(&x);
 }
 
-/* Columns beyond the last tap repeat it; they are never stored. */
-INLINE void load_windows(const kernel_args *args, u32 to, u32 barrier, int first_column, int first_pixel,
-                         u16 blocks)
-{
-    const conv_geometry_args *conv = &args->windows;
-    const conv_position pixel = position_at(conv, first_pixel);
-    const int last_tap = conv->plane_taps * conv->depth.filter.value - 1;
-    NO_UNROLL
-    for (int column = 0; column < TILE_N; column += W_BLOCK_COLUMNS) {
-        const int tap = smaller(quotient(first_column + column, conv->group_filters), last_tap);
-        load_im2col(&args->w, conv, to + (u32)column * W_ROW_BYTES, barrier, pixel,
-                    2 * modulo(first_column + column, conv->group_filters),
-                    step_at(conv, conv->tap_step > 0 ? tap : last_tap - tap), blocks);
-    }
-}
-
 /* Blocks that share the filter each load half of its rows in shared memory. */
 INLINE void load_filter_step(const kernel_args *args, const ring *w, int group, int filter, conv_step step)
 {
@@ -290,8 +274,6 @@ INLINE void load_filter_step(const kernel_args *args, const ring *w, int group, 
     for (int column = 0; FILTER_FORM == FILTER_TRANSPOSED && column < TILE_N; column += W_BLOCK_COLUMNS)
         tma_load_5d(to + (u32)column * W_ROW_BYTES, &args->w, w->full_barrier, 2 * (filter + column), across,
                     line, step.channel_block * TILE_K + part, group, blocks);
-    if (FILTER_FORM == FILTER_WINDOWS)
-        load_windows(args, to, w->full_barrier, filter, step.channel_block * TILE_K + part, blocks);
 }
 
 INLINE void load_filters(const kernel_args *args)
