@@ -5,12 +5,22 @@
 #include "cuda/conv_geometry.h"
 #include "cuda/divisor.h"
 #include "cuda/epilogue.h"
+#include "cuda/families/fitted.h"
 
 #include <math.h>
 
-static const double launch_microseconds = 2;
-/* Sums that are worth splitting are few, so they stay in the L2 cache. */
-static const double bytes_per_processor_microsecond = 30e3;
+/* Estimates: microseconds, and bytes for one multiprocessor in one microsecond. Sums that are worth splitting
+ * are few, so they stay in the L2 cache. */
+typedef struct {
+    double launch, byte_rate;
+} adding_model;
+
+static const adding_model usual_model = {.launch = 2, .byte_rate = 30e3};
+
+FITTED adding_model wk_gradient_adding_model = {
+    .launch = 2,
+    .byte_rate = 30e3,
+};
 
 enum { MANY_SPLITS = 16, VERY_MANY_SPLITS = 64, FEW_PAIRS = 4096 };
 
@@ -76,8 +86,9 @@ int64_t wk_gradient_workspace_bound(const wk_problem *problem)
 double wk_partial_sums_microseconds(const wk_problem *problem, const wk_device *device, int splits)
 {
     const double written_and_read = 2 * (double)wk_partial_sums_bytes(problem, splits);
-    return launch_microseconds +
-           written_and_read / (bytes_per_processor_microsecond * device->info.processors);
+    const adding_model *model =
+        problem->op == WK_OP_WEIGHT_GRADIENT ? &wk_gradient_adding_model : &usual_model;
+    return model->launch + written_and_read / (model->byte_rate * device->info.processors);
 }
 
 wk_kernel_spec wk_partial_sums_spec(const wk_problem *problem)

@@ -54,15 +54,16 @@ void wk_wgmma_candidates(const wk_problem *problem, const wk_device *device, con
                 (operands.x.repacked ? wk_repack_microseconds(&device->info, &operands.x.job) : 0) +
                 (operands.w.repacked ? wk_repack_microseconds(&device->info, &operands.w.job) : 0)};
         const int first = list->count;
+        wk_problem sums = operands.problem;
+        sums.op = problem->op;
         wk_wgmma_search(&product, &device->info, &base, pins, list);
         for (int index = first; index < list->count; index++) {
             wk_config *each = &list->items[index];
             if (!wk_wgmma_meets_in_memory(each->knob))
                 continue;
             each->workspace_bytes =
-                slices_offset(&operands) + wk_partial_sums_bytes(&operands.problem, each->knob[WK_SPLIT_K]);
-            each->microseconds +=
-                wk_partial_sums_microseconds(&operands.problem, device, each->knob[WK_SPLIT_K]);
+                slices_offset(&operands) + wk_partial_sums_bytes(&sums, each->knob[WK_SPLIT_K]);
+            each->microseconds += wk_partial_sums_microseconds(&sums, device, each->knob[WK_SPLIT_K]);
         }
     }
 }

@@ -70,6 +70,7 @@ wk_wgmma_product wk_wgmma_product_of(const wk_wgmma_operands *operands)
         .promotes = wk_dtype_is_fp8(x->dtype) && problem->math != WK_MATH_FAST_ACCUMULATE,
         .filter_images = operands->has_filter_per_image ? (int)conv->n : 0,
         .w_block_columns = block_columns(operands),
+        .is_over_pixels = operands->filter.form == FILTER_WINDOWS,
         .must_meet_in_memory = operands->must_meet_in_memory,
         .y_reach = wk_reach_of(y),
         .channel_run = y->strides[WK_AXIS_CHANNEL] > 1 ? 0 : wk_output_run(problem, WK_AXIS_CHANNEL, conv->k),

@@ -6,8 +6,8 @@
 
 #include <math.h>
 
-/* Fitted on an H200. Times are in cycles, and rates are for one multiprocessor and one cycle. */
-FITTED struct {
+/* Times are in cycles, and rates are for one multiprocessor and one cycle. */
+typedef struct {
     double launch_microseconds;
     double split_microseconds, split_bytes; /* of the kernel that adds the splits */
     double l2_bytes, half_line_factor,
@@ -26,7 +26,10 @@ FITTED struct {
     /* Memory is slower for blocks that stop loading between jobs, narrow loads, and stores of parts of
      * sectors. */
     double drained_factor, narrow_factor, sector_factor;
-} wk_mma_model = {
+} mma_model;
+
+/* Fitted on an H200. */
+FITTED mma_model wk_mma_model = {
     .launch_microseconds = 1.55,
     .split_microseconds = 1.17,
     .split_bytes = 8.15,
@@ -60,7 +63,43 @@ FITTED struct {
     .narrow_factor = 2.19,
     .sector_factor = 1.52,
 };
-#define MODEL wk_mma_model
+
+/* A weight gradient has other loaders and far longer sums. These have not been fitted to it. */
+FITTED mma_model wk_mma_gradient_model = {
+    .launch_microseconds = 1.55,
+    .split_microseconds = 1.17,
+    .split_bytes = 8.15,
+    .l2_bytes = 52.8,
+    .half_line_factor = 1.36,
+    .ragged_load_factor = 1.29,
+    .mma_slots = 3.85,
+    .widening_slots = 11.6,
+    .access_slots = 16.6,
+    .held_slots = 0.443,
+    .run_slots = 13.6,
+    .narrow_access = 1.46,
+    .scattered_access = 6.21,
+    .load_latency = 976,
+    .early_share = 0.546,
+    .held_latency = 610,
+    .addend_latency = 2000,
+    .start = 364,
+    .fill_share = 0.198,
+    .job = 139,
+    .job_rows = 265,
+    .job_sum = 0.0429,
+    .staged_sum = 0.0287,
+    .column_sum = 0.103,
+    .store_bytes = 43.2,
+    .ragged_store_factor = 3.58,
+    .store_access = 0.00798,
+    .uneven_share = 0.653,
+    .memory_share = 1.24,
+    .drained_factor = 1.4,
+    .narrow_factor = 2.19,
+    .sector_factor = 1.52,
+};
+#define MODEL (*(product->is_transposed ? &wk_mma_gradient_model : &wk_mma_model))
 
 /* Finding a pixel takes about twice the instructions of finding a tap. */
 enum { PIXEL_RUNS = 2 };
@@ -119,14 +158,13 @@ static loading loading_of(const wk_mma_product *product, wk_mma_share share, dou
     };
 }
 
-static double fetch_cycles(const int32_t *knob, const wk_mma_layout *layout)
+static double fetch_cycles(const wk_mma_product *product, const int32_t *knob, const wk_mma_layout *layout)
 {
-    const bool is_transposed = layout->a.lines > 0;
     const double rows = knob[WK_TILE_M] * (layout->a.splits_lines ? MODEL.ragged_load_factor : 1) *
                             (1.0 + layout->a.skipped) +
                         knob[WK_TILE_N] * (1.0 + layout->b.skipped);
     return rows * layout->row_bytes / MODEL.l2_bytes *
-           (layout->row_bytes < 128 && !is_transposed ? MODEL.half_line_factor : 1);
+           (layout->row_bytes < 128 && !product->is_transposed ? MODEL.half_line_factor : 1);
 }
 
 /* What a block's step takes of a multiprocessor that has enough other work to hide every latency. */
@@ -143,7 +181,7 @@ static double step_cycles(const wk_mma_product *product, wk_chip_rates chip, con
                          fragment_bytes / 128 * (0.25 + word_slots) + a.slots + b.slots;
     return soft_maximum(products / chip.f16_products, slots / SCHEDULERS,
                         ((m + n) * layout->row_bytes + fragment_bytes) / SHARED_BYTES + a.cache + b.cache,
-                        fetch_cycles(knob, layout));
+                        fetch_cycles(product, knob, layout));
 }
 
 /* The least that a step takes for want of its loads. */
@@ -199,7 +237,7 @@ static double busiest_cycles(const wk_mma_product *product, const wk_device_info
 
     const double step = step_cycles(product, wk_chip_rates_of(device), knob, layout);
     const double store = store_cycles(product, knob, layout), job = job_cycles(product, knob, layout);
-    const double fill = (knob[WK_MMA_STAGES] - 1) * fetch_cycles(knob, layout) * MODEL.fill_share;
+    const double fill = (knob[WK_MMA_STAGES] - 1) * fetch_cycles(product, knob, layout) * MODEL.fill_share;
     const double alone = steps * softer_maximum(step, waiting_cycles(product, knob, layout, step, steps)) +
                          sqrt(store * store + job * job) + !persistent * (MODEL.start + fill);
     /* The blocks of a last round that is not full run faster, but not in proportion. */

@@ -4,6 +4,7 @@
 #include "core/tensor.h"
 #include "cuda/conv_geometry.h"
 #include "cuda/divisor.h"
+#include "cuda/families/fitted.h"
 #include "cuda/families/mma_tier.h"
 #include "cuda/partial_sums.h"
 #include "cuda/runs.h"
@@ -211,6 +212,39 @@ bool wk_patch_lay_out(const wk_patch_layer *layer, const wk_device_info *device,
 
 /* ---- The time ---- */
 
+/* Estimates. */
+FITTED struct {
+    double launch_microseconds;
+    double load_latency, instruction_latency; /* cycles */
+    double start, find_brick, turn, step;     /* instructions of a warp, as are the next */
+    double brick, access, deposit;            /* to load */
+    double store_slot, store_octet;           /* cycles, as are the next */
+    double add_round, add_octet;              /* of the workers' tree */
+    double multiply_factor, cache_factor; /* on the least cycles of the Tensor Cores and of the L1 cache */
+    double l2_bytes;                      /* for a multiprocessor in a cycle */
+    double memory_share;                  /* of the chip's rate */
+} wk_patch_gradient_model = {
+    .launch_microseconds = 2,
+    .load_latency = 1400,
+    .instruction_latency = 3,
+    .start = 400,
+    .find_brick = 45,
+    .turn = 90,
+    .step = 32,
+    .brick = 6,
+    .access = 4,
+    .deposit = 6,
+    .store_slot = 30,
+    .store_octet = 20,
+    .add_round = 100,
+    .add_octet = 40,
+    .multiply_factor = 1,
+    .cache_factor = 1,
+    .l2_bytes = 50,
+    .memory_share = 1,
+};
+#define MODEL wk_patch_gradient_model
+
 /* What a block's turn takes: instructions of a warp, cycles of the L1 cache, which is shared memory too, and
  * cycles of fetching from L2. */
 typedef struct {
@@ -220,7 +254,7 @@ typedef struct {
 static void add_loading(const wk_patch_layer *layer, const wk_patch_layout *layout, wk_operand factor,
                         demand *total)
 {
-    static const double l2_bytes = 50, sector = 32, line = 128;
+    static const double sector = 32, line = 128;
     const wk_patch_box *box = &layout->box[factor];
     const wk_tensor *tensor = &layer->problem.operand[factor];
     const double accesses = 8.0 / box->access, warp_bricks = (double)box->bricks / 32;
@@ -230,11 +264,12 @@ static void add_loading(const wk_patch_layer *layer, const wk_patch_layout *layo
     const double run = 2 * (box->places_first ? columns : has_whole_pixels ? columns * channels : channels);
     const double bytes = 2 * (double)box->lengths[0] * (double)box->lengths[1] * columns * channels;
     total->instructions +=
-        box->passes * layout->threads / 32.0 * (6 + accesses * 4 + box->is_held * 6 * box->places);
+        box->passes * layout->threads / 32.0 *
+        (MODEL.brick + accesses * MODEL.access + box->is_held * MODEL.deposit * box->places);
     total->cache +=
         warp_bricks * (4 * box->places * box->places +
                        (box->access < 8 || box->is_held) * accesses * (box->places_first ? 2 : 4));
-    total->fetching += bytes / l2_bytes * ceil(run / sector) * sector / run * sqrt(fmax(line / run, 1));
+    total->fetching += bytes / MODEL.l2_bytes * ceil(run / sector) * sector / run * sqrt(fmax(line / run, 1));
 }
 
 static double soft_maximum(double a, double b, double c, double d)
@@ -245,23 +280,26 @@ static double soft_maximum(double a, double b, double c, double d)
 double wk_patch_microseconds(const wk_patch_layer *layer, const wk_device_info *device, const int32_t *knob,
                              const wk_patch_layout *layout)
 {
-    static const double launch = 2, cycles_in_microsecond = 1700, latency = 1400, instruction_latency = 3;
+    static const double cycles_in_microsecond = 1700;
+    const double latency = MODEL.load_latency, instruction_latency = MODEL.instruction_latency;
     const wk_chip_rates chip = wk_chip_rates_of(device);
     const double pairs = knob[WK_PATCH_WARP_M] / 16.0, octets = knob[WK_PATCH_WARP_N] / 8.0;
     const double warps = layout->threads / 32.0, workers = knob[WK_PATCH_WORKERS];
     const double own_steps = ceil(volume(layout->tile.lengths) / PATCH_STEP_PIXELS / workers);
     const double steps = ceil(volume(layout->tile.lengths) / PATCH_STEP_PIXELS) * layout->roles;
     const double conflicts = (double)wk_common_divisor(8, layer->axes[2].pixel_step);
-    const double step_products = 2 * pairs * octets * 2048 / chip.f16_products;
-    demand turn = {.instructions = 90 * warps, .cache = steps * (8 * pairs * conflicts + 4 * octets + 2)};
+    const double step_products = 2 * pairs * octets * 2048 / chip.f16_products * MODEL.multiply_factor;
+    demand turn = {.instructions = MODEL.turn * warps,
+                   .cache = steps * (8 * pairs * conflicts + 4 * octets + 2)};
     add_loading(layer, layout, WK_X, &turn);
     add_loading(layer, layout, WK_W, &turn);
+    turn.cache *= MODEL.cache_factor;
 
     const double blocks =
         ceil((double)(layout->filter_tiles * layout->slot_tiles) * knob[WK_SPLIT_K] / device->processors);
     const double rounds = ceil(blocks / layout->blocks),
                  turns = ceil((double)layout->tile.tiles / knob[WK_SPLIT_K]);
-    const double step_instructions = 32 + octets + 2 * pairs * (2 + octets);
+    const double step_instructions = MODEL.step + octets + 2 * pairs * (2 + octets);
     const double busy = soft_maximum(steps * step_products, turn.cache, turn.fetching,
                                      (turn.instructions + steps * step_instructions) / SCHEDULERS);
     /* A block loads and multiplies by turns, and only other blocks can fill the gaps. */
@@ -272,14 +310,15 @@ double wk_patch_microseconds(const wk_patch_layer *layer, const wk_device_info *
     const bool holds = layout->box[WK_X].is_held || layout->box[WK_W].is_held;
     const double alone = loading + fmax(multiplying, latency / (holds ? 1 : knob[WK_PATCH_STAGES] - 1));
     const double ends =
-        latency + loading + multiplying + 2 * pairs * (30 + 20 * octets) +
-        instruction_latency * (400 + 45.0 * (layout->box[WK_X].passes + layout->box[WK_W].passes)) +
-        ceil(log2(workers)) * (100 + 40 * pairs * octets);
+        latency + loading + multiplying + 2 * pairs * (MODEL.store_slot + MODEL.store_octet * octets) +
+        instruction_latency *
+            (MODEL.start + MODEL.find_brick * (layout->box[WK_X].passes + layout->box[WK_W].passes)) +
+        ceil(log2(workers)) * (MODEL.add_round + MODEL.add_octet * pairs * octets);
     const wk_tensor *operand = layer->problem.operand;
     const double memory =
         (wk_tensor_element_bytes(&operand[WK_X]) + wk_tensor_element_bytes(&operand[WK_W])) /
-        chip.memory_bytes / device->processors;
-    return launch +
+        (chip.memory_bytes * MODEL.memory_share) / device->processors;
+    return MODEL.launch_microseconds +
            (rounds * ends + soft_maximum(blocks * turns * busy, rounds * (turns - 1) * alone, memory, 0)) /
                cycles_in_microsecond;
 }

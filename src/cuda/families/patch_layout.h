@@ -59,7 +59,7 @@ wk_patch_tile wk_patch_tile_of(const wk_patch_layer *layer, int64_t pixels);
 bool wk_patch_lay_out(const wk_patch_layer *layer, const wk_device_info *device, const int32_t *knob,
                       const wk_patch_tile *tile, wk_patch_layout *layout);
 
-/* For the first kernel. An estimate, which has not been fitted. */
+/* For the first kernel. */
 double wk_patch_microseconds(const wk_patch_layer *layer, const wk_device_info *device, const int32_t *knob,
                              const wk_patch_layout *layout);
 

@@ -1,23 +1,48 @@
 /* How long a kernel of the simt tier should take. A scheduler issues one instruction a cycle, so the model
  * counts instructions. The counts come from the disassembly; the rest are estimates. */
 #include "core/arithmetic.h"
+#include "cuda/families/fitted.h"
 #include "cuda/families/simt_tier.h"
 
 #include <math.h>
 
-static const double launch_microseconds = 2, overlap_saves_microseconds = 0.5;
-static const double cycles_per_microsecond = 1750, issue_efficiency = 0.92;
-/* For each multiprocessor, in a microsecond. */
-static const double memory_bytes = 25e3, cache_bytes = 40e3;
+typedef struct {
+    double launch_microseconds, overlap_saves_microseconds;
+    double issue_efficiency;
+    double memory_bytes, cache_bytes;                   /* for each multiprocessor, in a microsecond */
+    double load_wait, barrier_wait, start_and_end_wait; /* cycles in which a warp waits */
+} simt_model;
+
+FITTED simt_model wk_simt_model = {
+    .launch_microseconds = 2,
+    .overlap_saves_microseconds = 0.5,
+    .issue_efficiency = 0.92,
+    .memory_bytes = 25e3,
+    .cache_bytes = 40e3,
+    .load_wait = 600,
+    .barrier_wait = 80,
+    .start_and_end_wait = 2000,
+};
+
+FITTED simt_model wk_simt_gradient_model = {
+    .launch_microseconds = 2,
+    .overlap_saves_microseconds = 0.5,
+    .issue_efficiency = 0.92,
+    .memory_bytes = 25e3,
+    .cache_bytes = 40e3,
+    .load_wait = 600,
+    .barrier_wait = 80,
+    .start_and_end_wait = 2000,
+};
+#define MODEL (*(product->is_over_pixels ? &wk_simt_gradient_model : &wk_simt_model))
+
+static const double cycles_per_microsecond = 1750;
 
 enum { SCHEDULERS = 4, SECTOR_BITS = 256 };
 
 /* Instructions. */
 enum { AT_START = 450, IN_STEP = 20, FOR_LOAD = 3, FOR_TAP = 90, FOR_TAP_AND_ROW = 12 };
 enum { FOR_SUM_IN_QUAD = 4, FOR_SUM_ALONE = 7 };
-
-/* Cycles in which a warp waits. */
-enum { LOAD_WAIT = 600, BARRIER_WAIT = 80, START_AND_END_WAIT = 2000 };
 
 typedef struct {
     double issuing, waiting;
@@ -61,16 +86,16 @@ static warp_cycles cycles_of_warp(const wk_simt_product *product, const int32_t 
     const double steps = (double)(wk_divide_up(layout->steps, knob[WK_SPLIT_K]) * product->passes);
     return (warp_cycles){
         AT_START + steps * step + sums * (product->stores_quads ? FOR_SUM_IN_QUAD : FOR_SUM_ALONE),
-        START_AND_END_WAIT + steps * (BARRIER_WAIT + fmax(LOAD_WAIT - step, 0)),
+        MODEL.start_and_end_wait + steps * (MODEL.barrier_wait + fmax(MODEL.load_wait - step, 0)),
     };
 }
 
 /* The warps of a scheduler hide one another's waits. */
-static double cycles_of_wave(warp_cycles warp, int64_t blocks, int threads)
+static double cycles_of_wave(const wk_simt_product *product, warp_cycles warp, int64_t blocks, int threads)
 {
     const double warps = (double)wk_divide_up(blocks * threads / 32, SCHEDULERS);
     return blocks == 0 ? 0
-                       : fmax(warps * warp.issuing / issue_efficiency + warp.waiting / warps,
+                       : fmax(warps * warp.issuing / MODEL.issue_efficiency + warp.waiting / warps,
                               warp.issuing + warp.waiting);
 }
 
@@ -95,10 +120,10 @@ double wk_simt_microseconds(const wk_simt_product *product, const wk_device_info
 
     const warp_cycles warp = cycles_of_warp(product, knob, layout);
     const int64_t full_waves = blocks / resident;
-    const double cycles = (double)full_waves * cycles_of_wave(warp, resident, layout->threads) +
-                          cycles_of_wave(warp, blocks % resident, layout->threads);
-    const double traffic =
-        fmax(product->bytes / memory_bytes, bytes_from_cache(product, knob, layout) / cache_bytes);
-    return launch_microseconds - knob[WK_SIMT_OVERLAP] * overlap_saves_microseconds +
+    const double cycles = (double)full_waves * cycles_of_wave(product, warp, resident, layout->threads) +
+                          cycles_of_wave(product, warp, blocks % resident, layout->threads);
+    const double traffic = fmax(product->bytes / MODEL.memory_bytes,
+                                bytes_from_cache(product, knob, layout) / MODEL.cache_bytes);
+    return MODEL.launch_microseconds - knob[WK_SIMT_OVERLAP] * MODEL.overlap_saves_microseconds +
            fmax(cycles / cycles_per_microsecond, traffic / device->processors);
 }

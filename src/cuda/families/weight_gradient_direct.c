@@ -8,6 +8,7 @@
 #include "cuda/conv_geometry.h"
 #include "cuda/divisor.h"
 #include "cuda/epilogue.h"
+#include "cuda/families/fitted.h"
 #include "cuda/families/mma_tier.h"
 #include "cuda/gpu.h"
 #include "cuda/partial_sums.h"
@@ -39,6 +40,26 @@ enum {
     LANE_REGISTERS = 2048,
     OTHER_REGISTERS = 48,
 };
+
+/* Estimates. */
+FITTED struct {
+    double launch, trip;           /* microseconds; the second to memory and back */
+    double strip, load, wide_load; /* instructions: to find a strip, and for each vector that it loads */
+    double issue_rate;             /* instructions of a multiprocessor in a cycle */
+    double line, worker;           /* cycles: of the L1 cache, and to add a worker's sum */
+    double memory_share;           /* of the chip's rate */
+} wk_direct_gradient_model = {
+    .launch = 2,
+    .trip = 0.5,
+    .strip = 90,
+    .load = 5,
+    .wide_load = 3,
+    .issue_rate = 3,
+    .line = 1,
+    .worker = 8,
+    .memory_share = 0.85,
+};
+#define MODEL wk_direct_gradient_model
 
 typedef struct {
     weight_gradient_direct_args args; /* without addresses */
@@ -136,11 +157,11 @@ static double lines_of(const wk_tensor *tensor, const gradient_layout *layout, d
                              fmin(strip_step * (double)tensor->strides[WK_AXIS_WIDTH] * bytes / 128, 1)));
 }
 
-/* An estimate from the instructions, the L1 cache and memory, which has not been fitted. */
+/* From the instructions, the L1 cache and memory. */
 static double microseconds(const wk_problem *problem, const wk_device *device, const int32_t *knob,
                            const gradient_layout *layout)
 {
-    static const double start = 2, cycle = 0.00057, trip = 0.5, memory_share = 0.85;
+    static const double cycle = 0.00057;
     const wk_tensor *x = &problem->operand[WK_X], *dy = &problem->operand[WK_W];
     const int workers = THREADS / layout->lanes;
     const double inputs = (double)layout->span * knob[TAP_ROWS], columns = knob[COLUMNS];
@@ -149,20 +170,22 @@ static double microseconds(const wk_problem *problem, const wk_device *device, c
     /* A warp that has the end of a row loads by elements too. */
     const double wide = knob[WIDE_ROWS],
                  narrow = knob[WIDE_ROWS] ? fmin(2 * 32 * columns / (double)problem->conv.width.out, 1) : 1;
-    const double instructions = 90 + (wide + narrow) * layout->sums * columns +
-                                (inputs + columns) * (narrow * (5 + knob[VECTOR]) + wide * 3);
+    const double instructions =
+        MODEL.strip + (wide + narrow) * layout->sums * columns +
+        (inputs + columns) * (narrow * (MODEL.load + knob[VECTOR]) + wide * MODEL.wide_load);
     const double lines = (knob[WIDE_ROWS] ? (inputs / chunk + knob[TAP_ROWS]) * x_lines +
                                                 (columns / chunk + 1) * dy_lines + narrow * (inputs + columns)
                                           : inputs * x_lines + columns * dy_lines);
     const double turns = ceil((double)layout->strips / knob[WK_SPLIT_K] / workers);
     const double blocks = ceil((double)layout->parts * knob[WK_SPLIT_K] / device->info.processors);
-    const double working = blocks * turns * (THREADS / 32.0) * fmax(instructions / 3, lines) * cycle;
-    const double waiting = ceil(blocks / layout->blocks) *
-                           (turns * trip * (wide + narrow) + 8.0 * workers / layout->sharers * cycle);
+    const double working =
+        blocks * turns * (THREADS / 32.0) * fmax(instructions / MODEL.issue_rate, lines * MODEL.line) * cycle;
+    const double waiting = ceil(blocks / layout->blocks) * (turns * MODEL.trip * (wide + narrow) +
+                                                            MODEL.worker * workers / layout->sharers * cycle);
     const double moving =
         (wk_tensor_element_bytes(x) + wk_tensor_element_bytes(dy)) /
-        (memory_share * wk_chip_rates_of(&device->info).memory_bytes * device->info.processors) * cycle;
-    return start + sqrt(working * working + waiting * waiting + moving * moving);
+        (MODEL.memory_share * wk_chip_rates_of(&device->info).memory_bytes * device->info.processors) * cycle;
+    return MODEL.launch + sqrt(working * working + waiting * waiting + moving * moving);
 }
 
 /* With as many slices as fill the GPU once. */

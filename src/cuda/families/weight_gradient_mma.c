@@ -9,6 +9,7 @@
 #include "cuda/conv_geometry.h"
 #include "cuda/divisor.h"
 #include "cuda/epilogue.h"
+#include "cuda/families/fitted.h"
 #include "cuda/families/mma_tier.h"
 #include "cuda/gpu.h"
 #include "cuda/partial_sums.h"
@@ -187,13 +188,19 @@ static bool may_repack(const wk_problem *problem, const wk_config *pins, int fac
     return wk_repack_fits(&job) && (helps || pins->knob[REPACK + factor] == 1);
 }
 
-/* Unless dw's channels are adjacent, each weight is a write of its own to the L2 cache. An estimate. */
+/* An estimate, for one multiprocessor in one microsecond. */
+FITTED struct {
+    double writes;
+} wk_scattering_model = {
+    .writes = 1200,
+};
+
+/* Unless dw's channels are adjacent, each weight is a write of its own to the L2 cache. */
 static double scattering_microseconds(const wk_problem *problem, const wk_device *device)
 {
-    static const double processor_writes_per_microsecond = 1200;
     const wk_tensor *dw = &problem->operand[WK_Y];
-    return (dw->strides[WK_AXIS_CHANNEL] > 1) * (double)wk_tensor_elements(dw) /
-           processor_writes_per_microsecond / device->info.processors;
+    return (dw->strides[WK_AXIS_CHANNEL] > 1) * (double)wk_tensor_elements(dw) / wk_scattering_model.writes /
+           device->info.processors;
 }
 
 static void candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,

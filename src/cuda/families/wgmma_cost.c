@@ -5,8 +5,8 @@
 
 #include <math.h>
 
-/* Fitted on an H200. Times are in microseconds, and rates are for one microsecond. */
-FITTED struct {
+/* Times are in microseconds, and rates are for one microsecond. */
+typedef struct {
     double start, pair_start;          /* of a kernel, and what a pair of blocks adds */
     double cycle, powered_cycle;       /* of the Tensor Cores: of one, and of all within the power limit */
     double slab_read_cycles;           /* to read an instruction's x from shared memory */
@@ -24,7 +24,10 @@ FITTED struct {
     double run_rate;              /* accesses of threads that copy rows out */
     double addend_rate, loaded_addend,
         addend_wait; /* outputs; how much slower without the copy engine; latency */
-} wk_wgmma_model = {
+} wgmma_model;
+
+/* Fitted on an H200. */
+FITTED wgmma_model wk_wgmma_model = {
     .start = 1.54,
     .pair_start = 0.501,
     .cycle = 0.000591,
@@ -54,7 +57,39 @@ FITTED struct {
     .loaded_addend = 5.06,
     .addend_wait = 0.278,
 };
-#define MODEL wk_wgmma_model
+
+/* A weight gradient has other loaders and far longer sums. These have not been fitted to it. */
+FITTED wgmma_model wk_wgmma_gradient_model = {
+    .start = 1.54,
+    .pair_start = 0.501,
+    .cycle = 0.000591,
+    .powered_cycle = 0.000329,
+    .slab_read_cycles = 27.2,
+    .step = 0.122,
+    .widening = 0.119,
+    .load_latency = 1.08,
+    .l2_rate = 4.27e+07,
+    .row_bytes = 289,
+    .shared = 0.507,
+    .memory_rate = 4.72e+06,
+    .tile_end = 0.193,
+    .store_rate = 6.48e+04,
+    .direct_store_factor = 7.67,
+    .byte_rate = 1.87e+05,
+    .nibble_rate = 3.56e+04,
+    .buffer_wait = 0.00825,
+    .split_end = 0.217,
+    .cluster_rate = 2.65e+04,
+    .promotion = 0.00073,
+    .overlapping_rows = 2.43,
+    .turn_rate = 2.39e+04,
+    .turn_lines = 1.04e+03,
+    .run_rate = 9.16e+03,
+    .addend_rate = 2.52e+04,
+    .loaded_addend = 5.06,
+    .addend_wait = 0.278,
+};
+#define MODEL (*(product->is_over_pixels ? &wk_wgmma_gradient_model : &wk_wgmma_model))
 
 /* A cluster must lie within one group of multiprocessors, so clusters beyond pairs leave some unused. */
 static const double large_cluster_fit = 0.85;

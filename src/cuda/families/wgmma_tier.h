@@ -49,6 +49,7 @@ typedef struct {
     int patch_width, patch_height; /* in input pixels */
     bool promotes;                 /* each step's sums move to f32 */
     int w_block_columns;           /* the most in one load of a transposed w, or else 0 */
+    bool is_over_pixels;           /* a weight gradient */
     bool must_meet_in_memory;      /* y is beyond the reach of the kernel */
     bool has_addend;
     int y_reach, addend_reach;
