@@ -58,6 +58,10 @@ WEIGHT_GRADIENTS = {
     "straight to dw": ("meet=cluster split_k=1 share=w", WEIGHTS.but(beta=1, out="f32", filter=(1, 3))),
     "in a cluster": ("meet=cluster split_k=2", WEIGHTS.but(c=96, stride=2, mirrored=True)),
     "in slices": ("meet=memory split_k=3 share=x", WEIGHTS.but(dtype="bf16", dilation=2, filter=(2, 3))),
+    "patches": (
+        "fold=window split_k=2",
+        WEIGHTS.but(c=3, image=(20, 45), filter=(4, 9), stride=(4, 9), pad=0, beta=1, **CHANNELS_FIRST),
+    ),
     "odd channels": ("split_k=2", WEIGHTS.but(c=58, k=35, beta=1)),
     "channels-first, 3D": ("split_k=1", WEIGHTS.but(c=8, k=16, image=(4, 5, 6), **CHANNELS_FIRST)),
 }

@@ -102,27 +102,41 @@ static wk_repack_job window_job(wk_tensor pixels, const wk_tensor *taps, bool ch
     return job;
 }
 
-static void arrange_windows(const wk_problem *problem, wk_wgmma_operands *operands)
+/* The job that makes a pixel of each window of x. `conv` becomes the pointwise layer that reads those. */
+static wk_repack_job gather_windows(const wk_tensor *x, bool channels_first, wk_conv_geometry *conv)
 {
-    wk_conv_geometry *conv = &operands->problem.conv;
     wk_conv_axis *axes[WK_CONV_RANK] = {[WK_AXIS_DEPTH] = &conv->depth, &conv->height, &conv->width};
-    const wk_tensor w = wk_filter_as_given(problem);
-    wk_tensor corners = problem->operand[WK_X], taps = corners, filters = w;
+    wk_tensor corners = *x, taps = *x;
     for (int axis = WK_AXIS_DEPTH; axis < WK_CONV_RANK; axis++) {
         const int64_t out = axes[axis]->out;
         taps.shape[axis] = axes[axis]->filter;
         taps.strides[axis] *= axes[axis]->dilation;
         corners.shape[axis] = out;
         corners.strides[axis] *= out > 1 ? axes[axis]->stride : 0;
-        filters.shape[axis] = 1;
-        filters.strides[axis] = 0;
         *axes[axis] = (wk_conv_axis){.in = out, .filter = 1, .out = out, .stride = 1, .dilation = 1};
     }
+    return window_job(corners, &taps, channels_first);
+}
+
+/* Likewise of each filter. */
+static wk_repack_job gather_filters(const wk_tensor *w, bool channels_first)
+{
+    wk_tensor filters = *w;
+    for (int axis = WK_AXIS_DEPTH; axis < WK_CONV_RANK; axis++)
+        wk_tensor_set_axis(&filters, axis, 1, 0);
+    return window_job(filters, w, channels_first);
+}
+
+static void arrange_windows(const wk_problem *problem, wk_wgmma_operands *operands)
+{
+    wk_conv_geometry *conv = &operands->problem.conv;
+    const wk_tensor *x = &problem->operand[WK_X], w = wk_filter_as_given(problem);
     /* The terms go in the order of x's memory, in which the caller's filter usually is too. */
-    const bool channels_first = taps.strides[WK_AXIS_CHANNEL] > taps.strides[WK_AXIS_WIDTH];
+    const bool channels_first =
+        x->strides[WK_AXIS_CHANNEL] > x->strides[WK_AXIS_WIDTH] * conv->width.dilation;
     const wk_repack_job *job = &operands->w.job;
-    operands->x.job = window_job(corners, &taps, channels_first);
-    operands->w.job = window_job(filters, &w, channels_first);
+    operands->x.job = gather_windows(x, channels_first, conv);
+    operands->w.job = gather_filters(&w, channels_first);
     operands->x.repacked = true;
     operands->w.repacked = job->window[0].stride != 1 ||
                            job->window[0].length != job->to.shape[WK_AXIS_CHANNEL] ||
@@ -131,6 +145,35 @@ static void arrange_windows(const wk_problem *problem, wk_wgmma_operands *operan
     operands->problem.operand[WK_X] = operands->x.job.to;
     conv->c = job->to.shape[WK_AXIS_CHANNEL];
     view_as_plain(w.dtype, job->to.shape, 1, operands);
+}
+
+/* False unless the weights of each filter of dw, or of its addend, are one run of memory in that order. */
+static bool join_weights(wk_tensor *dw, bool channels_first)
+{
+    const wk_repack_job job = gather_filters(dw, channels_first);
+    *dw = job.from;
+    return job.window[0].stride == 1 && job.window[0].length == dw->shape[WK_AXIS_CHANNEL];
+}
+
+/* The weight gradient of the pointwise layer. Its terms go in the order of dw's memory, since nothing repacks
+ * that. */
+static bool arrange_gradient_of_windows(const wk_problem *problem, wk_wgmma_operands *operands)
+{
+    wk_problem pointwise = *problem;
+    wk_tensor *operand = pointwise.operand;
+    const bool channels_first = operand[WK_Y].strides[WK_AXIS_CHANNEL] > 1;
+    const wk_repack_job job = gather_windows(&operand[WK_X], channels_first, &pointwise.conv);
+    operand[WK_X] = job.to;
+    pointwise.conv.c = job.from.shape[WK_AXIS_CHANNEL];
+    if (!join_weights(&operand[WK_Y], channels_first) ||
+        (wk_problem_has(problem, WK_ADDEND) && !join_weights(&operand[WK_ADDEND], channels_first)))
+        return false;
+    operands->problem = pointwise;
+    if (!wk_wgmma_arrange_gradient(&pointwise, operands) || operands->w.repacked)
+        return false;
+    operands->w.repacked = true;
+    operands->w.job = job;
+    return true;
 }
 
 static bool arrange_filter(const wk_problem *problem, wk_wgmma_operands *operands)
@@ -215,7 +258,9 @@ static bool make_images_of_groups(const wk_problem *problem, wk_problem *images)
 static bool arrange(const wk_problem *problem, wk_arrangement arrangement, wk_wgmma_operands *operands)
 {
     if (problem->op == WK_OP_WEIGHT_GRADIENT)
-        return arrangement == WK_AS_STRIPS && wk_wgmma_arrange_gradient(problem, operands);
+        return arrangement == WK_AS_WINDOWS
+                   ? has_windows(problem) && arrange_gradient_of_windows(problem, operands)
+                   : arrangement == WK_AS_STRIPS && wk_wgmma_arrange_gradient(problem, operands);
     operands->filter_bytes =
         wk_tensor_element_bytes(&problem->operand[WK_W]) * (problem->operand[WK_W].dtype == WK_S4 ? 2 : 1);
     operands->has_filter_per_image = !wk_wgmma_takes_groups(problem);
@@ -252,7 +297,8 @@ bool wk_wgmma_arrange(const wk_problem *problem, wk_arrangement arrangement, wk_
         operands->w.offset = add_to_workspace(operands, &operands->w.job);
     if (operands->x.repacked)
         operands->x.offset = add_to_workspace(operands, &operands->x.job);
-    operands->loaders = arrangement == WK_AS_STRIPS      ? 1U << LOADER_STRIP
+    const bool has_strips = arrangement == WK_AS_STRIPS || problem->op == WK_OP_WEIGHT_GRADIENT;
+    operands->loaders = has_strips                       ? 1U << LOADER_STRIP
                         : operands->has_filter_per_image ? 1U << LOADER_MATRIX
                                                          : wk_conv_loaders(&operands->problem);
     return operands->loaders != 0 && operands->workspace_bytes < WK_MAP_STRIDE_LIMIT &&

@@ -29,7 +29,7 @@ typedef struct {
 
     /* For a weight gradient: the layer, whose x is the kernel's w, and the columns of one tap, with padding.
      */
-    wk_conv_geometry layer;
+    wk_problem layer;
     wk_tensor images;
     int64_t tap_columns;
     bool must_meet_in_memory;

@@ -96,16 +96,17 @@ static void drop_epilogue(wk_problem *problem)
 /* All of it is legal, since the search made the knobs. */
 static void draw_up(const wk_problem *problem, const wk_device *device, const int32_t *knob, blueprint *plan)
 {
-    const wk_arrangement arrangement = knob[WK_LOADER] == LOADER_STRIP   ? WK_AS_STRIPS
-                                       : knob[WK_FOLD] == WK_FOLD_WIDTH  ? WK_AS_RUNS
+    const wk_arrangement arrangement = knob[WK_FOLD] == WK_FOLD_WIDTH    ? WK_AS_RUNS
                                        : knob[WK_FOLD] == WK_FOLD_WINDOW ? WK_AS_WINDOWS
+                                       : knob[WK_LOADER] == LOADER_STRIP ? WK_AS_STRIPS
                                                                          : WK_AS_PIXELS;
     (void)wk_wgmma_arrange(problem, arrangement, &plan->operands);
     plan->knob = knob;
     plan->stored = plan->operands.problem;
     plan->product = wk_wgmma_product_of(&plan->operands);
     if (wk_wgmma_meets_in_memory(knob)) {
-        plan->result = problem->op == WK_OP_WEIGHT_GRADIENT ? wk_gradient_as_output(problem) : plan->stored;
+        plan->result = problem->op == WK_OP_WEIGHT_GRADIENT ? wk_gradient_as_output(&plan->operands.layer)
+                                                            : plan->stored;
         drop_epilogue(&plan->stored);
         plan->product = wk_wgmma_slice_product(&plan->product);
     }
@@ -136,7 +137,7 @@ static wk_kernel_spec main_spec(const blueprint *plan)
         {"LOADER", knob[WK_LOADER]},
         {"FILTER_FORM", plan->operands.filter.form},
         {"FILTER_PER_IMAGE", plan->operands.has_filter_per_image},
-        {"HAS_DEPTH", wk_conv_has_depth(has_windows(plan) ? &plan->operands.layer : &problem->conv)},
+        {"HAS_DEPTH", wk_conv_has_depth(has_windows(plan) ? &plan->operands.layer.conv : &problem->conv)},
         {"HAS_GROUPS", problem->conv.groups > 1},
         {"TILE_M", knob[WK_TILE_M]},
         {"WGMMA_N", knob[WK_TILE_N]},
@@ -223,7 +224,7 @@ static conv_geometry_args geometry_args(const blueprint *plan)
 
 static conv_geometry_args window_args(const wk_wgmma_operands *operands)
 {
-    const wk_conv_geometry *layer = &operands->layer;
+    const wk_conv_geometry *layer = &operands->layer.conv;
     return (conv_geometry_args){
         .depth = axis_args(&layer->depth, 1),
         .height = axis_args(&layer->height, 1),
@@ -242,7 +243,7 @@ static wk_status make_maps(const blueprint *plan, conv_state *state)
     conv_wgmma_args *args = &state->args;
     WK_TRY(wk_map_input(state->device, problem, plan->knob, by_images, &args->x));
     if (has_windows(plan))
-        WK_TRY(wk_map_windows(state->device, &plan->operands.layer, &plan->operands.images,
+        WK_TRY(wk_map_windows(state->device, &plan->operands.layer.conv, &plan->operands.images,
                               2 * wk_wgmma_block_columns(&plan->product, plan->knob),
                               plan->knob[WK_TILE_K] / (plan->knob[WK_SHARE] == SHARE_W ? 2 : 1), &args->w));
     else

@@ -44,7 +44,7 @@ bool wk_wgmma_arrange_gradient(const wk_problem *problem, wk_wgmma_operands *ope
     const int64_t filters = problem->conv.k, pixels = wk_tensor_elements(dy) / filters;
     operands->filter.form = FILTER_WINDOWS;
     operands->filter_bytes = wk_tensor_element_bytes(x);
-    operands->layer = problem->conv;
+    operands->layer = *problem;
     operands->images = channels_last(x, wk_fits_copy_engine(x), &operands->w.repacked, &operands->w.job);
     operands->tap_columns = wk_round_up(problem->conv.c, LEAST_BLOCK_COLUMNS);
 
@@ -65,7 +65,7 @@ bool wk_wgmma_arrange_gradient(const wk_problem *problem, wk_wgmma_operands *ope
     if (wk_problem_has(problem, WK_ADDEND) &&
         !join_taps(&product->operand[WK_ADDEND], operands->tap_columns, columns))
         operands->must_meet_in_memory = true;
-    return wk_has_strips(&product->operand[WK_X]);
+    return wk_fits_im2col(&problem->conv) && wk_has_strips(&product->operand[WK_X]);
 }
 
 wk_problem wk_gradient_as_output(const wk_problem *problem)
@@ -92,7 +92,8 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
             WK_WGMMA_MAX_INDEX / 2 / wk_round_up(conv->c, LEAST_BLOCK_COLUMNS))
         return "needs fewer than 2^29 pixels and 2^30 weights";
     wk_wgmma_operands operands;
-    if (!wk_fits_im2col(conv) || !wk_wgmma_arrange(problem, WK_AS_STRIPS, &operands))
+    if (!wk_wgmma_arrange(problem, WK_AS_STRIPS, &operands) &&
+        !wk_wgmma_arrange(problem, WK_AS_WINDOWS, &operands))
         return "needs strides of at most 8, and the padding and the dilated filter to reach at most 128 "
                "pixels (16 in 3D)";
     return NULL;
