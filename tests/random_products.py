@@ -7,6 +7,7 @@ from random import Random
 
 from cases import Case
 from product_cases import GemmCase, GradientCase
+from tensors import FP8
 from trials import check
 
 LAYOUTS = ["last", "last", "first", "first", "slice", "window", "unaligned"]
@@ -64,7 +65,8 @@ def transposed_case(random):
 
 def gradient_case(random):
     of = random.choice(["data", "data", "weight", "weight", "bias"])
-    return GradientCase.of_layer(layer(random, random.choice(FLOATS), random.random() < 0.3), of)
+    case = GradientCase.of_layer(layer(random, random.choice(FLOATS), random.random() < 0.3), of)
+    return case.but(w_dtype=random.choice(FP8)) if case.dtype in FP8 else case
 
 
 def gemm_case(random):
