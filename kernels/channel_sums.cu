@@ -4,6 +4,7 @@
  * Constants: those of parts/epilogue.cuh, and
  *   ACCESS   the elements that one load brings
  *   RUN      ACCESS if those are channels, or 1 if they are pixels
+ *   RAGGED   lines of pixels start anywhere in an access, and a pixel of the input stands for one such access
  *   SPLIT    a tile has several blocks, which leave their sums in the workspace
  * Numerics:  the order is fixed by the layout and the number of blocks. */
 #include "channel_sums.h"
@@ -11,7 +12,25 @@
 #include "parts/partial_sums.cuh"
 #include "parts/sweep.cuh"
 
-enum { ACCESS_BYTES = ACCESS * TYPE_BITS(IN_TYPE) / 8 };
+enum { ELEMENT_BYTES = TYPE_BITS(IN_TYPE) / 8, ACCESS_BYTES = ACCESS * ELEMENT_BYTES };
+
+/* Of the aligned accesses that a line touches. The first and the last may reach beyond it. */
+INLINE void load_ragged(u32 words[4], const char *line, int length, int access)
+{
+    const int first = access * ACCESS - (int)((u32)(u64)line % ACCESS_BYTES / ELEMENT_BYTES);
+    const char *from = line + (s64)first * ELEMENT_BYTES;
+    if (first >= 0 && first + ACCESS <= length) {
+        load_global(words, from, ACCESS_BYTES);
+        return;
+    }
+    UNROLL
+    for (int index = 0; index < ACCESS; index++) {
+        u32 element = 0;
+        if ((u32)(first + index) < (u32)length)
+            load_global(&element, from + index * ELEMENT_BYTES, ELEMENT_BYTES);
+        words[index * ELEMENT_BYTES / 4] |= element << index * ELEMENT_BYTES % 4 * 8;
+    }
+}
 
 INLINE void add_batch(float sums[ACCESS], const channel_sums_args *args, const char *channels, s64 first_row,
                       int line)
@@ -24,7 +43,9 @@ INLINE void add_batch(float sums[ACCESS], const channel_sums_args *args, const c
         const conv_pixel pixel = pixel_of_row(input, origin, turn * args->work.lines + line);
         const s64 offset =
             offset_of_pixel(&input->x_strides, pixel.image, pixel.depth, pixel.height, pixel.width);
-        if (pixel.exists)
+        if (pixel.exists && RAGGED)
+            load_ragged(words[turn], channels + byte_offset(IN_TYPE, offset), args->line_length, pixel.width);
+        else if (pixel.exists)
             load_global(words[turn], channels + byte_offset(IN_TYPE, offset), ACCESS_BYTES);
     }
     UNROLL

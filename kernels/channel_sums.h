@@ -13,5 +13,6 @@ typedef struct {
     conv_geometry result;
     sweep work;
     int splits;
+    int line_length; /* of ragged lines, in pixels */
     epilogue_args epilogue;
 } channel_sums_args;

@@ -128,6 +128,10 @@ PINNED = {
         GradientCase(of="bias", n=150, k=3, c=1, image=(6, 10), beta=0.5, **CHANNELS_FIRST),
         "split_k=1",
     ),
+    "bias, lines that start anywhere": (
+        GradientCase(of="bias", n=3, k=5, c=1, image=(301,), out="f32", **CHANNELS_FIRST),
+        "tile=1024x1x8",
+    ),
     "blanks with an epilogue": (
         Case(transposed=True, c=8, k=16, filter=1, stride=2, bias="f32", beta=0.5, activation="relu"),
         "family=conv_simt",

@@ -15,6 +15,7 @@
 #include <stdlib.h>
 
 enum { MOST_ACCESS = 8, MOST_LANES = 16, MOST_SPLITS = 4096 };
+enum { SHORTEST_RAGGED = 256, LONGEST_RAGGED = 1 << 30 };
 /* From times on an H200. */
 static const double launch_microseconds = 1, batch_microseconds = 0.8, round_microseconds = 0.55;
 static const double bytes_per_processor_microsecond = 32e3;
@@ -30,6 +31,7 @@ typedef struct {
 typedef struct {
     wk_problem pixels; /* x as a convolution's input and output */
     int access, run;
+    int ragged_length; /* or 0 if all accesses lie within their lines */
     sweep work;
 } reading;
 
@@ -45,6 +47,13 @@ static void join_to_width(wk_tensor *x)
     }
 }
 
+/* Narrow loads keep too few bytes in flight. Only an aligned x gives every run the same order of summing. */
+static bool is_worth_ragged_lines(const wk_tensor *x, int access)
+{
+    return access * wk_dtype_bits(x->dtype) < 64 && x->alignment >= WK_USEFUL_ALIGNMENT &&
+           x->shape[WK_AXIS_WIDTH] >= SHORTEST_RAGGED && x->shape[WK_AXIS_WIDTH] <= LONGEST_RAGGED;
+}
+
 static reading reading_of(const wk_problem *problem)
 {
     reading read = {.pixels = *problem};
@@ -56,7 +65,12 @@ static reading reading_of(const wk_problem *problem)
         turned.strides[WK_AXIS_WIDTH] = x->strides[WK_AXIS_CHANNEL];
         turned.strides[WK_AXIS_CHANNEL] = 1;
         read.access = (int)wk_min(wk_channels_per_access(&turned, x->shape[WK_AXIS_WIDTH]), MOST_ACCESS);
-        wk_tensor_set_axis(x, WK_AXIS_WIDTH, x->shape[WK_AXIS_WIDTH] / read.access, read.access);
+        if (is_worth_ragged_lines(x, read.access)) {
+            read.ragged_length = (int)x->shape[WK_AXIS_WIDTH];
+            read.access = (int)wk_min(128 / wk_dtype_bits(x->dtype), MOST_ACCESS);
+            wk_tensor_set_axis(x, WK_AXIS_WIDTH, wk_divide_up(read.ragged_length - 1, read.access) + 1, 0);
+        } else
+            wk_tensor_set_axis(x, WK_AXIS_WIDTH, x->shape[WK_AXIS_WIDTH] / read.access, read.access);
     }
     for (int axis = WK_AXIS_DEPTH; axis < WK_CONV_RANK; axis++)
         WK_CONV_AXIS(&read.pixels.conv, axis)->in = WK_CONV_AXIS(&read.pixels.conv, axis)->out =
@@ -133,8 +147,11 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
     const reading read = reading_of(problem);
     const bool splits = config->knob[WK_SPLIT_K] > 1;
     specs[0] = wk_spec_with_epilogue("channel_sums", problem, false);
-    wk_add_defines(&specs[0],
-                   (wk_define[]){{"ACCESS", read.access}, {"RUN", read.run}, {"SPLIT", splits}, {0}});
+    wk_add_defines(&specs[0], (wk_define[]){{"ACCESS", read.access},
+                                            {"RUN", read.run},
+                                            {"RAGGED", read.ragged_length > 0},
+                                            {"SPLIT", splits},
+                                            {0}});
     specs[1] = wk_partial_sums_spec(problem);
     return 1 + splits;
 }
@@ -155,6 +172,7 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
                 .result = wk_conv_geometry_args(&result, &problem->operand[WK_W]),
                 .work = read.work,
                 .splits = splits,
+                .line_length = read.ragged_length,
                 .epilogue = wk_epilogue_args(problem),
             },
         .launch =
