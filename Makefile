@@ -74,7 +74,8 @@ python_package = $(call cmake,$(BUILD),-DWARPKNIT_TESTS=ON -DWARPKNIT_PYTHON=ON 
 test-python: $(TORCH_VENV)/installed
 	-test -e .test-data/resnet18.safetensors || $(call prepare_data,$(TORCH_VENV))
 	$(call python_package,$(TORCH_VENV)/bin/python)
-	$(TORCH_VENV)/bin/python $(PYTEST) tests/python $(ARGS)
+	$(TORCH_VENV)/bin/python $(PYTEST) tests/python $(shell grep -lE 'pytorch|rehearsal' tests/test_*.py) \
+		-m 'pytorch and not gpu' $(ARGS)
 
 GPU_PYTHON = $(call python_with,torch nanobind hypothesis pytest pytest_timeout xdist,$(TORCH_VENV))
 test-python-gpu:

@@ -24,10 +24,12 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Asking for the `sim` or `gpu` fixture marks a test."""
+    """Asking for the `sim` or `gpu` fixture marks a test, and so does one that imports PyTorch."""
     for item in items:
         for name in {"sim", "gpu"}.intersection(item.fixturenames):
             item.add_marker(name)
+        if {"pytorchs_settings", "rehearsal", "case_bench"}.intersection(item.fixturenames):
+            item.add_marker("pytorch")
 
 
 @pytest.hookimpl(tryfirst=True)

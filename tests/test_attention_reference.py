@@ -71,6 +71,7 @@ def test_it_agrees_with_numpy_and_sees_one_wrong_element(case, backward):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.dtype)
+@pytest.mark.pytorch
 def test_it_agrees_with_pytorch(case):
     torch = pytest.importorskip("torch")
     case = case.but(dtype="f32", backward=True)

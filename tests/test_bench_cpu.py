@@ -11,6 +11,7 @@ from bench.product_work import GemmWork, product
 from bench.report import Results
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.pytorch
 
 from bench.cpu import CpuBench  # noqa: E402
 from test_bench_rehearsal import shrunken  # noqa: E402

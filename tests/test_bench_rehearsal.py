@@ -11,6 +11,7 @@ from bench.report import Results, summary
 from bench.work import WORK
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.pytorch
 
 from bench import convolution, operands  # noqa: E402
 

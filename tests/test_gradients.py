@@ -66,6 +66,7 @@ def passes_by_us(device, layer, x, w, dy):
 
 
 @pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.pytorch
 def test_the_passes_are_adjoint_and_agree_with_f64(target, name):
     """Whole numbers make every sum exact. The second opinion is PyTorch's where that is installed."""
     layer, random = LAYERS[name], np.random.default_rng(0)

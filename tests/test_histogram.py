@@ -70,6 +70,7 @@ def test_values_at_the_edges_follow_the_formula(target, ends):
 
 
 @pytest.mark.parametrize("ends", RANGES[:2])
+@pytest.mark.pytorch
 def test_the_formula_is_that_of_pytorch(ends):
     torch, case = pytest.importorskip("torch"), Histogram((7 * 1000,), 999, *ends)
     x = around_the_edges(case)

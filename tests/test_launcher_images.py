@@ -308,6 +308,7 @@ def test_a_required_block_size_is_read(device, tmp_path, kind):
         check_tritons_rules(module.kernel("add_one"), 128, c_void_p(), c_int(1))
 
 
+@pytest.mark.pytorch
 def test_a_cubin_from_triton(device, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     triton = pytest.importorskip("triton")

@@ -90,6 +90,7 @@ def test_batch_invariance(cuda):
 
 
 @pytest.mark.parametrize("name", ["with indices", "counted padding", "an odd width", "overhanging the image"])
+@pytest.mark.pytorch
 def test_the_expected_values_are_those_of_pytorch(name):
     torch, case = pytest.importorskip("torch"), PATHS[name][0]
     x, geometry = with_specials(case.data()), (case.window, case.stride, case.pad)

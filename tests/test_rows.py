@@ -201,6 +201,7 @@ def by_pytorch(torch, kind, x, scale, bias):
 
 @pytest.mark.conformance
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.pytorch
 def test_both_passes_agree_with_pytorch_on_numbers_nan_and_infinity(target, kind):
     torch = pytest.importorskip("torch")
     random = np.random.default_rng(1)
