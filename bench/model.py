@@ -64,7 +64,8 @@ MODELS = {
     "conv_wgmma": Model(
         ["wgmma", "repack"],
         {"f16": 1, "f16-n1": 2, "f16-n256": 3, "s8": 1, "s4": 1, "fused": 1, "exact-fp8": 4, "nchw": 2}
-        | {"deepbench": 3, "mixed-nchw": 2, "patches": 1, "patches-nchw": 1, "stem": 1, "first": 1, "odd": 1},
+        | {"deepbench": 3, "mixed-nchw": 2, "patches": 1, "patches-nchw": 1, "stem": 1, "first": 1, "odd": 1}
+        | {"vit": 1, "vit-nchw": 1},
     ),
     "conv_depthwise": Model(["depthwise"], {"mixed": 1, "mobilenet": 1}),
     "conv_planar": Model(["planar"], {"mixed-nchw": 1, "one-channel": 1, "short-filter": 1}),

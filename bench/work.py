@@ -157,6 +157,8 @@ GROUPS = {
         "short-filter": cliff("short_filter", Dtype.BF16, Peer.FLOOR),
         "patches": dataclasses.replace(cliff("patches", Dtype.BF16, Peer.PRODUCT), channels_first=False),
         "patches-nchw": cliff("patches", Dtype.BF16, Peer.PRODUCT),
+        "vit": dataclasses.replace(cliff("vit", Dtype.BF16, Peer.PRODUCT), channels_first=False),
+        "vit-nchw": cliff("vit", Dtype.BF16, Peer.PRODUCT),
     },
 }
 WORK = {name: work for group in GROUPS.values() for name, work in group.items()}

@@ -19,6 +19,9 @@
 #include "parts/wgmma_loop.cuh"
 #include "parts/window_loaders.cuh"
 
+#if LOADER == LOADER_GATHER
+#include "parts/window_gather.cuh"
+#endif
 #if STORE_BUFFERS > 0
 #include "parts/store_boxes.cuh"
 #elif PIXEL_RUN > 0
@@ -32,7 +35,7 @@ INLINE void set_up(const conv_wgmma_args *args, int warp)
 {
     const pipeline_args *pipeline = &args->pipeline;
     if (elect_one()) {
-        if (warp == X_LOADER_WARP)
+        if (LOADER != LOADER_GATHER && warp == X_LOADER_WARP)
             tma_prefetch_map(&args->x);
         if (warp == W_LOADER_WARP)
             tma_prefetch_map(&args->w);
@@ -149,6 +152,11 @@ KERNEL(conv_wgmma, conv_wgmma_args, THREADS, BLOCKS)
             load_gradients(&args);
         if (warp == W_LOADER_WARP && elect_one())
             load_windows(&args);
+#elif LOADER == LOADER_GATHER
+        if (warp != W_LOADER_WARP)
+            gather_inputs(&args, warp == X_LOADER_WARP ? 0 : warp - W_LOADER_WARP);
+        else if (elect_one())
+            load_filters(&args);
 #else
         if (warp == X_LOADER_WARP && elect_one())
             load_inputs(&args);

@@ -13,6 +13,7 @@ from trials import check, try_plan
 
 # The survey does not draw out each of these uses of shared memory.
 NAMED = ["strips", "squares turned over", "a copied addend", "a copied addend of s4", "rows of odd channels"]
+NAMED += ["gathered in sixteens", "gathered one by one"]
 
 
 def run_convolutions(device, dtype, choices):

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from cases import TENSOR_CORE_TYPES, Case, assert_right, benchmark_layers
+from cases import CHANNELS_FIRST, TENSOR_CORE_TYPES, Case, assert_right, benchmark_layers
 from covering import variety
 from support.python.binding import ConvArgs, Effort
 from targets import ROOT
@@ -68,6 +68,14 @@ def test_tensors_past_four_gibibytes(gpu):
     image = Case(n=1, c=128, k=128, image=(131, 127), pad=1)
     for case in [image, image.but(dtype="s8", filter=1, pad=0), image.but(dtype="s4")]:
         check_images_at(gpu.device, case, [0, 2**30, 2**31, 2**32])
+
+
+@pytest.mark.parametrize("layout", [{}, CHANNELS_FIRST])
+@pytest.mark.parametrize("side", [14, 16])
+def test_patch_embeddings_at_full_size(gpu, side, layout):
+    """Gathering warps then go round their ring many times."""
+    case = Case("bf16", n=128, c=3, k=768, image=(224, 224), filter=side, stride=side, **layout)
+    conform(gpu.device, case, budget=SAMPLE)
 
 
 def run_under_sanitizer(gpu, tool, *arguments, options=()):

@@ -223,6 +223,15 @@ def test_the_mma_tier_does_not_spill_on_odd_nibbles_or_split_sums(pose_as, cubin
     assert all("STACK:0" in cuobjdump("-res-usage", cubin) for cubin in loaded)
 
 
+@pytest.mark.parametrize(("side", "copy"), [(14, "LDGSTS.E"), (16, "LDGSTS.E.BYPASS.LTC128B.128")])
+def test_patches_are_gathered_in_the_widest_copies_without_spills(pose_as, cubins, side, copy):
+    case = Case("bf16", n=64, c=3, k=768, image=(224, 224), filter=side, stride=side)
+    with pose_as(90) as device:
+        _, loaded = plan_and_dump(device, cubins, case, pin="loader=gather")
+    codes = [cuobjdump("-sass", cubin) for cubin in loaded]
+    assert {name for code in codes for name in re.findall(r"\b(?:LDGSTS|LDL|STL)\b[\w.]*", code)} == {copy}
+
+
 def test_the_classic_int4_kernel_uses_the_8x8x32_instruction(pose_as, cubins):
     pin = "family=conv_mma tile=128x128x128 warp_m=64 warp_n=64 stages=2"
     with pose_as(75) as device:

@@ -12,6 +12,9 @@ pytestmark = pytest.mark.conformance
 FIRST = Case(n=3, c=40, k=50, image=(12, 14), **CHANNELS_FIRST)
 FUSED = Case(n=3, c=32, k=160, image=(19, 22), pad=1, beta=0.5, bias="f32")
 PATCHES = Case(n=3, c=3, k=40, image=(21, 30), filter=(7, 6), stride=(7, 6))
+VIDEO = Case(
+    "bf16", n=5, c=3, k=136, image=(4, 57, 154), filter=(2, 14, 14), stride=(2, 14, 14), **CHANNELS_FIRST
+)
 BATCH = GemmCase(m=150, c=72, k=40, x_batch=(3,), w_batch=(3,))
 CASES = {
     "strips": ("loader=strip store=pixels", FIRST.but(filter=1, beta=0.5, bias="f16")),
@@ -31,10 +34,24 @@ CASES = {
     "a copied addend of s4": ("store=boxes split_k=1", FUSED.but(dtype="s4", k=96, scales="each")),
     "squares with a vertical stride": ("loader=patch", FUSED.but(dtype="s4", stride=(3, 1), dilation=(2, 1))),
     "squares of runs": ("loader=patch fold=width", PATCHES.but(filter=7, stride=2, pad=3)),
-    "windows": ("fold=window", PATCHES),
-    "windows, channels-first": ("fold=window", PATCHES.but(c=4, **CHANNELS_FIRST)),
+    "windows": ("fold=window loader=matrix", PATCHES),
+    "windows, channels-first": ("fold=window loader=matrix", PATCHES.but(c=4, **CHANNELS_FIRST)),
     "windows with gaps": ("fold=window", PATCHES.but(dtype="s8", filter=(2, 3), dilation=2, packed=True)),
     "windows in 3D": ("fold=window", PATCHES.but(image=(4, 9, 33), filter=(2, 3, 11), stride=(2, 3, 11))),
+    "gathered in fours": ("loader=gather tile=128x64x64 stages=3", VIDEO.but(beta=0.5, bias="f32")),
+    "gathered in eights": (
+        "loader=gather split_k=2",
+        VIDEO.but(image=(5, 25, 48), filter=(2, 12, 12), stride=(2, 12, 12)),
+    ),
+    "gathered in sixteens": ("loader=gather share=w", PATCHES.but(n=9, image=(49, 80), filter=16, stride=16)),
+    "gathered one by one": (
+        "loader=gather",
+        PATCHES.but(dtype="f32", math="tf32", filter=(2, 3), dilation=2),
+    ),
+    "gathered in one step": (
+        "loader=gather resident=1 tile=64x64x128",
+        PATCHES.but(dtype="s8", n=8, image=(40, 44), filter=4, stride=4),
+    ),
     "every other pixel": ("fold=window", FIRST.but(filter=1, stride=2)),
     "rows of odd channels": ("store=rows", FUSED.but(c=58, k=58)),
     "rows of single elements": ("store=rows", FUSED.but(c=33, k=65, filter=1, pad=0)),
@@ -90,6 +107,14 @@ def test_weight_gradients(cuda, name):
     check_choices(cuda, "weight_gradient_wgmma", *WEIGHT_GRADIENTS[name])
 
 
+def test_windows_are_gathered_only_where_32_bits_reach_them(simulated_chip):
+    device, case = simulated_chip(90, processors=132), PATCHES.but(image=(224, 224), filter=14, stride=14)
+    images = 4 * (2**31 - 1) // (2 * 3 * 224 * 224)  # in copies of four bytes
+    with device.plan(case.but(n=images).descriptor(), pin="loader=gather") as plan:
+        assert plan.workspace_bytes < 2**20  # the filter's alone
+    assert try_plan(device, case.but(n=images + 1), pin="loader=gather") is None
+
+
 def test_a_large_repacking_goes_in_turns(gpu):
     check_choices(
         gpu, "conv_wgmma", "fold=window", FIRST.but(n=1, c=4104, k=8, image=(45, 91), filter=1, stride=2)
@@ -102,6 +127,11 @@ def test_a_large_repacking_goes_in_turns(gpu):
         # One element of f32 is a run, but the next channel lies elsewhere.
         ("store=rows", Case(c=16, k=8, filter=1, out="f32", y_layout="first")),
         ("meet=memory split_k=2", Case(k=7)),
+        # A window's lines start on odd elements, and a copy moves at least four aligned bytes.
+        ("loader=gather", PATCHES.but(filter=7, stride=7)),
+        # Each would let a gathering warp get two laps ahead of a barrier.
+        ("loader=gather stages=2", VIDEO),
+        ("loader=gather teams=2", VIDEO),
     ],
 )
 def test_a_pin_that_cannot_work_is_refused(cuda, settings, case):

@@ -24,7 +24,7 @@ enum {
     BLOCK_DOWN = LOADER == LOADER_PATCH ? PATCH_SIDE : 1,
     BLOCK_ROWS = BLOCK_ACROSS * BLOCK_DOWN,
     SLAB_LINE = SLAB_ROWS / BLOCK_DOWN, /* a slab's rows that follow one another in y */
-    IS_POINTWISE = LOADER == LOADER_MATRIX || LOADER == LOADER_STRIP,
+    IS_POINTWISE = LOADER == LOADER_MATRIX || LOADER == LOADER_STRIP || LOADER == LOADER_GATHER,
 };
 
 /* ---- Rows ---- */

@@ -77,10 +77,15 @@ INLINE void ring_skip_tile(ring *cursor)
     }
 }
 
+INLINE void ring_wait_for_room(const ring *cursor)
+{
+    barrier_wait(ring_empty_barrier(cursor), cursor->parity ^ 1);
+}
+
 /* The loader waits for the stage to be empty, and announces the bytes that will fill it. */
 INLINE void ring_claim(const ring *cursor)
 {
-    barrier_wait(ring_empty_barrier(cursor), cursor->parity ^ 1);
+    ring_wait_for_room(cursor);
     barrier_arrive_expecting(cursor->full_barrier, cursor->args->load_bytes);
 }
 
@@ -89,7 +94,7 @@ INLINE void ring_finish(ring *cursor)
 {
     NO_UNROLL
     for (u32 stage = 0; cursor->is_shared && stage < cursor->args->stages; stage++) {
-        barrier_wait(ring_empty_barrier(cursor), cursor->parity ^ 1);
+        ring_wait_for_room(cursor);
         ring_advance(cursor);
     }
 }

@@ -9,9 +9,10 @@
  *   STORE_BYTES, STORE_BUFFERS, STORE_RUN, ADDEND_BY_COPY   see store_boxes.cuh; 0 if that is not used
  *   PIXEL_RUN                 see store_pixels.cuh; likewise
  *   PROMOTES                  each step is summed apart and then added in f32, which fp8 needs for precision
- *   SIXTEENFOLD_SUMS          the sums of s4 stay 16 times too large, and the epilogue's factor makes up for
- * it WGMMA_TRANSPOSES          see arch/wgmma.cuh; a transposed w comes in blocks of W_BLOCK_COLUMNS
- * MATH_REGISTERS, LOADER_REGISTERS   what each kind of warp has after an exchange, or 0 for none */
+ *   SIXTEENFOLD_SUMS          the sums of s4 stay 16 times too large, which the epilogue's factor undoes
+ *   WGMMA_TRANSPOSES          see arch/wgmma.cuh; a transposed w comes in blocks of W_BLOCK_COLUMNS
+ *   GATHER_BYTES              see window_gather.cuh; 0 if that is not used
+ *   MATH_REGISTERS, LOADER_REGISTERS   what each kind of warp has after an exchange, or 0 for none */
 #pragma once
 
 #include "parts/dtype.h"
@@ -39,8 +40,8 @@ enum {
     CLUSTER_BLOCKS = SHARE == SHARE_NONE ? SPLIT_K : 2,
     TEAM_WARPS = 4 * GROUPS,
     MATH_WARPS = TEAMS * TEAM_WARPS,
-    /* Two warps load, but only a whole warpgroup can give its registers away. */
-    THREADS = 32 * (MATH_WARPS + (MATH_REGISTERS ? 4 : 2)),
+    /* Two warps load, or four if they gather. Only a whole warpgroup can give its registers away. */
+    THREADS = 32 * (MATH_WARPS + (MATH_REGISTERS || GATHER_BYTES ? 4 : 2)),
 };
 
 typedef wgmma_sum warp_sums[SLABS][TILE_N / 2];

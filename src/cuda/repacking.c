@@ -34,7 +34,7 @@ static bool has_window(const wk_repack_job *job)
     return job->window[0].length > 0;
 }
 
-static int64_t channels_per_read(const wk_repack_job *job)
+int64_t wk_repack_channels_per_read(const wk_repack_job *job)
 {
     wk_tensor from = job->from;
     if (!has_window(job))
@@ -53,7 +53,7 @@ static partition partition_of(const wk_repack_job *job)
     partition parts = {.from = job->from, .to = job->to, .pixels = 1, .lane_runs = 1};
     parts.run =
         job->from.dtype != job->to.dtype ? WIDENED_RUN : (int)wk_min(channels & -channels, 128 / bits);
-    parts.read = (int)wk_min(wk_max(channels_per_read(job), 8 / bits), parts.run);
+    parts.read = (int)wk_min(wk_max(wk_repack_channels_per_read(job), 8 / bits), parts.run);
     if (job->shift == 0 && job->from.shape[WK_AXIS_WIDTH] == job->to.shape[WK_AXIS_WIDTH] &&
         !has_window(job)) {
         if (wk_join_pixels(&parts.from))

@@ -26,6 +26,9 @@ typedef struct {
 /* The job that copies the problem's filter, with its group skew, to `to`. False if there is none. */
 bool wk_filter_repacking(const wk_problem *problem, const wk_tensor *to, wk_repack_job *job);
 
+/* The most of the source's channels that are always one aligned access, of up to 16 bytes. */
+int64_t wk_repack_channels_per_read(const wk_repack_job *job);
+
 /* Whether the kernel's 32-bit indices suffice. */
 bool wk_repack_fits(const wk_repack_job *job);
 

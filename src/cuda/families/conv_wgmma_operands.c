@@ -270,7 +270,12 @@ static bool arrange(const wk_problem *problem, wk_arrangement arrangement, wk_wg
         arrange_runs(problem, operands);
     else if (arrangement == WK_AS_WINDOWS && has_windows(problem))
         arrange_windows(problem, operands);
-    else if (arrangement == WK_AS_STRIPS)
+    else if (arrangement == WK_AS_GATHERED_WINDOWS && has_windows(problem)) {
+        arrange_windows(problem, operands);
+        operands->x.repacked = false;
+        operands->gather_bytes = wk_gather_bytes(&problem->operand[WK_X], &operands->x.job);
+        return operands->gather_bytes > 0;
+    } else if (arrangement == WK_AS_STRIPS)
         return join_pixels(&operands->problem) && wk_has_strips(&operands->problem.operand[WK_X]) &&
                arrange_filter(problem, operands);
     else if (arrangement == WK_AS_PIXELS) {
@@ -299,6 +304,7 @@ bool wk_wgmma_arrange(const wk_problem *problem, wk_arrangement arrangement, wk_
         operands->x.offset = add_to_workspace(operands, &operands->x.job);
     const bool has_strips = arrangement == WK_AS_STRIPS || problem->op == WK_OP_WEIGHT_GRADIENT;
     operands->loaders = has_strips                       ? 1U << LOADER_STRIP
+                        : operands->gather_bytes > 0     ? 1U << LOADER_GATHER
                         : operands->has_filter_per_image ? 1U << LOADER_MATRIX
                                                          : wk_conv_loaders(&operands->problem);
     return operands->loaders != 0 && operands->workspace_bytes < WK_MAP_STRIDE_LIMIT &&

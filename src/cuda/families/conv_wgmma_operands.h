@@ -15,6 +15,8 @@ typedef enum {
     WK_AS_RUNS,
     /* Windows that do not overlap, as in a patch embedding, are a matrix that is no larger than x. */
     WK_AS_WINDOWS,
+    /* The same matrix, which the kernel gathers from x as it goes. */
+    WK_AS_GATHERED_WINDOWS,
     /* A 1x1 filter on a channels-first x, which stays where it is. */
     WK_AS_STRIPS,
     WK_ARRANGEMENTS
@@ -26,6 +28,7 @@ typedef struct {
     bool has_filter_per_image; /* the groups of a batch of matrix products have become images */
     wk_filter_view filter;
     double filter_bytes;
+    int gather_bytes; /* of a copy of LOADER_GATHER, whose windows x.job describes; or 0 */
 
     /* For a weight gradient: the layer, whose x is the kernel's w, and the columns of one tap, with padding.
      */
@@ -47,6 +50,14 @@ bool wk_wgmma_takes_groups(const wk_problem *problem);
 
 /* False if the problem does not allow the arrangement, or has nothing to gain from it. */
 bool wk_wgmma_arrange(const wk_problem *problem, wk_arrangement arrangement, wk_wgmma_operands *operands);
+
+/* ---- conv_wgmma_gather.c ---- */
+
+/* The bytes of one copy, or 0 if threads cannot gather these windows of x. */
+int wk_gather_bytes(const wk_tensor *x, const wk_repack_job *windows);
+
+/* Without x's address. */
+gather_args wk_gather_args(const wk_wgmma_operands *operands);
 
 /* ---- weight_gradient_wgmma.c ---- */
 

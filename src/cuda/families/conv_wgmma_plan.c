@@ -26,12 +26,14 @@ typedef struct {
     const wk_cuda_kernel *kernel;
     wk_launch_shape launch;
     operand_state x, w;
-    bool stores_by_map, addend_by_map;
+    bool gathers, stores_by_map, addend_by_map;
     wk_partial_sums adder; /* without a kernel unless split sums meet in memory */
     int64_t slices_offset;
 } conv_state;
 
-static const int folds[WK_ARRANGEMENTS] = {[WK_AS_RUNS] = WK_FOLD_WIDTH, [WK_AS_WINDOWS] = WK_FOLD_WINDOW};
+static const int folds[WK_ARRANGEMENTS] = {[WK_AS_RUNS] = WK_FOLD_WIDTH,
+                                           [WK_AS_WINDOWS] = WK_FOLD_WINDOW,
+                                           [WK_AS_GATHERED_WINDOWS] = WK_FOLD_WINDOW};
 
 static int64_t slices_offset(const wk_wgmma_operands *operands)
 {
@@ -96,7 +98,8 @@ static void drop_epilogue(wk_problem *problem)
 /* All of it is legal, since the search made the knobs. */
 static void draw_up(const wk_problem *problem, const wk_device *device, const int32_t *knob, blueprint *plan)
 {
-    const wk_arrangement arrangement = knob[WK_FOLD] == WK_FOLD_WIDTH    ? WK_AS_RUNS
+    const wk_arrangement arrangement = knob[WK_LOADER] == LOADER_GATHER  ? WK_AS_GATHERED_WINDOWS
+                                       : knob[WK_FOLD] == WK_FOLD_WIDTH  ? WK_AS_RUNS
                                        : knob[WK_FOLD] == WK_FOLD_WINDOW ? WK_AS_WINDOWS
                                        : knob[WK_LOADER] == LOADER_STRIP ? WK_AS_STRIPS
                                                                          : WK_AS_PIXELS;
@@ -135,6 +138,7 @@ static wk_kernel_spec main_spec(const blueprint *plan)
     const int32_t *knob = plan->knob;
     const wk_define defines[] = {
         {"LOADER", knob[WK_LOADER]},
+        {"GATHER_BYTES", plan->operands.gather_bytes},
         {"FILTER_FORM", plan->operands.filter.form},
         {"FILTER_PER_IMAGE", plan->operands.has_filter_per_image},
         {"HAS_DEPTH", wk_conv_has_depth(has_windows(plan) ? &plan->operands.layer.conv : &problem->conv)},
@@ -241,7 +245,10 @@ static wk_status make_maps(const blueprint *plan, conv_state *state)
     const bool by_images = wk_wgmma_pads_images(&plan->product, plan->knob[WK_LOADER]);
     const int box_bytes = plan->layout.store_bytes;
     conv_wgmma_args *args = &state->args;
-    WK_TRY(wk_map_input(state->device, problem, plan->knob, by_images, &args->x));
+    if (state->gathers)
+        args->gather = wk_gather_args(&plan->operands);
+    else
+        WK_TRY(wk_map_input(state->device, problem, plan->knob, by_images, &args->x));
     if (has_windows(plan))
         WK_TRY(wk_map_windows(state->device, &plan->operands.layer.conv, &plan->operands.images,
                               2 * wk_wgmma_block_columns(&plan->product, plan->knob),
@@ -314,6 +321,7 @@ wk_status wk_wgmma_prepare(const wk_problem *problem, wk_device *device, const w
         .w.source = problem->op == WK_OP_WEIGHT_GRADIENT ? WK_X : WK_W,
         .x.offset = plan.operands.x.offset,
         .w.offset = plan.operands.w.offset,
+        .gathers = plan.operands.gather_bytes > 0,
         .stores_by_map = layout->store_bytes > 0 && layout->store_run == 0,
         .addend_by_map = layout->addend_by_copy,
         .slices_offset = slices_offset(&plan.operands),
@@ -343,7 +351,10 @@ static wk_status launch(const conv_state *state, const wk_buffers *buffers, wk_s
     conv_wgmma_args args = state->args;
     wk_epilogue_point(&args.epilogue, buffers);
     WK_TRY(supply(state, &state->w, buffers, &args.w, stream));
-    WK_TRY(supply(state, &state->x, buffers, &args.x, stream));
+    if (state->gathers)
+        args.gather.x = buffers->operand[WK_X];
+    else
+        WK_TRY(supply(state, &state->x, buffers, &args.x, stream));
     if (state->stores_by_map)
         WK_TRY(wk_tensor_map_point(state->device, &args.y, buffers->operand[WK_Y]));
     if (state->addend_by_map)

@@ -63,6 +63,7 @@ wk_wgmma_product wk_wgmma_product_of(const wk_wgmma_operands *operands)
         .y_bits = wk_dtype_bits(y->dtype),
         .loaders =
             operands->loaders & ~((unsigned)(slabs * SLAB_ROWS > WK_WGMMA_MAX_INDEX) << padding_loader),
+        .gather_bytes = operands->gather_bytes,
         .patch_taps = (int)(conv->height.filter * conv->width.filter),
         .slabs = (int)slabs,
         .patch_width = (int)wk_patch_side(&conv->width),

@@ -24,9 +24,11 @@ typedef struct {
     double run_rate;              /* accesses of threads that copy rows out */
     double addend_rate, loaded_addend,
         addend_wait; /* outputs; how much slower without the copy engine; latency */
+    double
+        gather_copy; /* for which one copy by each lane of a warp keeps shared memory from the Tensor Cores */
 } wgmma_model;
 
-/* Fitted on an H200. */
+/* Fitted on an H200, but for gather_copy, which is an estimate of four cycles. */
 FITTED wgmma_model wk_wgmma_model = {
     .start = 1.54,
     .pair_start = 0.501,
@@ -56,6 +58,7 @@ FITTED wgmma_model wk_wgmma_model = {
     .addend_rate = 2.52e+04,
     .loaded_addend = 5.06,
     .addend_wait = 0.278,
+    .gather_copy = 0.0024,
 };
 
 /* A weight gradient has other loaders and far longer sums. These have not been fitted to it. */
@@ -88,6 +91,7 @@ FITTED wgmma_model wk_wgmma_gradient_model = {
     .addend_rate = 2.52e+04,
     .loaded_addend = 5.06,
     .addend_wait = 0.278,
+    .gather_copy = 0.0024,
 };
 #define MODEL (*(product->is_over_pixels ? &wk_wgmma_gradient_model : &wk_wgmma_model))
 
@@ -138,7 +142,13 @@ static double step_time(const wk_wgmma_product *product, const int32_t *knob, co
     const bool refills = work->steps * work->rounds > x_ahead;
     const double waiting =
         refills * MODEL.load_latency / (knob[WK_RESIDENT] ? x_ahead : layout->pipeline.w.stages);
-    return soft_maximum(multiplying, issuing / work->blocks, waiting / work->blocks);
+    if (knob[WK_LOADER] != LOADER_GATHER)
+        return soft_maximum(multiplying, issuing / work->blocks, waiting / work->blocks);
+    /* Each gatherer has one stage in flight, however long the ring. */
+    const double copying = MODEL.gather_copy * layout->pipeline.x.load_bytes / (32 * product->gather_bytes);
+    const double gathering = (MODEL.load_latency + copying) / fmin(GATHER_WARPS, work->steps * work->rounds);
+    return soft_maximum(multiplying + copying, issuing / work->blocks,
+                        fmax(waiting, gathering) / work->blocks);
 }
 
 /* Of one output. */

@@ -17,6 +17,7 @@ enum {
     SCHEDULER_REGISTERS = 512,    /* for each lane, in each quarter of a multiprocessor */
     MAX_REGISTERS = 248,
     MIN_REGISTERS = 24,
+    GATHER_REGISTERS = 56,
 };
 
 static bool is_between(int value, int least, int most)
@@ -82,6 +83,9 @@ static bool knobs_are_legal(const wk_wgmma_product *product, const int32_t *knob
         return false;
     if (knob[WK_LOADER] == LOADER_PATCH && knob[WK_SHARE] == SHARE_X)
         return false;
+    if (knob[WK_LOADER] == LOADER_GATHER &&
+        (knob[WK_SHARE] == SHARE_X || knob[WK_TEAMS] > 1 || row_bytes != GATHER_ROW_BYTES))
+        return false;
     /* Neither a step nor the tiles that share x may reach into the next group. */
     const int width = knob[WK_TILE_N] * (knob[WK_SHARE] == SHARE_X ? 2 : 1);
     if (product->groups > 1 &&
@@ -114,13 +118,16 @@ static bool fit_registers(const wk_wgmma_product *product, const int32_t *knob, 
 
     /* The estimate is rough, so a large tile that only just fits takes the loaders' registers too. */
     const int margin = slabs * knob[WK_TILE_N] > 128 ? 8 : 0;
-    layout->threads = 32 * (4 * groups + 2);
-    if (needed + margin <= registers_at_launch((4 * groups + 2) * knob[WK_BLOCKS]))
+    const bool gathers = knob[WK_LOADER] == LOADER_GATHER;
+    const int warps = 4 * groups + 1 + (gathers ? GATHER_WARPS : 1);
+    layout->threads = 32 * warps;
+    if (needed + margin <= registers_at_launch(warps * knob[WK_BLOCKS]))
         return true;
     layout->threads = 128 * (groups + 1);
     layout->launch_registers = registers_at_launch(4 * (groups + 1) * knob[WK_BLOCKS]);
     const int pool = layout->launch_registers * (groups + 1);
-    layout->math_registers = (int)wk_min((pool - MIN_REGISTERS) / groups, MAX_REGISTERS) / 8 * 8;
+    const int for_loaders = gathers ? GATHER_REGISTERS : MIN_REGISTERS;
+    layout->math_registers = (int)wk_min((pool - for_loaders) / groups, MAX_REGISTERS) / 8 * 8;
     layout->loader_registers = (int)wk_min(pool - groups * layout->math_registers, layout->launch_registers);
     /* The compiler wants each single instruction to fit the registers that the block starts with. */
     return needed <= layout->math_registers && knob[WK_TILE_N] / 2 + 32 <= layout->launch_registers;
@@ -226,6 +233,8 @@ static bool fit_stages(const int32_t *knob, int64_t room, wk_wgmma_layout *layou
         wk_divide_up(layout->jobs, layout->clusters) * wk_divide_up(layout->loads, knob[WK_SPLIT_K]);
     const int64_t steps = layout->steps_per_load, filter_stages = layout->loads * steps;
 
+    /* A stage is released one step late, so a ring that is refilled needs two; or one for each gatherer. */
+    const int64_t fewest = wk_min(loads, knob[WK_LOADER] == LOADER_GATHER ? GATHER_WARPS : 2);
     int64_t x_stages = knob[WK_STAGES];
     if (x_stages == WK_UNPINNED) {
         /* A stage of patches lasts for many steps, so the filter's ring needs only a few to keep up. */
@@ -240,8 +249,7 @@ static bool fit_stages(const int32_t *knob, int64_t room, wk_wgmma_layout *layou
         knob[WK_RESIDENT] ? filter_stages : wk_min(wk_min(w_room, x_stages * steps), MAX_STAGES);
     x->stages = (unsigned)x_stages;
     w->stages = (unsigned)w_stages;
-    /* A stage is released one step late, so a ring that is refilled needs two. */
-    return x_stages >= wk_min(loads, 2) && x_stages <= MAX_STAGES && w_stages <= w_room &&
+    return x_stages >= fewest && x_stages <= MAX_STAGES && w_stages <= w_room &&
            (knob[WK_RESIDENT] || w_stages >= wk_min(loads * steps, 2));
 }
 

@@ -3,11 +3,9 @@
 #include "core/arithmetic.h"
 #include "cuda/families/wgmma_tier.h"
 
-static const char *const loader_words[] = {[LOADER_MATRIX] = "matrix",
-                                           [LOADER_IM2COL] = "im2col",
-                                           [LOADER_PATCH] = "patch",
-                                           [LOADER_STRIP] = "strip",
-                                           NULL};
+static const char *const loader_words[] = {
+    [LOADER_MATRIX] = "matrix", [LOADER_IM2COL] = "im2col", [LOADER_PATCH] = "patch",
+    [LOADER_STRIP] = "strip",   [LOADER_GATHER] = "gather", NULL};
 static const char *const share_words[] = {[SHARE_NONE] = "none", [SHARE_X] = "x", [SHARE_W] = "w", NULL};
 static const char *const store_words[] = {
     [WK_STORE_DIRECT] = "direct", [WK_STORE_BOXES] = "boxes", [WK_STORE_TILE] = "tile",
@@ -82,7 +80,7 @@ static void loaders(const search *at, proposals *out)
 {
     const unsigned able = at->product->loaders,
                    worthwhile = able >> LOADER_MATRIX & 1 ? 1U << LOADER_MATRIX : able;
-    for (int loader = LOADER_MATRIX; loader <= LOADER_STRIP; loader++)
+    for (int loader = LOADER_MATRIX; loader <= LOADER_GATHER; loader++)
         propose(out, loader, worthwhile >> loader & 1);
 }
 
