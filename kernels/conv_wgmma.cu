@@ -2,8 +2,9 @@
  * w[k, term], where a term is a filter tap and an input channel. The matrix of x exists only tile by tile, in
  * shared memory.
  *
- * A block's warps have fixed roles. One feeds a ring of stages with x, another feeds a ring with the filter,
- * and the rest multiply and store. The loaders run ahead, also into the block's next tile.
+ * A block's warps have fixed roles. One feeds a ring of stages with x (three, if they gather it), another
+ * feeds a ring with the filter, and the rest multiply and store. The loaders run ahead, also into the block's
+ * next tile.
  *
  * A weight gradient is the product dw[k, term] = sum of dy[pixel, k] * x[pixel, term]. There dy takes the
  * place of x, as strips, and the windows of x take that of the filter. The kernel knows only the product.

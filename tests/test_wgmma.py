@@ -115,6 +115,22 @@ def test_windows_are_gathered_only_where_32_bits_reach_them(simulated_chip):
     assert try_plan(device, case.but(n=images + 1), pin="loader=gather") is None
 
 
+@pytest.mark.parametrize(
+    ("case", "is_offered"),
+    [
+        (VIDEO, True),
+        (FIRST.but(dtype="f32", math="tf32", filter=1, stride=2), False),
+        (FIRST.but(filter=2, stride=2), False),
+    ],
+)
+def test_scattered_windows_are_gathered_only_under_a_pin(simulated_chip, case, is_offered):
+    device = simulated_chip(90, processors=132)
+    with device.plan(case.descriptor()) as plan:
+        assert any("loader=gather" in choice for choice in plan.choices()) == is_offered
+    with device.plan(case.descriptor(), pin="loader=gather") as plan:
+        assert "loader=gather" in plan.choice
+
+
 def test_a_large_repacking_goes_in_turns(gpu):
     check_choices(
         gpu, "conv_wgmma", "fold=window", FIRST.but(n=1, c=4104, k=8, image=(45, 91), filter=1, stride=2)

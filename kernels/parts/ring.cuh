@@ -1,4 +1,4 @@
-/* A ring of shared-memory stages between one loading thread and the warps that multiply.
+/* A ring of shared-memory stages between a loader and the warps that multiply.
  *
  * Each stage has two barriers: "full" ends a phase when the stage's bytes have landed, and "empty" when
  * every warp that reads it has let go. Everybody keeps a cursor of their own. A shared ring is filled by the

@@ -1,6 +1,6 @@
 /* Which tiles a block computes, and which slice of their sums. Blocks are persistent: a cluster takes every
- * `clusters`-th job. A cluster that shares an operand may hold a tile beyond the matrix: it loads zeros and
- * stores nothing. */
+ * `clusters`-th job. A cluster that shares an operand may hold a tile beyond the matrix: it stores
+ * nothing. */
 #pragma once
 
 #include "arch/cluster.cuh"

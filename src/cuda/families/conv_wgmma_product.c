@@ -84,6 +84,8 @@ wk_wgmma_product wk_wgmma_product_of(const wk_wgmma_operands *operands)
                            inputs_read(&conv->height) * inputs_read(&conv->width) * bits / 8 +
                        operands->filter_bytes,
     };
+    if (operands->gather_bytes > 0 && operands->x.job.window[0].stride == 1)
+        product.gather_line_bytes = (int)(operands->x.job.window[0].length * bits / 8);
     find_pixel_runs(problem, &product);
     return product;
 }

@@ -80,8 +80,11 @@ static void loaders(const search *at, proposals *out)
 {
     const unsigned able = at->product->loaders,
                    worthwhile = able >> LOADER_MATRIX & 1 ? 1U << LOADER_MATRIX : able;
-    for (int loader = LOADER_MATRIX; loader <= LOADER_GATHER; loader++)
+    for (int loader = LOADER_MATRIX; loader <= LOADER_STRIP; loader++)
         propose(out, loader, worthwhile >> loader & 1);
+    /* With lines under half a sector a warp's copies scatter, which a repacking avoids and the model ignores.
+     */
+    propose(out, LOADER_GATHER, at->product->gather_line_bytes >= 16);
 }
 
 /* A shorter row only where it multiplies fewer zeros than every longer one. */

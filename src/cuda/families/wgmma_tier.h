@@ -45,6 +45,7 @@ typedef struct {
     int x_bits, w_bits, y_bits;    /* w's as the Tensor Cores read it */
     unsigned loaders;              /* a bit for each LOADER_* that can fetch x */
     int gather_bytes;              /* of a copy of LOADER_GATHER */
+    int gather_line_bytes;         /* of its windows, that are adjacent in x */
     int patch_taps;                /* that one load serves */
     int slabs;                     /* of LOADER_PATCH or LOADER_STRIP, which pad the image's edges */
     int patch_width, patch_height; /* in input pixels */
