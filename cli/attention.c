@@ -233,8 +233,9 @@ static double count_operations(const attention *a)
     const double queries = (double)query[LENGTH], keys = (double)value[LENGTH], side = fmin(queries, keys);
     const double scores =
         a->forward.causal ? side * (side + 1) / 2 + (queries - side) * keys : queries * keys;
-    const int64_t columns = a->gradient.size ? 3 * query[SIZE] + 2 * value[SIZE] : query[SIZE] + value[SIZE];
-    return 2 * (double)query[BATCH] * (double)query[HEADS] * scores * (double)columns;
+    const double size = (double)query[SIZE], value_size = (double)value[SIZE];
+    const double columns = a->gradient.size ? 3 * size + 2 * value_size : size + value_size;
+    return 2 * (double)query[BATCH] * (double)query[HEADS] * scores * columns;
 }
 
 static exit_status describe(tensor_job *t, const void *given, void *operation)

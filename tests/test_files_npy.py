@@ -92,6 +92,7 @@ BROKEN = {
     "expected a shape of sizes": with_shape("(-2, 3, 4, 5)"),
     "from 0 to 2^63 - 1": with_shape("(99999999999999999999, 3, 4, 5)"),
     "expected a dictionary": with_header("{'descr': '<f4', 'shape': (2, 3, 4, 5)}"),
+    "once each": with_shape("(6, 20), 'shape': (2, 3, 4, 5)"),
 }
 
 

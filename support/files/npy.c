@@ -149,7 +149,7 @@ static bool parse_order(cursor *c, bool *fortran_order, file_error *error)
 
 static bool parse_header(cursor *c, npy_array *array, bool *fortran_order, file_error *error)
 {
-    static const char keys[] = "a dictionary of 'descr', 'fortran_order' and 'shape'";
+    static const char keys[] = "a dictionary of 'descr', 'fortran_order' and 'shape', once each";
     bool has_type = false;
     bool has_order = false;
     bool has_shape = false;
@@ -160,11 +160,11 @@ static bool parse_header(cursor *c, npy_array *array, bool *fortran_order, file_
         if (!more || !take_string(c, key) || !take(c, ":"))
             return damaged(error, keys);
         bool parsed = false;
-        if (strcmp(key, "descr") == 0)
+        if (!has_type && strcmp(key, "descr") == 0)
             parsed = has_type = parse_type(c, array, error);
-        else if (strcmp(key, "fortran_order") == 0)
+        else if (!has_order && strcmp(key, "fortran_order") == 0)
             parsed = has_order = parse_order(c, fortran_order, error);
-        else if (strcmp(key, "shape") == 0)
+        else if (!has_shape && strcmp(key, "shape") == 0)
             parsed = has_shape = parse_shape(c, array, error);
         else
             damaged(error, keys);
