@@ -2,6 +2,7 @@
  *
  *     MISHAP_FILES     the start of the paths that it concerns
  *     MISHAP_KILL_AT   the process is killed halfway through its nth write to one of them
+ *     MISHAP_ORPHAN    it first forks a child, which prints its number and lives on for a minute
  *     MISHAP_ROOM      the disk is full after this many bytes
  *     MISHAP_DRIVER    the only place that has a CUDA driver, which is really $MISHAP_REAL_DRIVER */
 #include <dlfcn.h>
@@ -32,6 +33,17 @@ static size_t setting(const char *name, size_t otherwise)
     return text ? strtoul(text, NULL, 10) : otherwise;
 }
 
+static void leave_orphan(void)
+{
+    if (fork() != 0)
+        return;
+    dprintf(STDOUT_FILENO, "orphan %d\n", getpid());
+    close(STDOUT_FILENO);
+    close(STDERR_FILENO);
+    sleep(60);
+    _exit(0);
+}
+
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved */
 ssize_t write(int file, const void *bytes, size_t count)
 {
@@ -40,6 +52,8 @@ ssize_t write(int file, const void *bytes, size_t count)
         return REAL(write)(file, bytes, count);
     if (++writes == setting("MISHAP_KILL_AT", 0)) {
         REAL(write)(file, bytes, count / 2);
+        if (getenv("MISHAP_ORPHAN"))
+            leave_orphan();
         (void)raise(SIGKILL);
     }
     const size_t room = setting("MISHAP_ROOM", SSIZE_MAX) - written;

@@ -1,6 +1,8 @@
 """The kernel cache and the tuning file under processes that are killed, and on disks that take no more."""
 
 import ctypes
+import fcntl
+import os
 import re
 import resource
 import signal
@@ -82,6 +84,18 @@ def test_eight_processes_share_the_stores_and_some_are_killed_in_mid_write(
     assert contents(disk / "cache") == kernels
     assert succeeded(tune(5, [1000])).results[0]["origin"] == "tuner"
     assert sorted(path.name for path in disk.iterdir()) == ["cache", "tuning.txt"]
+
+
+def test_a_child_does_not_keep_the_lock_of_a_parent_that_was_killed_in_mid_write(disk, mishaps):
+    settings = mishaps | {"MISHAP_FILES": str(disk), "MISHAP_KILL_AT": "1", "MISHAP_ORPHAN": "1"}
+    outcome = warpknit(*TUNE, "--device=cpu", settings=settings)
+    orphan = int(re.search(r"orphan (\d+)", outcome.stdout)[1])
+    try:
+        with (disk / "tuning.txt").open("rb") as records:
+            fcntl.flock(records, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            assert records.read() == OLD_RECORDS
+    finally:
+        os.kill(orphan, signal.SIGKILL)
 
 
 def assert_costs_only_time(run, disk, reason):

@@ -47,7 +47,12 @@ static struct {
     pthread_mutex_t lock;
     wk_record_table saved, unsaved; /* the file's records, and those that could not be put there */
     struct stat file;               /* as `saved` found it; zero if there was none */
-} memory = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    int writer;                     /* the descriptor of the thread that is saving, or -1 */
+} memory = {.lock = PTHREAD_MUTEX_INITIALIZER, .writer = -1};
+
+/* Threads save one at a time. A fork does not wait for this lock, whose holder may wait for other processes.
+ */
+static pthread_mutex_t saving = PTHREAD_MUTEX_INITIALIZER;
 
 static bool same_file(const struct stat *a, const struct stat *b)
 {
@@ -84,16 +89,32 @@ static void unlock_memory(void)
     pthread_mutex_unlock(&memory.lock);
 }
 
-static void guard_forks(void)
+/* The child's copy of the descriptor would keep the file locked if the parent died while saving. */
+static void start_child(void)
 {
-    pthread_atfork(lock_memory, unlock_memory, unlock_memory);
+    if (memory.writer >= 0)
+        close(memory.writer);
+    memory.writer = -1;
+    pthread_mutex_init(&saving, NULL);
+    unlock_memory();
 }
 
-/* Locks, and sees to it that a child which is forked meanwhile does not inherit a lock that nobody holds. */
-static void enter_memory(void)
+static void guard_forks(void)
+{
+    pthread_atfork(lock_memory, unlock_memory, start_child);
+}
+
+/* Before any lock is taken, so that a child which is forked meanwhile does not inherit one that nobody holds.
+ */
+static void watch_forks(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, guard_forks);
+}
+
+static void enter_memory(void)
+{
+    watch_forks();
     lock_memory();
 }
 
@@ -104,10 +125,21 @@ static wk_status cannot_save(const char *path, const char *reason)
     return wk_fail(WK_ERR_DEVICE, "%s: %s", path, reason);
 }
 
+static int open_for_saving(const char *path)
+{
+    enter_memory();
+    const int file = memory.writer = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    unlock_memory();
+    return file;
+}
+
 static void unlock_file(int file)
 {
-    flock(file, LOCK_UN); /* closing is not enough if a forked child shares the descriptor */
+    flock(file, LOCK_UN); /* closing is not enough while a new child still shares the descriptor */
+    enter_memory();
     close(file);
+    memory.writer = -1;
+    unlock_memory();
 }
 
 /* Opens the file, empty if it is new, and waits for its lock. Whoever held that has probably put another
@@ -117,7 +149,7 @@ static wk_status lock_file(const char *path, int *file, struct stat *locked)
     for (;;) {
         if (stat(path, locked) == 0 && !S_ISREG(locked->st_mode))
             return cannot_save(path, "it is not a regular file");
-        *file = wk_make_parent_folders(path) ? open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666) : -1;
+        *file = wk_make_parent_folders(path) ? open_for_saving(path) : -1;
         if (*file < 0)
             return cannot_save(path, strerror(errno));
 
@@ -205,7 +237,10 @@ wk_status wk_records_keep(wk_device *device, const char *problem, const char *ch
     const long long hundredths = llround(100 * microseconds); /* %f would follow the program's locale */
     (void)snprintf(line, sizeof line, "%s%s" WK_RECORD_SEPARATOR "%lld.%02lld us\n", key, choice,
                    hundredths / 100, hundredths % 100);
+    watch_forks();
+    pthread_mutex_lock(&saving);
     const wk_status status = save(wk_records_path(), key, line);
+    pthread_mutex_unlock(&saving);
     (void)wk_records_hold(device, problem, choice, WK_OWN_RECORD);
 
     enter_memory();
