@@ -34,6 +34,15 @@ if(WARPKNIT_SANITIZE)
   add_link_options(-fsanitize=${WARPKNIT_SANITIZE})
 endif()
 
+# For sources that are all inner loops. These checks force their sums out of registers, which makes them ten times
+# slower. Every access to a buffer is still checked.
+function(sanitize_lightly)
+  if(WARPKNIT_SANITIZE)
+    set_source_files_properties(
+      ${ARGN} PROPERTIES COMPILE_OPTIONS "-fno-sanitize=pointer-overflow,object-size;-fno-sanitize-address-use-after-scope")
+  endif()
+endfunction()
+
 find_package(Threads REQUIRED)
 include(GNUInstallDirs)
 

@@ -33,6 +33,8 @@ all:
 run: all
 	$(BUILD)/warpknit conv --ref-check
 
+# The sanitized run takes the kernels that the plain one has compiled.
+test: export KEEP_KERNELS = $(WARPKNIT_BUILD)/test-kernels
 test: test-plain test-sanitized test-threads
 
 test-plain: $(VENV)/tests.installed

@@ -16,6 +16,9 @@ add_library(warpknit_objects OBJECT ${sources} ${CMAKE_CURRENT_BINARY_DIR}/kerne
 target_compile_options(warpknit_objects PRIVATE -fno-semantic-interposition)
 target_include_directories(warpknit_objects PRIVATE . ../include ../kernels)
 
+file(GLOB microkernels cpu/microkernels/*.c)
+sanitize_lightly(${microkernels})
+
 add_library(warpknit SHARED $<TARGET_OBJECTS:warpknit_objects>)
 set_target_properties(warpknit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${soname_version})
 add_library(warpknit_static STATIC $<TARGET_OBJECTS:warpknit_objects>)

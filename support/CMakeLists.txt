@@ -3,6 +3,7 @@ file(GLOB reference_sources CONFIGURE_DEPENDS reference/*.c)
 add_library(warpknit_reference_objects OBJECT ${reference_sources})
 target_include_directories(warpknit_reference_objects PRIVATE . ../include)
 set_target_properties(warpknit_reference_objects PROPERTIES C_VISIBILITY_PRESET default)
+sanitize_lightly(reference/sum.c)
 
 # The program links the static library, and the Python tests load the shared one.
 add_library(warpknit_reference STATIC $<TARGET_OBJECTS:warpknit_reference_objects>)

@@ -226,6 +226,7 @@ def test_each_call_from_opening_to_closing_can_fail_without_a_leak(sim, driver):
         assert f"{function} failed" in messages
 
 
+@pytest.mark.conformance  # test_faults.py fails the tuner's calls under the sanitizers
 def test_each_call_of_the_tuners_first_timing_can_fail_without_a_leak(sim, driver):
     def work():
         sim.device.plan_conv(

@@ -29,8 +29,6 @@ enum { DEPTHWISE_ROWS = 3, DEPTHWISE_VECTORS = 4 };
 /* The tile stays in registers only if every index into it is a constant. */
 #ifdef __clang__
 #define UNROLL _Pragma("clang loop unroll(full)")
-#elif defined(__SANITIZE_ADDRESS__)
-#define UNROLL /* checking every copy takes four times as long to compile */
 #else
 #define UNROLL _Pragma("GCC unroll 8")
 #endif
