@@ -99,23 +99,9 @@ static void start_child(void)
     unlock_memory();
 }
 
-static void guard_forks(void)
+__attribute__((constructor)) static void watch_forks(void)
 {
-    pthread_atfork(lock_memory, unlock_memory, start_child);
-}
-
-/* Before any lock is taken, so that a child which is forked meanwhile does not inherit one that nobody holds.
- */
-static void watch_forks(void)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, guard_forks);
-}
-
-static void enter_memory(void)
-{
-    watch_forks();
-    lock_memory();
+    (void)pthread_atfork(lock_memory, unlock_memory, start_child);
 }
 
 /* ---- Records on disk ------------------------------------------------------------------------------- */
@@ -127,7 +113,7 @@ static wk_status cannot_save(const char *path, const char *reason)
 
 static int open_for_saving(const char *path)
 {
-    enter_memory();
+    lock_memory();
     const int file = memory.writer = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     unlock_memory();
     return file;
@@ -136,7 +122,7 @@ static int open_for_saving(const char *path)
 static void unlock_file(int file)
 {
     flock(file, LOCK_UN); /* closing is not enough while a new child still shares the descriptor */
-    enter_memory();
+    lock_memory();
     close(file);
     memory.writer = -1;
     unlock_memory();
@@ -222,7 +208,7 @@ bool wk_records_find(const wk_device *device, const char *problem, wk_record_sou
     char key[KEY_BYTES];
     write_key(device, problem, key);
     const char *path = wk_records_path();
-    enter_memory();
+    lock_memory();
     reload_if_changed(path);
     const bool found = wk_record_table_find(&memory.unsaved, key, choice) ||
                        wk_record_table_find(&memory.saved, key, choice);
@@ -237,13 +223,12 @@ wk_status wk_records_keep(wk_device *device, const char *problem, const char *ch
     const long long hundredths = llround(100 * microseconds); /* %f would follow the program's locale */
     (void)snprintf(line, sizeof line, "%s%s" WK_RECORD_SEPARATOR "%lld.%02lld us\n", key, choice,
                    hundredths / 100, hundredths % 100);
-    watch_forks();
     pthread_mutex_lock(&saving);
     const wk_status status = save(wk_records_path(), key, line);
     pthread_mutex_unlock(&saving);
     (void)wk_records_hold(device, problem, choice, WK_OWN_RECORD);
 
-    enter_memory();
+    lock_memory();
     wk_text unsaved = {0};
     wk_record_text_rewrite(&memory.unsaved.text, key, status == WK_OK ? "" : line, &unsaved);
     wk_record_table_fill(&memory.unsaved, unsaved);
