@@ -46,6 +46,9 @@ INLINE void finish_both_sums(gradient_state *state)
         wgmma_shape_hold(_HEAD, state->head_sums);
         ring_release(&state->summed[OF_HEAD]);
     }
+    /* No sooner: a release overtakes loads from shared memory, and only the sums show that those are done. */
+    if (BY_KEYS)
+        let_go(&state->terms);
 }
 
 INLINE void store_both_sums(gradient_state *state, const attention_wgmma_args *args,
@@ -97,10 +100,6 @@ INLINE void weigh_scores(gradient_state *state, step_scores scores, step_scores 
         round_to_factors(state->weights, scores);
     if (SUMS_SLOPES)
         round_to_factors(state->slopes, slopes);
-    if (BY_KEYS) {
-        sync_warp();
-        let_go(&state->terms);
-    }
 }
 
 /* The stages that the next sums read are kept until then. */

@@ -192,6 +192,18 @@ def test_choices_at_full_size(gpu, backward, size, causal):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("causal", [False, True])
+def test_a_busy_gradient_has_the_same_bits_under_every_tile(gpu, causal):
+    """With narrow steps the Tensor Cores take all of shared memory's time, and threads' loads come late."""
+    case = Attention(heads=132, queries=1024, keys=1024, head_size=64, causal=causal, backward=True)
+    operands = case.operands(gpu.device)
+    first = run(gpu.device, case, operands, pin=pin_of(case, step=128))
+    for tile, step in [(192, 64), (192, 32), (128, 64)]:
+        again = run(gpu.device, case, operands, pin=pin_of(case, tile=tile, step=step))
+        assert all(np.array_equal(first[name], again[name]) for name in first)
+
+
+@pytest.mark.gpu
 @each_pass
 def test_more_heads_than_a_grid_has_rows(gpu, backward):
     case = Attention(batch=70000, heads=1, queries=3, keys=5, head_size=8, causal=True, backward=backward)

@@ -104,7 +104,7 @@ INLINE void ring_wait(const ring *cursor)
     barrier_wait(cursor->full_barrier, cursor->parity);
 }
 
-/* By each reading warp, once its reads of the stage are complete. */
+/* By each reading warp, once its reads of the stage are complete. It does not wait for loads in flight. */
 INLINE void ring_release(const ring *cursor)
 {
     if (cursor->is_shared && lane_index() < 2)

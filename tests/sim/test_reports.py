@@ -174,6 +174,17 @@ SLIPS = {
         STORES,
         "has not shown by async_fence",
     ),
+    "load over what a thread is loading": (
+        "load_shared_x4(words, shared + 112);" + LOAD,
+        LOADS | ONE,
+        "overwrites shared offset 112, which thread 0 may still be loading",
+    ),
+    "load over what no finished wgmma has used": (
+        MULTIPLY + "load_shared_x4(words, shared); wgmma_wait(0); sync_block();"
+        "make_barrier(barrier, 1); if (thread == 0) tma_load_2d(shared, &args.map, barrier, 0, 0, 0);",
+        LOADS | GROUP,
+        "overwrites shared offset 0, which thread .* may still be loading",
+    ),
     "exit during a load": (LOAD, LOADS | ONE, "exits with a copy outstanding.* tma_load_2d"),
     "exit during a thread's copy": (
         "async_copy(shared, args.in, 16, true); async_copy_commit(); async_copy_wait(1);",

@@ -7,6 +7,7 @@
 #include "engine/map.h"
 
 enum { WARP = 32, WARPGROUP = 128, MAX_BARRIERS = 256, NUMBERED_BARRIERS = 16, CHUNK = 16 };
+enum { REMEMBERED_COMMITS = 8 }; /* more than wgmma_wait leaves pending */
 
 /* As on an H100, a shared address has its block's rank from bit 24 up, and the first KiB is the system's. */
 enum { RANK_SHIFT = 24, SHARED_START = 1024 };
@@ -32,6 +33,9 @@ typedef struct sim_thread {
     int async_commits, async_copies; /* the second counts those in flight */
     int wgmma_commits, wgmmas_in_flight;
     bool wgmma_fenced;
+
+    /* Loads from shared memory: all, those known to be complete, and those before each wgmma_commit. */
+    u32 loads, complete_loads, loads_at_commit[REMEMBERED_COMMITS];
 } sim_thread;
 
 /* Where a set of threads waits for each other. */
@@ -84,6 +88,12 @@ typedef struct {
     u32 async_fences; /* its count at the time */
 } sim_writer;
 
+/* The latest load of them. */
+typedef struct {
+    int thread_plus_one;
+    u32 loads; /* its count, with that one */
+} sim_reader;
+
 struct sim_block {
     int index, rank;
     sim_gate gate, warps[SIM_MAX_THREADS / WARP];
@@ -98,6 +108,7 @@ struct sim_block {
     sim_barrier barriers[MAX_BARRIERS];
     sim_thread threads[SIM_MAX_THREADS];
     sim_writer writers[SIM_MAX_SHARED / CHUNK];
+    sim_reader readers[SIM_MAX_SHARED / CHUNK];
     _Alignas(CHUNK) u8 shared[SIM_MAX_SHARED];
 };
 
@@ -137,6 +148,8 @@ u32 sim_shared_offset(const char *instruction, u32 address, u32 bytes, u32 align
 sim_block *sim_peer(const char *instruction, u32 rank);
 /* Threads' stores to these bytes have been followed by async_fence. */
 void sim_check_fenced(const char *instruction, u32 offset, u32 bytes);
+/* Threads' loads of these bytes are complete, so the copy engine may overwrite them. */
+void sim_check_loaded(const char *instruction, const sim_block *block, u32 offset, u32 bytes);
 
 /* mbarrier.c */
 /* Queues a copy into `block`, which is to count towards the barrier there at this thread's `barrier`. */

@@ -124,6 +124,8 @@ void barrier_wait(u32 barrier, u32 parity)
 void sim_start_copy(const sim_copy *copy, sim_block *block, u32 barrier)
 {
     sim_barrier *state = find_shown(copy->instruction, block, barrier);
+    if (copy->map)
+        sim_check_loaded(copy->instruction, block, copy->offset, copy->bytes);
     sim_copy *queued = sim_need(malloc(sizeof *queued));
     *queued = *copy;
     *(state->first_copy ? &state->last_copy->next : &state->first_copy) = queued;

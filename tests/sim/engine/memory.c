@@ -75,9 +75,26 @@ static void write_shared(const sim_thread *writer, u32 offset, const u32 *words,
     writer->block->writers[offset / CHUNK] = (sim_writer){writer->index + 1, writer->async_fences};
 }
 
+static void read_shared(sim_thread *reader, u32 offset, void *to, size_t bytes)
+{
+    memcpy(to, reader->block->shared + offset, bytes);
+    reader->block->readers[offset / CHUNK] = (sim_reader){reader->index + 1, ++reader->loads};
+}
+
 void async_fence(void)
 {
     sim_self->async_fences++;
+    sim_self->complete_loads = sim_self->loads;
+}
+
+void sim_check_loaded(const char *instruction, const sim_block *block, u32 offset, u32 bytes)
+{
+    for (u32 chunk = offset / CHUNK; chunk * CHUNK < offset + bytes; chunk++) {
+        const int thread = block->readers[chunk].thread_plus_one - 1;
+        if (thread >= 0 && block->threads[thread].complete_loads < block->readers[chunk].loads)
+            sim_fail(SIM_RACE, "%s overwrites shared offset %u, which thread %d may still be loading",
+                     instruction, chunk * CHUNK, thread);
+    }
 }
 
 void sim_check_fenced(const char *instruction, u32 offset, u32 bytes)
@@ -122,7 +139,7 @@ void store_shared(u32 to, const u32 *words, int bytes)
 
 void load_shared_x4(u32 *words, u32 from)
 {
-    memcpy(words, sim_self->block->shared + sim_shared_offset(__func__, from, 16, 16), 16);
+    read_shared(sim_self, sim_shared_offset(__func__, from, 16, 16), words, 16);
 }
 
 void load_shared(u32 *words, u32 from, int bytes)
@@ -130,7 +147,7 @@ void load_shared(u32 *words, u32 from, int bytes)
     if (bytes < 4)
         sim_fail(SIM_ILLEGAL, "%s of %d bytes: it moves whole words", __func__, bytes);
     const size_t width = checked_width(__func__, bytes, 16);
-    memcpy(words, sim_self->block->shared + sim_shared_offset(__func__, from, (u32)width, (u32)width), width);
+    read_shared(sim_self, sim_shared_offset(__func__, from, (u32)width, (u32)width), words, width);
 }
 
 /* Exactly one of `to` and `from` is NULL. */
@@ -147,13 +164,13 @@ static void move_matrices(const char *instruction, int count, u32 row, u32 *to, 
     if (!sim_meet_warp(instruction, &own))
         return;
 
-    const sim_thread *lanes = sim_team(WARP);
+    sim_thread *lanes = sim_team(WARP);
     for (int lane = 0; lane < WARP; lane++)
         for (int i = 0; i < count; i++) {
             const share *holder = lanes[lane].operand, *namer = lanes[8 * i + lane / 4].operand;
             const u32 offset = namer->row + 4 * (u32)(lane % 4);
             if (holder->to)
-                memcpy(&holder->to[i], sim_self->block->shared + offset, 4);
+                read_shared(&lanes[lane], offset, &holder->to[i], 4);
             else
                 write_shared(&lanes[lane], offset, &holder->from[i], 4);
         }
@@ -184,12 +201,11 @@ void load_transposed_matrices_x4(u32 *words, u32 row)
     if (!sim_meet_warp(__func__, &own))
         return;
 
-    const sim_thread *lanes = sim_team(WARP);
+    sim_thread *lanes = sim_team(WARP);
     for (int lane = 0; lane < WARP; lane++)
         for (int half = 0; half < 8; half++) {
             const share *holder = lanes[lane].operand;
             const share *namer = lanes[8 * (half / 2) + 2 * (lane % 4) + half % 2].operand;
-            memcpy((u16 *)holder->to + half, sim_self->block->shared + namer->row + (size_t)(lane / 4 * 2),
-                   2);
+            read_shared(&lanes[lane], namer->row + (u32)(lane / 4 * 2), (u16 *)holder->to + half, 2);
         }
 }

@@ -155,6 +155,7 @@ static void start_block(sim_block *block, int rank, int index)
     block->index = index;
     memset(block->shared, SIM_POISON, launch->shared_bytes);
     memset(block->writers, 0, (launch->shared_bytes + CHUNK - 1) / CHUNK * sizeof(sim_writer));
+    memset(block->readers, 0, (launch->shared_bytes + CHUNK - 1) / CHUNK * sizeof(sim_reader));
 
     for (int i = 0; i < launch->threads; i++) {
         sim_thread *thread = &block->threads[i];

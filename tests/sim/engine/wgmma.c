@@ -249,11 +249,20 @@ void wgmma_fence(void)
 
 void wgmma_commit(void)
 {
-    sim_self->wgmma_commits++;
+    sim_self->loads_at_commit[sim_self->wgmma_commits++ % REMEMBERED_COMMITS] = sim_self->loads;
+}
+
+/* A finished wgmma is taken to have used all that was loaded before it. */
+static void complete_loads(int pending)
+{
+    const int finished = sim_self->wgmma_commits - pending - 1;
+    if (finished >= 0 && sim_self->loads_at_commit[finished % REMEMBERED_COMMITS] > sim_self->complete_loads)
+        sim_self->complete_loads = sim_self->loads_at_commit[finished % REMEMBERED_COMMITS];
 }
 
 void wgmma_wait(int pending)
 {
+    complete_loads(pending);
     if (!sim_meet_warpgroup(__func__))
         return;
     sim_warpgroup *group = sim_own_warpgroup();
