@@ -1,15 +1,20 @@
 /* A pipeline's time over that of its slowest stage: as the stages took in the same run, and as they take
- * alone on the whole batch. The result must have the bits of one call. Prints a name and a number a line, for
- * `python3 -m bench`.      warpknit_pipeline_bench [DEVICE], where naming one makes it a tiny rehearsal. */
+ * alone on the whole batch. The bus may be slower when it carries both ways, so that is timed too. The result
+ * must have the bits of one call. Prints a name and a number a line, for `python3 -m bench`.
+ *      warpknit_pipeline_bench [DEVICE], where naming one makes it a tiny rehearsal. */
 #include <warpknit.h>
 
 #include <math.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 enum { ROUNDS = 5 };
 enum { X, Y, W, WORKSPACE, ARRAYS };
+
+#define STREAM_OF_THREAD ((wk_stream)2) /* CU_STREAM_PER_THREAD */
 
 /* In f16, with y shaped like x. */
 typedef struct {
@@ -25,6 +30,13 @@ static const scenario scenarios[] = {
     {"kernel", 28, 512, 7, true},
     {"pageable", 56, 64, 3, false},
 };
+
+/* Pinning takes seconds, so the scenarios share their memory. */
+typedef struct {
+    int64_t batch_bytes;
+    void *x[2], *y[2]; /* pageable, and pinned */
+    void *expected;
+} host_memory;
 
 typedef struct {
     wk_device *device;
@@ -52,16 +64,21 @@ static int64_t bytes_of(const trial *t, int array)
     return t->arrays[array].bytes * (t->arrays[array].role == WK_ARRAY_WHOLE ? 1 : t->samples);
 }
 
-static void *host_memory(const trial *t, int array)
+static void *allocate(wk_device *device, int64_t bytes, bool is_pinned)
 {
-    void *memory = t->shape.is_pinned ? NULL : malloc((size_t)bytes_of(t, array));
-    if (t->shape.is_pinned)
-        check(wk_allocate_pinned(t->device, bytes_of(t, array), &memory));
+    void *memory = is_pinned ? NULL : malloc((size_t)bytes);
+    if (is_pinned)
+        check(wk_allocate_pinned(device, bytes, &memory));
     if (!memory)
         give_up("the host is out of memory");
+    return memory;
+}
+
+static void *randomised(void *memory, int64_t bytes)
+{
     uint16_t *values = memory;
-    uint32_t state = (uint32_t)array;
-    for (int64_t i = 0; i < bytes_of(t, array) / 2; i++) {
+    uint32_t state = (uint32_t)bytes;
+    for (int64_t i = 0; i < bytes / 2; i++) {
         state = state * 1664525 + 1013904223;
         values[i] = (uint16_t)(state >> 16 & 0x87ff) | 0x3000; /* either sign, from 1/8 to 1/2 */
     }
@@ -129,6 +146,48 @@ static double slowest_alone_ms(trial *t)
     return fmax(fmax(milliseconds[0], milliseconds[1]), milliseconds[2]);
 }
 
+typedef struct {
+    wk_device *device;
+    void *to, *from;
+    int64_t bytes;
+} transfer;
+
+static void *upload(void *argument)
+{
+    const transfer *up = argument;
+    check(wk_upload(up->device, up->to, up->from, up->bytes, STREAM_OF_THREAD));
+    return NULL;
+}
+
+static double now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return 1e3 * (double)now.tv_sec + 1e-6 * (double)now.tv_nsec;
+}
+
+/* One plain upload and one plain download at once: the best that the bus can do for a pipeline. */
+static double both_ways_ms(wk_device *device, const host_memory *host)
+{
+    transfer up = {device, NULL, host->x[true], host->batch_bytes};
+    void *from = NULL;
+    check(wk_allocate(device, up.bytes, &up.to));
+    check(wk_allocate(device, up.bytes, &from));
+    double least = INFINITY;
+    for (int round = 0; round < ROUNDS; round++) {
+        const double start = now_ms();
+        pthread_t uploader;
+        if (pthread_create(&uploader, NULL, upload, &up) != 0)
+            give_up("the system refuses a thread");
+        check(wk_download(device, host->y[true], from, up.bytes, STREAM_OF_THREAD));
+        pthread_join(uploader, NULL);
+        least = fmin(least, now_ms() - start);
+    }
+    wk_free(device, up.to);
+    wk_free(device, from);
+    return least;
+}
+
 static int by_elapsed(const void *a, const void *b)
 {
     const wk_pipeline_report *first = a, *second = b;
@@ -177,28 +236,26 @@ static void print_figures(const char *name, const wk_pipeline_report *report, do
     fflush(stdout);
 }
 
-static void measure(wk_device *device, scenario shape, int64_t batch_bytes)
+static void measure(wk_device *device, scenario shape, const host_memory *host)
 {
     const int64_t sample_bytes = 2 * shape.side * shape.side * shape.channels;
     trial t = {
-        device, shape, batch_bytes / sample_bytes,
+        device, shape, host->batch_bytes / sample_bytes,
         .arrays = {[X] = {WK_ARRAY_INPUT, sample_bytes},
                    [Y] = {WK_ARRAY_OUTPUT, sample_bytes},
                    [W] = {WK_ARRAY_WHOLE, 2 * shape.channels * shape.channels * shape.taps * shape.taps},
                    [WORKSPACE] = {WK_ARRAY_WHOLE, 0}}};
-    for (int i = X; i <= W; i++)
-        t.host[i] = host_memory(&t, i);
+    t.host[X] = host->x[shape.is_pinned];
+    t.host[Y] = host->y[shape.is_pinned];
+    t.host[W] = randomised(allocate(device, bytes_of(&t, W), true), bytes_of(&t, W));
     const double alone_ms = slowest_alone_ms(&t);
-    void *expected = t.host[Y];
-    t.host[Y] = host_memory(&t, Y);
+    memcpy(host->expected, t.host[Y], (size_t)bytes_of(&t, Y));
+    memset(t.host[Y], 0xFF, (size_t)bytes_of(&t, Y));
     const wk_pipeline_report report = run_pipeline(&t);
-    if (memcmp(t.host[Y], expected, (size_t)bytes_of(&t, Y)) != 0)
+    if (memcmp(t.host[Y], host->expected, (size_t)bytes_of(&t, Y)) != 0)
         give_up("the pipeline's result differs from one call's");
     print_figures(shape.name, &report, alone_ms);
-
-    void *const held[] = {t.host[X], t.host[Y], t.host[W], expected};
-    for (size_t i = 0; i < sizeof held / sizeof *held; i++)
-        shape.is_pinned ? wk_free_pinned(device, held[i]) : free(held[i]);
+    wk_free_pinned(device, t.host[W]);
     wk_plan_destroy(t.plan);
 }
 
@@ -207,9 +264,22 @@ int main(int argc, char **argv)
     const bool rehearses = argc > 1;
     wk_device *device = NULL;
     check(wk_device_open(rehearses ? argv[1] : "cuda", &device));
+    const int64_t bytes = rehearses ? 4 << 10 : 1 << 30;
+    const host_memory host = {
+        bytes,
+        {randomised(allocate(device, bytes, false), bytes), allocate(device, bytes, true)},
+        {allocate(device, bytes, false), allocate(device, bytes, true)},
+        allocate(device, bytes, false)};
+    memcpy(host.x[true], host.x[false], (size_t)bytes);
+    printf("pipeline_both_ways_ms %.4g\n", both_ways_ms(device, &host));
     for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++) {
         const scenario tiny = {scenarios[i].name, 4, 16, 1, scenarios[i].is_pinned};
-        measure(device, rehearses ? tiny : scenarios[i], rehearses ? 4 << 10 : 1 << 30);
+        measure(device, rehearses ? tiny : scenarios[i], &host);
     }
+    free(host.x[false]);
+    free(host.y[false]);
+    free(host.expected);
+    wk_free_pinned(device, host.x[true]);
+    wk_free_pinned(device, host.y[true]);
     wk_device_close(device);
 }

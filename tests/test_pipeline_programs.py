@@ -152,4 +152,4 @@ def test_the_benchmark_rehearses(target, build):
     printed = output_of(build / "warpknit_pipeline_bench", target.device_name, env=target.environment)
     figures = {name: float(value) for name, value in map(str.split, printed.splitlines())}
     assert all(figures[name] > 0 for name in HOST if name.startswith("pipeline_"))
-    assert len(figures) == 4 * 8
+    assert len(figures) == 1 + 4 * 8
