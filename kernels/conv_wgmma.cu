@@ -29,7 +29,7 @@
 #include "parts/store_pixels.cuh"
 #endif
 
-enum { X_LOADER_WARP = MATH_WARPS, W_LOADER_WARP };
+enum { X_LOADER_WARP = MATH_WARPS, W_LOADER_WARP, X_LOADERS = LOADER == LOADER_GATHER ? GATHER_WARPS : 1 };
 
 /* Touches no global memory, so it can overlap the kernel before this one. */
 INLINE void set_up(const conv_wgmma_args *args, int warp)
@@ -46,8 +46,8 @@ INLINE void set_up(const conv_wgmma_args *args, int warp)
             tma_prefetch_map(&args->addend);
         if (ADDEND_BY_COPY && warp < MATH_WARPS)
             barrier_init(shared_base() + pipeline->addend_barriers + 8 * (u32)warp, 1);
-        ring_init(ring_start(&pipeline->x, SHARE == SHARE_X), TEAM_WARPS, warp, THREADS / 32);
-        ring_init(ring_start(&pipeline->w, SHARE == SHARE_W), TEAM_WARPS, warp, THREADS / 32);
+        ring_init(ring_start(&pipeline->x, SHARE == SHARE_X), X_LOADERS, TEAM_WARPS, warp, THREADS / 32);
+        ring_init(ring_start(&pipeline->w, SHARE == SHARE_W), 1, TEAM_WARPS, warp, THREADS / 32);
         if (TEAMS > 1 && warp < TEAMS)
             barrier_init(shared_base() + pipeline->turn_barriers + 8 * (u32)warp, TEAM_WARPS);
         if (SPLIT_K > 1 && warp == X_LOADER_WARP)

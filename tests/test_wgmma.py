@@ -39,6 +39,7 @@ CASES = {
     "windows with gaps": ("fold=window", PATCHES.but(dtype="s8", filter=(2, 3), dilation=2, packed=True)),
     "windows in 3D": ("fold=window", PATCHES.but(image=(4, 9, 33), filter=(2, 3, 11), stride=(2, 3, 11))),
     "gathered in fours": ("loader=gather tile=128x64x64 stages=3", VIDEO.but(beta=0.5, bias="f32")),
+    "gathered for two teams": ("loader=gather tile=64x32x64 teams=2 stages=3", VIDEO),
     "gathered in eights": (
         "loader=gather split_k=2",
         VIDEO.but(image=(5, 25, 48), filter=(2, 12, 12), stride=(2, 12, 12)),
@@ -145,9 +146,7 @@ def test_a_large_repacking_goes_in_turns(gpu):
         ("meet=memory split_k=2", Case(k=7)),
         # A window's lines start on odd elements, and a copy moves at least four aligned bytes.
         ("loader=gather", PATCHES.but(filter=7, stride=7)),
-        # Each would let a gathering warp get two laps ahead of a barrier.
-        ("loader=gather stages=2", VIDEO),
-        ("loader=gather teams=2", VIDEO),
+        ("loader=gather stages=2", VIDEO),  # a stage would be handed over only after it had been used
     ],
 )
 def test_a_pin_that_cannot_work_is_refused(cuda, settings, case):

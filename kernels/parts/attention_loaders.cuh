@@ -108,11 +108,11 @@ INLINE void load_terms(const attention_wgmma_args *args)
 INLINE void set_up_rings(const attention_wgmma_args *args, int warp)
 {
     if (elect_one()) {
-        ring_init(ring_start(&args->own_ring, false), 4, warp, THREADS / 32);
-        ring_init(streamed_ring(args, OF_HEAD), MATH_WARPS, warp, THREADS / 32);
-        ring_init(streamed_ring(args, OF_VALUE), MATH_WARPS, warp, THREADS / 32);
+        ring_init(ring_start(&args->own_ring, false), 1, 4, warp, THREADS / 32);
+        ring_init(streamed_ring(args, OF_HEAD), 1, MATH_WARPS, warp, THREADS / 32);
+        ring_init(streamed_ring(args, OF_VALUE), 1, MATH_WARPS, warp, THREADS / 32);
         if (BY_KEYS)
-            ring_init(ring_start(&args->terms_ring, false), MATH_WARPS, warp, THREADS / 32);
+            ring_init(ring_start(&args->terms_ring, false), 1, MATH_WARPS, warp, THREADS / 32);
     }
     barrier_init_fence();
     sync_block();

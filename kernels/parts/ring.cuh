@@ -43,12 +43,12 @@ INLINE bool ring_is_past_end(const ring *cursor)
 }
 
 /* By one thread of each of the block's warps: lanes of one warp would go one after the other. */
-INLINE void ring_init(ring cursor, u32 reading_warps, int warp, u32 warps)
+INLINE void ring_init(ring cursor, u32 loaders, u32 reading_warps, int warp, u32 warps)
 {
     NO_UNROLL
     for (cursor.full_barrier += (u32)warp * RING_BARRIER_BYTES; !ring_is_past_end(&cursor);
          cursor.full_barrier += warps * RING_BARRIER_BYTES) {
-        barrier_init(cursor.full_barrier, 1);
+        barrier_init(cursor.full_barrier, loaders);
         barrier_init(ring_empty_barrier(&cursor), cursor.is_shared ? 2 * reading_warps : reading_warps);
     }
 }

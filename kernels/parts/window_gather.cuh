@@ -2,25 +2,31 @@
  * engine would need a repacked x. A row of the matrix is a window, and its terms are the window's elements in
  * the order of memory.
  *
- * GATHER_WARPS warps take the stages in turn, and each fills its stage alone. So a warp can wait for all its
- * copies while the others' stay in flight, and the stage's barrier counts one arrival, as for any loader.
+ * GATHER_WARPS warps share each stage, in bands of eight rows, and each arrives at its barrier. A warp starts
+ * the next stage's copies before it waits for this one's, so that some are always in flight.
  *
  * Constants: GATHER_BYTES, of one copy.
- * Assumes:   rows of 128 bytes; one team; and at least GATHER_WARPS stages if the ring is refilled. With more
- *            teams or fewer stages a warp could get two laps ahead of a barrier, which a parity cannot tell.
- */
+ * Assumes:   rows of 128 bytes; and at least GATHER_STAGES stages if the ring is refilled. */
 #pragma once
 
 #include "arch/async_copy.cuh"
 #include "parts/conv_loaders.cuh"
 
-/* Eight lanes share a row, so a warp copies four rows at a time, and 32 in eight turns. */
-enum { ROW_LANES = 8, LANE_COPIES = GATHER_ROW_BYTES / GATHER_BYTES / ROW_LANES };
+enum {
+    ROW_COPIES = GATHER_ROW_BYTES / GATHER_BYTES,
+    ROW_LANES = ROW_COPIES < 32 ? ROW_COPIES : 32,
+    LANE_COPIES = ROW_COPIES / ROW_LANES,
+    BAND_ROWS = 8,
+    BAND_TURNS = BAND_ROWS * ROW_LANES / 32,
+    TILE_BANDS = TILE_M / BAND_ROWS,
+    WARP_BANDS = (TILE_BANDS + GATHER_WARPS - 1) / GATHER_WARPS,
+    LANE_CORNERS = (WARP_BANDS + 3) / 4, /* a warp's lanes hold those of four bands */
+};
 
-/* The rows of a turn lie so that, once swizzled, their copies fall into different banks. */
-INLINE int row_of_turn(int lane, int turn)
+/* A lane's first row in a band. Those of one turn lie so that, once swizzled, they take different banks. */
+INLINE int row_in_band(int lane)
 {
-    return turn / 2 * 8 + lane / 8 % 2 * 4 + lane / 16 * 2 + turn % 2;
+    return lane / ROW_LANES % 2 * 4 + lane / ROW_LANES / 2 * 2;
 }
 
 /* Rows beyond the matrix repeat its last one. Their sums are never stored. */
@@ -42,61 +48,75 @@ INLINE int place_in_window(const gather_args *x, int copy)
     return place + copy * x->strides[GATHER_AXES - 1];
 }
 
-INLINE void gather_stage(const kernel_args *args, u32 stage, int first_row, int step)
+INLINE void gather_stage(const gather_args *x, u32 stage, const int *corners, int gatherer, int step)
 {
-    const gather_args *x = &args->gather;
-    const int lane = lane_index(), column = lane % ROW_LANES;
-    const int first_copy = step * LANE_COPIES * ROW_LANES + column;
+    const int lane = lane_index(), column = lane % ROW_LANES, first_copy = step * ROW_COPIES + column;
     const char *terms[LANE_COPIES];
     UNROLL
     for (int copy = 0; copy < LANE_COPIES; copy++) {
         const int place = place_in_window(x, smaller(first_copy + copy * ROW_LANES, x->copies - 1));
         terms[copy] = strided_address(x->x, place, GATHER_BYTES);
     }
-    u32 to = swizzled(stage + (u32)(row_of_turn(lane, 0) * GATHER_ROW_BYTES + column * GATHER_BYTES),
-                      GATHER_ROW_BYTES);
-    NO_UNROLL
-    for (int row = first_row; row < first_row + TILE_M; row += 32, to += 32 * GATHER_ROW_BYTES) {
-        const int own_corner = window_corner(args, row + row_of_turn(lane, column));
+    const int first_row = gatherer * BAND_ROWS + row_in_band(lane);
+    const u32 to =
+        swizzled(stage + (u32)(first_row * GATHER_ROW_BYTES + column * GATHER_BYTES), GATHER_ROW_BYTES);
+    UNROLL
+    for (int band = 0; band < WARP_BANDS; band++) {
+        if (band == WARP_BANDS - 1 && band * GATHER_WARPS + gatherer >= TILE_BANDS)
+            break;
         UNROLL
-        for (int turn = 0; turn < ROW_LANES; turn++) {
-            const int corner = warp_broadcast(own_corner, lane - column + turn);
+        for (int turn = 0; turn < BAND_TURNS; turn++) {
+            const int corner =
+                warp_broadcast(corners[band / 4], band % 4 * BAND_ROWS + row_in_band(lane) + turn);
             UNROLL
             for (int copy = 0; copy < LANE_COPIES; copy++) {
                 /* The swizzle is an exclusive or, so the constant part of an address has its own. */
-                const u32 within = (u32)(turn % 2 * GATHER_ROW_BYTES + copy * ROW_LANES * GATHER_BYTES);
-                async_copy((to ^ swizzled(within, GATHER_ROW_BYTES)) + (u32)turn / 2 * 8 * GATHER_ROW_BYTES,
+                const u32 within = (u32)(turn * GATHER_ROW_BYTES + copy * ROW_LANES * GATHER_BYTES);
+                async_copy((to ^ swizzled(within, GATHER_ROW_BYTES)) +
+                               (u32)band * GATHER_WARPS * BAND_ROWS * GATHER_ROW_BYTES,
                            strided_address(terms[copy], corner, GATHER_BYTES), GATHER_BYTES,
                            first_copy + copy * ROW_LANES < x->copies);
             }
         }
     }
+    async_copy_commit();
 }
 
-/* By all the lanes of the warp that takes the block's stage number `first`. */
-INLINE void gather_inputs(const kernel_args *args, int first)
+/* `pending` is a constant: the stages that the warp has started since. */
+INLINE void hand_over(u32 full_barrier, int pending)
+{
+    async_copy_wait(pending);
+    async_fence();
+    sync_warp();
+    if (lane_index() == 0)
+        barrier_arrive(full_barrier);
+}
+
+/* By all the lanes of each gathering warp. */
+INLINE void gather_inputs(const kernel_args *args, int gatherer)
 {
     const int first_step = first_load(&args->schedule), end = first_step + load_count(&args->schedule);
+    const int lane_row =
+        (lane_index() / BAND_ROWS * GATHER_WARPS + gatherer) * BAND_ROWS + lane_index() % BAND_ROWS;
     ring x = ring_start(&args->pipeline.x, false);
-    int others_before = first;
+    u32 started = 0; /* the barrier of the stage in flight */
     wait_for_earlier_kernels();
 
     for (int job = first_job(&args->schedule); job < args->schedule.jobs.value;
          job += args->schedule.clusters) {
-        const int first_row = tile_of(&args->schedule, job).row;
+        const int row = tile_of(&args->schedule, job).row + lane_row;
+        int corners[LANE_CORNERS];
+        UNROLL
+        for (int index = 0; index < LANE_CORNERS; index++)
+            corners[index] = window_corner(args, row + index * 32 * GATHER_WARPS);
         NO_UNROLL
         for (int step = first_step; step < end; step++, ring_advance(&x)) {
-            if (others_before-- > 0)
-                continue;
-            others_before = GATHER_WARPS - 1;
             ring_wait_for_room(&x);
-            gather_stage(args, x.data, first_row, step);
-            async_copy_commit();
-            async_copy_wait(0);
-            async_fence();
-            sync_warp();
-            if (lane_index() == 0)
-                barrier_arrive(x.full_barrier);
+            gather_stage(&args->gather, x.data, corners, gatherer, step);
+            if (started)
+                hand_over(started, 1);
+            started = x.full_barrier;
         }
     }
+    hand_over(started, 0);
 }

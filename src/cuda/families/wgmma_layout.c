@@ -83,8 +83,7 @@ static bool knobs_are_legal(const wk_wgmma_product *product, const int32_t *knob
         return false;
     if (knob[WK_LOADER] == LOADER_PATCH && knob[WK_SHARE] == SHARE_X)
         return false;
-    if (knob[WK_LOADER] == LOADER_GATHER &&
-        (knob[WK_SHARE] == SHARE_X || knob[WK_TEAMS] > 1 || row_bytes != GATHER_ROW_BYTES))
+    if (knob[WK_LOADER] == LOADER_GATHER && (knob[WK_SHARE] == SHARE_X || row_bytes != GATHER_ROW_BYTES))
         return false;
     /* Neither a step nor the tiles that share x may reach into the next group. */
     const int width = knob[WK_TILE_N] * (knob[WK_SHARE] == SHARE_X ? 2 : 1);
@@ -233,8 +232,9 @@ static bool fit_stages(const int32_t *knob, int64_t room, wk_wgmma_layout *layou
         wk_divide_up(layout->jobs, layout->clusters) * wk_divide_up(layout->loads, knob[WK_SPLIT_K]);
     const int64_t steps = layout->steps_per_load, filter_stages = layout->loads * steps;
 
-    /* A stage is released one step late, so a ring that is refilled needs two; or one for each gatherer. */
-    const int64_t fewest = wk_min(loads, knob[WK_LOADER] == LOADER_GATHER ? GATHER_WARPS : 2);
+    /* A stage is released one step late, so a ring that is refilled needs two. Gatherers also hand one over
+     * late. */
+    const int64_t fewest = wk_min(loads, knob[WK_LOADER] == LOADER_GATHER ? GATHER_STAGES : 2);
     int64_t x_stages = knob[WK_STAGES];
     if (x_stages == WK_UNPINNED) {
         /* A stage of patches lasts for many steps, so the filter's ring needs only a few to keep up. */
