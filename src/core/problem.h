@@ -214,6 +214,17 @@ void wk_normalise_axis(wk_conv_axis *axis);
 #define WK_CONV_AXIS(conv, axis) \
     ((axis) == WK_AXIS_DEPTH ? &(conv)->depth : (axis) == WK_AXIS_HEIGHT ? &(conv)->height : &(conv)->width)
 
+/* About how many of an image's pixels the filter touches. */
+static inline double wk_pixels_read(const wk_conv_geometry *conv)
+{
+    double pixels = 1;
+    for (int axis = WK_AXIS_DEPTH; axis < WK_CONV_RANK; axis++) {
+        const wk_conv_axis *along = WK_CONV_AXIS(conv, axis);
+        pixels *= (double)(along->in < along->out * along->filter ? along->in : along->out * along->filter);
+    }
+    return pixels;
+}
+
 /* A tensor like `tensor`, channels-last without gaps, with this type and its channels rounded up to a
  * multiple. */
 wk_tensor wk_channels_last_like(const wk_tensor *tensor, wk_dtype dtype, int64_t multiple);

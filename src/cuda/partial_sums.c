@@ -9,17 +9,19 @@
 
 #include <math.h>
 
-/* Estimates: microseconds, and bytes for one multiprocessor in one microsecond. Sums that are worth splitting
+/* Microseconds, and bytes for one multiprocessor in one microsecond. Sums that are worth splitting
  * are few, so they stay in the L2 cache. */
 typedef struct {
     double launch, byte_rate;
 } adding_model;
 
+/* Estimates. */
 static const adding_model usual_model = {.launch = 2, .byte_rate = 30e3};
 
+/* Fitted on an H100. */
 FITTED adding_model wk_gradient_adding_model = {
-    .launch = 2,
-    .byte_rate = 30e3,
+    .launch = 0.0648,
+    .byte_rate = 1.75e+04,
 };
 
 enum { MANY_SPLITS = 16, VERY_MANY_SPLITS = 64, FEW_PAIRS = 4096 };

@@ -57,7 +57,7 @@ void wk_wgmma_candidates(const wk_problem *problem, const wk_device *device, con
                 (operands.w.repacked ? wk_repack_microseconds(&device->info, &operands.w.job) : 0)};
         const int first = list->count;
         wk_problem sums = operands.problem;
-        sums.op = problem->op;
+        sums.op = product.is_like_gradient ? WK_OP_WEIGHT_GRADIENT : problem->op; /* for its model */
         wk_wgmma_search(&product, &device->info, &base, pins, list);
         for (int index = first; index < list->count; index++) {
             wk_config *each = &list->items[index];

@@ -5,12 +5,6 @@
 #include "cuda/families/conv_wgmma_operands.h"
 #include "cuda/runs.h"
 
-/* The part of an axis that the filter touches. */
-static double inputs_read(const wk_conv_axis *axis)
-{
-    return (double)wk_min(axis->in, axis->out * axis->filter);
-}
-
 static void find_pixel_runs(const wk_problem *problem, wk_wgmma_product *product)
 {
     wk_tensor y = problem->operand[WK_Y], addend = problem->operand[product->has_addend ? WK_ADDEND : WK_Y];
@@ -71,7 +65,9 @@ wk_wgmma_product wk_wgmma_product_of(const wk_wgmma_operands *operands)
         .promotes = wk_dtype_is_fp8(x->dtype) && problem->math != WK_MATH_FAST_ACCUMULATE,
         .filter_images = operands->has_filter_per_image ? (int)conv->n : 0,
         .w_block_columns = block_columns(operands),
-        .is_over_pixels = operands->filter.form == FILTER_WINDOWS,
+        .is_like_gradient =
+            operands->filter.form == FILTER_WINDOWS ||
+            (operands->filter.form == FILTER_TRANSPOSED && padding_loader == LOADER_STRIP && conv->n == 1),
         .must_meet_in_memory = operands->must_meet_in_memory,
         .y_reach = wk_reach_of(y),
         .channel_run = y->strides[WK_AXIS_CHANNEL] > 1 ? 0 : wk_output_run(problem, WK_AXIS_CHANNEL, conv->k),
@@ -80,9 +76,8 @@ wk_wgmma_product wk_wgmma_product_of(const wk_wgmma_operands *operands)
             wk_problem_has(problem, WK_ADDEND) ? wk_reach_of(&problem->operand[WK_ADDEND]) : WK_REACH_NONE,
         .channel_vectors = wk_problem_has(problem, WK_BIAS) + wk_problem_has(problem, WK_SCALE) +
                            wk_problem_has(problem, WK_OUT_SCALE),
-        .input_bytes = (double)(conv->n * new_channels) * inputs_read(&conv->depth) *
-                           inputs_read(&conv->height) * inputs_read(&conv->width) * bits / 8 +
-                       operands->filter_bytes,
+        .input_bytes =
+            (double)(conv->n * new_channels) * wk_pixels_read(conv) * bits / 8 + operands->filter_bytes,
     };
     if (operands->gather_bytes > 0 && operands->x.job.window[0].stride == 1)
         product.gather_line_bytes = (int)(operands->x.job.window[0].length * bits / 8);

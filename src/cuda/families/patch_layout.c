@@ -212,7 +212,7 @@ bool wk_patch_lay_out(const wk_patch_layer *layer, const wk_device_info *device,
 
 /* ---- The time ---- */
 
-/* Estimates. */
+/* Fitted on an H100. */
 FITTED struct {
     double launch_microseconds;
     double load_latency, instruction_latency; /* cycles */
@@ -224,24 +224,24 @@ FITTED struct {
     double l2_bytes;                      /* for a multiprocessor in a cycle */
     double memory_share;                  /* of the chip's rate */
 } wk_patch_gradient_model = {
-    .launch_microseconds = 2,
-    .load_latency = 1400,
-    .instruction_latency = 3,
-    .start = 400,
-    .find_brick = 45,
-    .turn = 90,
-    .step = 32,
-    .brick = 6,
-    .access = 4,
-    .deposit = 6,
-    .store_slot = 30,
-    .store_octet = 20,
-    .add_round = 100,
-    .add_octet = 40,
-    .multiply_factor = 1,
-    .cache_factor = 1,
-    .l2_bytes = 50,
-    .memory_share = 1,
+    .launch_microseconds = 0.855,
+    .load_latency = 1.18e+03,
+    .instruction_latency = 1.97,
+    .start = 303,
+    .find_brick = 35.9,
+    .turn = 84.1,
+    .step = 77.4,
+    .brick = 2.71,
+    .access = 6.31,
+    .deposit = 5.57,
+    .store_slot = 296,
+    .store_octet = 5.52,
+    .add_round = 1.16e+03,
+    .add_octet = 4,
+    .multiply_factor = 1.24,
+    .cache_factor = 0.866,
+    .l2_bytes = 45.4,
+    .memory_share = 0.704,
 };
 #define MODEL wk_patch_gradient_model
 

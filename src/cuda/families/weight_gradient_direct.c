@@ -41,7 +41,7 @@ enum {
     OTHER_REGISTERS = 48,
 };
 
-/* Estimates. */
+/* Fitted on an H100. */
 FITTED struct {
     double launch, trip;           /* microseconds; the second to memory and back */
     double strip, load, wide_load; /* instructions: to find a strip, and for each vector that it loads */
@@ -49,15 +49,15 @@ FITTED struct {
     double line, worker;           /* cycles: of the L1 cache, and to add a worker's sum */
     double memory_share;           /* of the chip's rate */
 } wk_direct_gradient_model = {
-    .launch = 2,
-    .trip = 0.5,
-    .strip = 90,
-    .load = 5,
-    .wide_load = 3,
-    .issue_rate = 3,
-    .line = 1,
-    .worker = 8,
-    .memory_share = 0.85,
+    .launch = 4.7,
+    .trip = 0.253,
+    .strip = 44.1,
+    .load = 2.84,
+    .wide_load = 0.0734,
+    .issue_rate = 2.51,
+    .line = 0.398,
+    .worker = 4.17,
+    .memory_share = 0.589,
 };
 #define MODEL wk_direct_gradient_model
 

@@ -192,7 +192,7 @@ static bool may_repack(const wk_problem *problem, const wk_config *pins, int fac
 FITTED struct {
     double writes;
 } wk_scattering_model = {
-    .writes = 1200,
+    .writes = 1.2e+03,
 };
 
 /* Unless dw's channels are adjacent, each weight is a write of its own to the L2 cache. */

@@ -43,7 +43,7 @@ bool wk_wgmma_arrange_gradient(const wk_problem *problem, wk_wgmma_operands *ope
     const wk_tensor *x = &problem->operand[WK_X], *dy = &problem->operand[WK_W];
     const int64_t filters = problem->conv.k, pixels = wk_tensor_elements(dy) / filters;
     operands->filter.form = FILTER_WINDOWS;
-    operands->filter_bytes = wk_tensor_element_bytes(x);
+    operands->filter_bytes = 2 * (double)(problem->conv.n * problem->conv.c) * wk_pixels_read(&problem->conv);
     operands->layer = *problem;
     operands->images = channels_last(x, wk_fits_copy_engine(x), &operands->w.repacked, &operands->w.job);
     operands->tap_columns = wk_round_up(problem->conv.c, LEAST_BLOCK_COLUMNS);

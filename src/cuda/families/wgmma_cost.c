@@ -61,42 +61,52 @@ FITTED wgmma_model wk_wgmma_model = {
     .gather_copy = 0.0024,
 };
 
-/* A weight gradient has other loaders and far longer sums. These have not been fitted to it. */
+/* A weight gradient has other loaders and far longer sums. Fitted on an H100. */
 FITTED wgmma_model wk_wgmma_gradient_model = {
-    .start = 1.54,
-    .pair_start = 0.501,
-    .cycle = 0.000591,
-    .powered_cycle = 0.000329,
-    .slab_read_cycles = 27.2,
-    .step = 0.122,
+    .start = 0.978,
+    .pair_start = 1.16,
+    .cycle = 0.000496,
+    .powered_cycle = 0.000326,
+    .slab_read_cycles = 14.9,
+    .step = 0.142,
     .widening = 0.119,
-    .load_latency = 1.08,
-    .l2_rate = 4.27e+07,
-    .row_bytes = 289,
-    .shared = 0.507,
-    .memory_rate = 4.72e+06,
-    .tile_end = 0.193,
-    .store_rate = 6.48e+04,
-    .direct_store_factor = 7.67,
+    .load_latency = 1.1,
+    .l2_rate = 1.78e+08,
+    .row_bytes = 1.62e+03,
+    .shared = 0.917,
+    .memory_rate = 3.16e+06,
+    .tile_end = 0.421,
+    .store_rate = 6.65e+04,
+    .direct_store_factor = 6.64,
     .byte_rate = 1.87e+05,
     .nibble_rate = 3.56e+04,
-    .buffer_wait = 0.00825,
-    .split_end = 0.217,
-    .cluster_rate = 2.65e+04,
+    .buffer_wait = 0.00912,
+    .split_end = 1.77,
+    .cluster_rate = 1.7e+04,
     .promotion = 0.00073,
     .overlapping_rows = 2.43,
     .turn_rate = 2.39e+04,
     .turn_lines = 1.04e+03,
-    .run_rate = 9.16e+03,
+    .run_rate = 4.24e+04,
     .addend_rate = 2.52e+04,
     .loaded_addend = 5.06,
     .addend_wait = 0.278,
     .gather_copy = 0.0024,
 };
-#define MODEL (*(product->is_over_pixels ? &wk_wgmma_gradient_model : &wk_wgmma_model))
+#define MODEL (*(product->is_like_gradient ? &wk_wgmma_gradient_model : &wk_wgmma_model))
 
-/* A cluster must lie within one group of multiprocessors, so clusters beyond pairs leave some unused. */
-static const double large_cluster_fit = 0.85;
+/* A cluster must lie within one group of multiprocessors, so clusters beyond pairs leave some unused. The
+ * groups differ from card to card: most have this many or two more, and one may be far smaller. */
+enum { GROUP_PROCESSORS = 16 };
+
+static int usable_processors(const wk_device_info *device, int cluster_blocks)
+{
+    const int grouped = device->processors - GROUP_PROCESSORS / 2;
+    if (cluster_blocks <= 2 || grouped < GROUP_PROCESSORS)
+        return device->processors;
+    return cluster_blocks * (grouped / GROUP_PROCESSORS * (GROUP_PROCESSORS / cluster_blocks) +
+                             grouped % GROUP_PROCESSORS / cluster_blocks);
+}
 
 /* How the work falls on the busiest multiprocessor. */
 typedef struct {
@@ -118,7 +128,7 @@ static double softer_maximum(double a, double b, double c, double d)
 static workload workload_of(const wk_wgmma_product *product, const wk_device_info *device,
                             const int32_t *knob, const wk_wgmma_layout *layout)
 {
-    const double processors = device->processors * (layout->cluster_blocks > 2 ? large_cluster_fit : 1);
+    const double processors = usable_processors(device, layout->cluster_blocks);
     const double rounds = ceil((double)layout->jobs / layout->clusters),
                  job_blocks = (double)layout->cluster_blocks * layout->slices_in_memory;
     return (workload){
@@ -144,9 +154,9 @@ static double step_time(const wk_wgmma_product *product, const int32_t *knob, co
         refills * MODEL.load_latency / (knob[WK_RESIDENT] ? x_ahead : layout->pipeline.w.stages);
     if (knob[WK_LOADER] != LOADER_GATHER)
         return soft_maximum(multiplying, issuing / work->blocks, waiting / work->blocks);
-    /* Each gatherer has one stage in flight, however long the ring. */
+    /* Two stages are in flight, however long the ring; in the shortest, one. */
     const double copying = MODEL.gather_copy * layout->pipeline.x.load_bytes / (32 * product->gather_bytes);
-    const double gathering = (MODEL.load_latency + copying) / fmin(GATHER_WARPS, work->steps * work->rounds);
+    const double gathering = refills * MODEL.load_latency / (x_ahead > GATHER_STAGES ? 2 : 1);
     return soft_maximum(multiplying + copying, issuing / work->blocks,
                         fmax(waiting, gathering) / work->blocks);
 }

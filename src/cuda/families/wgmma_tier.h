@@ -51,7 +51,7 @@ typedef struct {
     int patch_width, patch_height; /* in input pixels */
     bool promotes;                 /* each step's sums move to f32 */
     int w_block_columns;           /* the most in one load of a transposed w, or else 0 */
-    bool is_over_pixels;           /* a weight gradient */
+    bool is_like_gradient;         /* one product of two transposed operands, as a weight gradient is */
     bool must_meet_in_memory;      /* y is beyond the reach of the kernel */
     bool has_addend;
     int y_reach, addend_reach;
