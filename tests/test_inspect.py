@@ -48,7 +48,7 @@ def test_f32_half2_and_wmma_on_every_chip():
             assert (plain["hfma2_mma"] > 0) == (chip in (80, 87, 90))
         assert (wmma["tensor_cores"], wmma["types"]) == (True, "f16")
         assert names(wmma) == ["HMMA.1688.F32" if chip == 75 else "HMMA.16816.F32"]
-        assert f32["shared_bytes"] >= 2 * 16 * 17 * 4
+        assert f32["shared_bytes"] == 2 * 16 * 17 * 4
         assert all(8 <= row["registers"] <= 64 and row["spill_bytes"] == 0 for row in (f32, half2, wmma))
     assert re.search("HFMA2.MMA, in 6 .* tensor counter is not zero", outcome.stderr)
 

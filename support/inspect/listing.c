@@ -80,6 +80,8 @@ static bool read_machine_code(code_module *m, const char *line)
     rest = after_prefix(text, "STT_FUNC ");
     if (rest)
         return read_symbol(m, rest);
+    if (after_prefix(text, "STT_") && strstr(text, " STO_RESERVED_SHARED ")) /* in linked code, from sm_90 */
+        m->reserved_shared_bytes = 1024;
     rest = after_prefix(text, "code for ");
     if (rest)
         snprintf(m->arch.text, sizeof m->arch.text, "%s", rest);

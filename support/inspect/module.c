@@ -112,6 +112,8 @@ static bool report_functions(const call_search *s, trouble *t)
         if (!result.is_kernel || !result.has_code)
             continue;
         result.arch = m->arch;
+        if (result.shared_bytes >= m->reserved_shared_bytes)
+            result.shared_bytes -= m->reserved_shared_bytes;
         result.matrix = (tally){0};
         well =
             judge_kernel(s, i, &result) ? m->sink.take(m->sink.context, &result, t) : give_up_for_memory(t);

@@ -35,6 +35,7 @@ typedef struct {
 typedef struct {
     function_sink sink;
     arch_name arch;
+    int64_t reserved_shared_bytes; /* the system's, which its kernels' figures include if they have any */
     device_function *functions;
     size_t count;
     size_t current; /* one past the function that module_select chose, or 0 */
