@@ -40,13 +40,14 @@ INLINE void store_job(const conv_mma_args *args, const warp_sums *sums, conv_job
 INLINE void store_job(const conv_mma_args *args, const warp_sums *sums, conv_job job, int channel, int end)
 {
     const row_origin origin = origin_of_row(&args->conv, job.row);
+    const epilogue_args epilogue = epilogue_of_group(&args->epilogue, &args->skews, job.group);
     drain_pipeline();
     sync_block();
     NO_UNROLL
     for (int row = lane_index(); row < WARP_M; row += 32)
-        set_output_row(
-            row, output_of_pixel(&args->epilogue, pixel_of_row(&args->conv, origin, warp_first_row() + row)));
-    store_sums(&args->epilogue, sums, channel, end);
+        set_output_row(row,
+                       output_of_pixel(&epilogue, pixel_of_row(&args->conv, origin, warp_first_row() + row)));
+    store_sums(&epilogue, sums, channel, end);
 }
 
 #else
@@ -56,7 +57,8 @@ INLINE void store_job(const conv_mma_args *args, const warp_sums *sums, conv_job
 {
     const output_matrix rows = {job.row + warp_first_row(), job.rows - warp_first_row(), args->y_spacing,
                                 args->addend_spacing};
-    store_sums_directly(&args->epilogue, sums, rows, channel, end);
+    const epilogue_args epilogue = epilogue_of_group(&args->epilogue, &args->skews, job.group);
+    store_sums_directly(&epilogue, sums, rows, channel, end);
 }
 #endif
 
@@ -64,8 +66,10 @@ INLINE void finish_job(const conv_mma_args *args, warp_sums *sums, conv_job job)
 {
     const int channel = job.group * args->conv.filters + job.filter + warp_first_column();
     const int end = (job.group + 1) * args->conv.filters;
+    channel_vector w_zero_points = args->w_zero_points;
+    w_zero_points.data += skew_of_group(args->skews.w_zero_point, job.group);
     if (SUMS_ROWS_OF_A || SUMS_ROWS_OF_B)
-        remove_zero_points(sums, job.steps * TILE_K, args->x_zero_point, args->w_zero_points, channel, end);
+        remove_zero_points(sums, job.steps * TILE_K, args->x_zero_point, w_zero_points, channel, end);
     store_job(args, sums, job, channel, end);
 }
 

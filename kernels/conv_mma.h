@@ -2,6 +2,7 @@
 #pragma once
 
 #include "parts/conv_geometry.h"
+#include "parts/group_skews.h"
 
 typedef struct {
     const char *x, *w;
@@ -16,4 +17,5 @@ typedef struct {
     channel_vector w_zero_points;
     conv_geometry conv;
     epilogue_args epilogue;
+    group_skews skews; /* but for w's, which a repacking has removed */
 } conv_mma_args;

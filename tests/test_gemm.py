@@ -58,7 +58,16 @@ PINNED = {
         GemmCase("u8", m=35, c=20, k=9, x_zero_point=3, w_zero_points="each", scales="each", **BATCHED),
         "parts=batched family=conv_simt split_k=1",
     ),
-    "a batch on Tensor Cores": (GemmCase(**BATCHED), "parts=one_by_one family=conv_mma"),
+    "a batch, one by one": (GemmCase(**BATCHED), "parts=one_by_one family=conv_mma"),
+    "a batch on mma": (GemmCase(**BATCHED), "parts=batched family=conv_mma store=direct split_k=1"),
+    "a batch on mma, transposed": (
+        GemmCase(m=37, c=20, k=9, x_layout="first", y_layout="first", **BATCHED),
+        "parts=batched family=conv_mma store=staged split_k=1",
+    ),
+    "a batch on mma, with one a": (
+        GemmCase("u8", c=200, k=9, x_zero_point=3, w_zero_points="each", scales="each", w_batch=(3,)),
+        "parts=batched family=conv_mma split_k=2",
+    ),
 }
 
 

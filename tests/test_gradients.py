@@ -8,7 +8,7 @@ import pytest
 
 from cases import CHANNELS_FIRST, Case, benchmark_layers
 from numpy_conv import convolve, correlate_batches, spread
-from product_cases import FACTORS, GradientCase
+from product_cases import FACTORS, GemmCase, GradientCase
 from random_products import check_random_cases, divisions_of, gradient_case, transposed_case
 from support.python.binding import Activation, ConvArgs, Dtype, Effort, Status, TensorCores, conv_desc
 from trials import Trial, check, outputs, planned, refused
@@ -106,6 +106,18 @@ PINNED = {
     "as a forward convolution": (
         GradientCase(of="weight", c=24, k=16, pad=1, stride=(2, 1), beta=0.5),
         "parts=forward",
+    ),
+    "tf32 beyond the reach of 3D": (
+        GradientCase("f32", math="tf32", of="weight", n=3, c=10, k=40, image=(19, 18), pad=1, beta=0.5),
+        "parts=forward family=conv_wgmma loader=im2col",
+    ),
+    "fp8, likewise": (
+        GradientCase("f8e4m3", of="weight", n=17, c=8, k=24, image=(40, 5), stride=2, pad=1, out="f32"),
+        "parts=forward family=conv_wgmma loader=im2col meet=memory split_k=2",
+    ),
+    "groups on wgmma": (
+        GradientCase(of="weight", c=16, k=32, groups=2, image=(18, 18), dilation=(2, 1)),
+        "parts=forward_by_group family=conv_wgmma",
     ),
     "as a product": (GradientCase(of="weight", c=6, k=4, groups=2, filter=1, beta=0.5), "parts=forward"),
     "data, groups that share an octet": (
@@ -216,15 +228,37 @@ def test_an_infinite_weight_reaches_only_its_own_phase(cpu):
     assert y.tolist() == [[[np.inf, 5, 0, np.inf, 10]]]
 
 
+def assert_equal_bits(device, case, runs, pin=None):
+    with device.plan(case.descriptor(), pin=pin) as plan, Trial(device, case) as trial:
+        first, workspace = check(device, case, plan, budget=2**25), trial.prepare(plan)
+        for _ in range(runs):
+            plan.run(trial.args, workspace)
+            assert np.array_equal(trial.buffers["y"].read(), first), plan.choice
+
+
 @pytest.mark.parametrize("of", FACTORS)
 def test_a_hundred_runs_give_equal_bits(target, of):
     size = {"n": 16, "image": (28, 28)} if target.name == "gpu" else {"c": 8, "k": 8}
     case = GradientCase(of=of, stride=2, pad=1, out="f32", **size)
-    with target.device.plan(case.descriptor()) as plan, Trial(target.device, case) as trial:
-        first, workspace = check(target.device, case, plan, budget=2**25), trial.prepare(plan)
-        for _ in range(2 if target.name == "sim" else 100):
-            plan.run(trial.args, workspace)
-            assert np.array_equal(trial.buffers["y"].read(), first)
+    assert_equal_bits(target.device, case, 2 if target.name == "sim" else 100)
+
+
+@pytest.mark.parametrize(
+    "pin",
+    ["wgmma meet=cluster split_k=4", "wgmma meet=memory split_k=9", "mma split_k=9", "simt split_k=9"],
+)
+def test_so_do_split_sums(gpu, pin):
+    gradient = GradientCase(of="weight", n=16, image=(28, 28), pad=1, out="f32")
+    assert_equal_bits(gpu.device, gradient, 100, f"parts=whole family=weight_gradient_{pin}")
+    assert_equal_bits(gpu.device, GemmCase(m=200, c=8192, k=192, out="f32"), 100, f"family=conv_{pin}")
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_no_choice_of_a_data_gradient_passes_the_workspace_limit(sim, transposed):
+    """Repacking the one channel for wgmma would take eight times as much as dy."""
+    case = GradientCase(n=8, c=1, k=1, image=(1024, 1024), transposed=transposed, **CHANNELS_FIRST)
+    with refused(Status.ERR_UNSUPPORTED, "workspace"):
+        sim.device.plan(case.descriptor(), pin="family=conv_wgmma fold=none")
 
 
 def test_the_one_call_form(cpu):

@@ -3,7 +3,7 @@
  * An address is a row's part plus a term's part. The first is worked out once for a job. The second is worked
  * out in each step, once for each run: the terms of a piece that are sure to share a tap.
  *
- * Constants: those of mma_share.cuh, and
+ * Constants: those of mma_share.cuh and group_skews.cuh, and
  *   X_PIECE, X_RUN, X_ACCESS   in elements, each a multiple of the next; likewise for W
  *   X_BY_PIXELS                x is read with neighbouring lanes on neighbouring pixels
  *   X_IS_MATRIX, W_IS_MATRIX   rows are evenly spaced, and a row's terms are adjacent in memory
@@ -13,6 +13,7 @@
 #pragma once
 
 #include "parts/conv_geometry.cuh"
+#include "parts/group_skews.cuh"
 #include "parts/mma_conv_jobs.cuh"
 #include "parts/mma_share.cuh"
 
@@ -126,6 +127,9 @@ INLINE void find_x_rows(operand_loaders *loaders, conv_job job)
     describe_rows(described, conv, SMALL_OFFSETS ? small : origin_of_row(conv, job.row),
                   first - own + lane % WARP_ROWS + lane / WARP_ROWS * PASS_ROWS(X_PIECE));
     UNROLL
+    for (int round = 0; round < ROUNDS; round++)
+        described[round].in_bytes += skew_of_group(loaders->args->skews.x, job.group);
+    UNROLL
     for (int pass = 0; pass < X_PASSES; pass++)
         loaders->x_rows[pass] =
             row_from_lane(described[pass / ROUND_PASSES], pass % ROUND_PASSES * WARP_ROWS + own);
@@ -192,8 +196,9 @@ INLINE int start_job(operand_loaders *loaders, int number)
     loaders->end = PARTIAL_SUMS ? smaller(loaders->term + job.steps * TILE_K, conv->terms) : conv->terms;
     loaders->group_in_x = job.group * conv->channels.value * (X_IS_MATRIX ? 1 : conv->x_strides.channel);
     if (X_IS_MATRIX)
-        loaders->x_matrix =
-            find_spaced_rows(x_share(), args->x + job.row * args->x_spacing, args->x_spacing, job.rows);
+        loaders->x_matrix = find_spaced_rows(
+            x_share(), args->x + skew_of_group(args->skews.x, job.group) + job.row * args->x_spacing,
+            args->x_spacing, job.rows);
     else
         find_x_rows(loaders, job);
     const char *w = args->w + (job.group * conv->filters + job.filter) * args->w_spacing;

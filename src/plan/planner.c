@@ -8,6 +8,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Views of operands can make a family's repacking outgrow them. It may take twice their size, or this. */
 static const int64_t least_workspace_limit = 64000000;
@@ -16,15 +17,17 @@ static void measure_operands(wk_plan *plan)
 {
     const wk_problem *problem = &plan->problem;
     int64_t total = 0;
-    if (problem->op == WK_OP_CONV_FORWARD)
+    /* A transposed layer's data gradient is a forward convolution too, but not to its caller. */
+    const bool is_forward =
+        problem->op == WK_OP_CONV_FORWARD && strcmp(problem->signature->name, "conv") == 0;
+    if (is_forward)
         plan->packed_filter_bytes = plan->device->backend->packed_filter_bytes(plan->device, problem);
     for (wk_operand operand = 0; operand < WK_OPERANDS; operand++) {
         const wk_tensor tensor = wk_operand_elements(problem, operand);
         if (wk_problem_has(problem, operand) && !(operand == WK_ADDEND && problem->addend_defaults_to_y))
             total += wk_tensor_bytes(&tensor);
     }
-    plan->workspace_limit =
-        problem->op == WK_OP_CONV_FORWARD ? INT64_MAX : wk_max(2 * total, least_workspace_limit);
+    plan->workspace_limit = is_forward ? INT64_MAX : wk_max(2 * total, least_workspace_limit);
 }
 
 static void introduce_part(const wk_plan *plan, int index, FILE *notes)

@@ -52,8 +52,6 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
     const char *reason = wk_mma_type_limit(problem);
     if (reason)
         return reason;
-    if (!wk_only_filter_has_group_skew(problem))
-        return "needs the channels of each group to follow those of the one before, but in w";
     const wk_tensor plain = wk_plain_filter(problem);
     wk_repack_job job;
     if (!wk_filter_repacking(problem, &plain, &job))
@@ -160,6 +158,7 @@ static wk_kernel_spec main_spec(const wk_problem *problem, const wk_device *devi
                               {"W_RUN", layout.b.run},
                               {"Y_ACCESS", layout.y_access},
                               {"Y_BY_PIXELS", product.y_by_columns},
+                              {"GROUP_SKEWS", !wk_only_filter_has_group_skew(problem)},
                               {"PARTIAL_SUMS", wk_needs_partial_sums(problem, knob[WK_SPLIT_K])},
                               {0},
                           });
@@ -200,6 +199,7 @@ static conv_mma_args arguments_of(const wk_problem *problem, const int32_t *knob
         .w_zero_points.stride = problem->operand[WK_W_ZERO_POINT].strides[0],
         .conv = conv,
         .epilogue = wk_epilogue_args(problem),
+        .skews = wk_group_skew_args(problem),
     };
 }
 

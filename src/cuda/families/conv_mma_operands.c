@@ -5,6 +5,8 @@
 #include "core/tensor.h"
 #include "cuda/conv_geometry.h"
 
+#include <math.h>
+
 enum { MASK_BITS = 31, WIDEST_STORE = 16, SECTOR_BITS = 256, UNEVEN = -1 };
 
 /* Hopper and its successors have no 4-bit instruction. mma.sync takes fp8 natively on Ada and from 12.0, but
@@ -85,6 +87,7 @@ bool wk_conv_mma_has_small_offsets(const wk_problem *problem)
     const int64_t *strides = problem->operand[WK_X].strides;
     const double span = (double)conv->n * (double)strides[WK_AXIS_BATCH] +
                         (double)conv->c * (double)strides[WK_AXIS_CHANNEL] +
+                        (double)conv->groups * fabs((double)problem->group_skew[WK_X]) +
                         padded_span(&conv->depth, strides[WK_AXIS_DEPTH]) +
                         padded_span(&conv->height, strides[WK_AXIS_HEIGHT]) +
                         padded_span(&conv->width, strides[WK_AXIS_WIDTH]);

@@ -278,6 +278,8 @@ static bool arrange(const wk_problem *problem, wk_arrangement arrangement, wk_wg
     } else if (arrangement == WK_AS_STRIPS)
         return join_pixels(&operands->problem) && wk_has_strips(&operands->problem.operand[WK_X]) &&
                arrange_filter(problem, operands);
+    else if (arrangement == WK_AS_PIXELS && wk_wgmma_has_batch_along_width(problem))
+        return wk_wgmma_arrange_width_as_batch(problem, operands);
     else if (arrangement == WK_AS_PIXELS) {
         arrange_pixels(operands);
         return arrange_filter(problem, operands);

@@ -59,6 +59,11 @@ int wk_gather_bytes(const wk_tensor *x, const wk_repack_job *windows);
 /* Without x's address. */
 gather_args wk_gather_args(const wk_wgmma_operands *operands);
 
+/* ---- conv_wgmma_turned.c: a form of WK_AS_PIXELS ---- */
+
+bool wk_wgmma_has_batch_along_width(const wk_problem *problem);
+bool wk_wgmma_arrange_width_as_batch(const wk_problem *problem, wk_wgmma_operands *operands);
+
 /* ---- weight_gradient_wgmma.c ---- */
 
 bool wk_wgmma_arrange_gradient(const wk_problem *problem, wk_wgmma_operands *operands);
