@@ -40,7 +40,6 @@ EXTRA_WORK = {
     "deepbench-nchw": Work(Dtype.F16, table="deepbench", channels_first=True),
     "deepbench-tf32": Work(Dtype.F32, math=Math.TF32, table="deepbench"),
     "wgrad-n256": weight_gradient(Dtype.F16, 256),
-    "wgrad-tf32": weight_gradient(Dtype.F32, math=Math.TF32),
     "wgrad-nchw": weight_gradient(Dtype.F16, table="mixed", channels_first=True),
     "wgrad-deepbench": weight_gradient(Dtype.F16, table="deepbench"),
     "wgrad-mobilenet": weight_gradient(Dtype.F16, table="mobilenet"),

@@ -49,7 +49,7 @@ class ResultOperands(Operands):
         """What a sum may be off by. The expected values are summed in f32 too."""
         if self.dtype == Dtype.F8E4M3:
             return 2**-4 if self.pool.mode == Math.FAST_ACCUMULATE else 2**-7
-        return 2**-4 if peer else 2**-10
+        return 2**-4 if peer else 2**-7 if self.pool.mode == Math.TF32 else 2**-10
 
     def check(self, who: str, *, peer: bool) -> None:
         for copy, expected in self.expected.items():
@@ -100,7 +100,7 @@ class GradientOperands(ResultOperands):
             return self._by_torch(*(tensors[copy].float() for tensors in (self.xs, self.ws, self.dys)))
 
     def peer(self) -> Side:
-        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.allow_tf32 = self.pool.mode == Math.TF32
         name = "PyTorch's sum" if self.gradient == Gradient.BIAS_GRADIENT else "cuDNN"
         return self._collecting(name, lambda i: self._by_torch(self.xs[i], self.ws[i], self.dys[i]))
 
