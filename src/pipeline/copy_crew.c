@@ -51,9 +51,6 @@ static void *help(void *argument)
 
 void wk_copy_crew_start(wk_copy_crew *crew, int helpers)
 {
-    *crew = (wk_copy_crew){.lock = PTHREAD_MUTEX_INITIALIZER,
-                           .has_work = PTHREAD_COND_INITIALIZER,
-                           .has_finished = PTHREAD_COND_INITIALIZER};
     while (crew->helpers < wk_min(helpers, WK_MAX_COPY_HELPERS) &&
            pthread_create(&crew->threads[crew->helpers], NULL, help, crew) == 0)
         crew->helpers++;

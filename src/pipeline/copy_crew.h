@@ -17,6 +17,13 @@ typedef struct {
     pthread_t threads[WK_MAX_COPY_HELPERS];
 } wk_copy_crew;
 
+/* It can copy at once, without helpers. */
+#define WK_COPY_CREW_INIT                                                        \
+    {                                                                            \
+        .lock = PTHREAD_MUTEX_INITIALIZER, .has_work = PTHREAD_COND_INITIALIZER, \
+        .has_finished = PTHREAD_COND_INITIALIZER                                 \
+    }
+
 /* With as many of the helpers as the system grants, which may be none. */
 void wk_copy_crew_start(wk_copy_crew *crew, int helpers);
 void wk_copy_crew_stop(wk_copy_crew *crew);

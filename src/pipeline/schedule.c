@@ -154,14 +154,14 @@ static bool has_large_copies(const schedule *run, const wk_lane *lane)
 }
 
 /* The two stages that ask for copies take part in them. */
-static wk_status start_crew(schedule *run)
+static wk_status count_helpers(const schedule *run, int *helpers)
 {
     int32_t threads = 0;
     int64_t buses = 0;
     WK_TRY(wk_count_threads(&threads));
     for (int i = 0; i < run->pipeline->lane_count; i++)
         buses += run->lanes[i].reached[0] > 0 && has_large_copies(run, &run->pipeline->lanes[i]);
-    wk_copy_crew_start(&run->crew, (int)(wk_min(threads, buses * COPIERS_FOR_A_BUS) - 2 * buses));
+    *helpers = (int)(wk_min(threads, buses * COPIERS_FOR_A_BUS) - 2 * buses);
     return WK_OK;
 }
 
@@ -179,10 +179,12 @@ static void start_workers(traffic *lane)
 static wk_status run_lanes(schedule *run)
 {
     const wk_pipeline *pipeline = run->pipeline;
+    int helpers = 0;
     WK_TRY(prepare(run));
-    WK_TRY(start_crew(run));
+    WK_TRY(count_helpers(run, &helpers));
     for (int i = 0; i < pipeline->lane_count; i++)
         start_workers(&run->lanes[i]);
+    wk_copy_crew_start(&run->crew, helpers); /* so many threads take as long as several chunks */
     for (int i = 0; i < pipeline->lane_count; i++)
         for (const worker *one = run->lanes[i].workers; one < run->lanes[i].workers + STAGES; one++)
             if (one->is_started)
@@ -201,7 +203,8 @@ static wk_status run_lanes(schedule *run)
 wk_status wk_pipeline_execute(wk_pipeline *pipeline, const wk_pipeline_args *args)
 {
     const int64_t start = wk_nanoseconds();
-    schedule run = {.pipeline = pipeline, .args = args, .lock = PTHREAD_MUTEX_INITIALIZER};
+    schedule run = {
+        .pipeline = pipeline, .args = args, .crew = WK_COPY_CREW_INIT, .lock = PTHREAD_MUTEX_INITIALIZER};
     run.lanes = calloc((size_t)pipeline->lane_count, sizeof *run.lanes);
     if (!run.lanes)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a pipeline's run");

@@ -28,7 +28,7 @@ typedef struct {
         gather_copy; /* for which one copy by each lane of a warp keeps shared memory from the Tensor Cores */
 } wgmma_model;
 
-/* Fitted on an H200, but for gather_copy, which is an estimate of four cycles. */
+/* Fitted on an H200, but for gather_copy, which follows from a profile. */
 FITTED wgmma_model wk_wgmma_model = {
     .start = 1.54,
     .pair_start = 0.501,
@@ -58,7 +58,7 @@ FITTED wgmma_model wk_wgmma_model = {
     .addend_rate = 2.52e+04,
     .loaded_addend = 5.06,
     .addend_wait = 0.278,
-    .gather_copy = 0.0024,
+    .gather_copy = 0.0016,
 };
 
 /* A weight gradient has other loaders and far longer sums. Fitted on an H100. */
@@ -91,7 +91,7 @@ FITTED wgmma_model wk_wgmma_gradient_model = {
     .addend_rate = 2.52e+04,
     .loaded_addend = 5.06,
     .addend_wait = 0.278,
-    .gather_copy = 0.0024,
+    .gather_copy = 0.0016,
 };
 #define MODEL (*(product->is_like_gradient ? &wk_wgmma_gradient_model : &wk_wgmma_model))
 
