@@ -11,9 +11,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { STAGES = 3, COPIERS_FOR_A_BUS = 16 };
+enum { STAGES = 4, COPIERS_FOR_A_BUS = 16 };
 
-static wk_stage *const stages[STAGES] = {wk_stage_send, wk_stage_compute, wk_stage_receive};
+static wk_stage *const stages[STAGES] = {wk_stage_send, wk_stage_compute, wk_stage_await, wk_stage_receive};
 
 typedef struct schedule schedule;
 typedef struct traffic traffic;

@@ -1,4 +1,4 @@
-/* What happens to one chunk. Only the last stage waits for the device. */
+/* What happens to one chunk. Only one stage waits for the device. */
 #include "pipeline/pipeline.h"
 
 #include "core/clock.h"
@@ -99,7 +99,8 @@ wk_status wk_stage_compute(const wk_passage *p, wk_slot *slot)
     return transfer(p, slot, WK_DOWNLOADING);
 }
 
-wk_status wk_stage_receive(const wk_passage *p, wk_slot *slot)
+/* The driver's calls stay out of the next stage, which is the slowest if it copies to pageable memory. */
+wk_status wk_stage_await(const wk_passage *p, wk_slot *slot)
 {
     wk_device *device = p->lane->device;
     wk_pipeline_report *report = &p->lane->report;
@@ -109,12 +110,16 @@ wk_status wk_stage_receive(const wk_passage *p, wk_slot *slot)
         WK_TRY(device->backend->timer_read(device, slot->timer[stream], &milliseconds));
         *sums[stream] += milliseconds;
     }
+    return WK_OK;
+}
 
+wk_status wk_stage_receive(const wk_passage *p, wk_slot *slot)
+{
     const int64_t start = wk_nanoseconds();
     for (int i = 0; i < p->pipeline->array_count; i++)
         if (wk_array_comes_down(&p->pipeline->arrays[i]) && bus_side(p, slot, i) != slot->host[i])
             wk_copy_crew_copy(p->crew, slot->host[i], slot->pinned[i], bytes_of(p, slot, i));
     WK_TRY(call("after", p->args->after, p, slot));
-    report->after_ms += wk_milliseconds_since(start);
+    p->lane->report.after_ms += wk_milliseconds_since(start);
     return WK_OK;
 }

@@ -23,12 +23,12 @@ typedef struct {
     double turn_rate, turn_lines; /* outputs turned over, and pieces of y's lines written */
     double run_rate;              /* accesses of threads that copy rows out */
     double addend_rate, loaded_addend,
-        addend_wait; /* outputs; how much slower without the copy engine; latency */
-    double
-        gather_copy; /* for which one copy by each lane of a warp keeps shared memory from the Tensor Cores */
+        addend_wait;                 /* outputs; how much slower without the copy engine; latency */
+    double gather_copy, gather_line; /* shared memory is kept from the Tensor Cores: by a warp's copy, and for
+                                        each line that it reads */
 } wgmma_model;
 
-/* Fitted on an H200, but for gather_copy, which follows from a profile. */
+/* Fitted on an H200; the last two by themselves, to four patch embeddings. */
 FITTED wgmma_model wk_wgmma_model = {
     .start = 1.54,
     .pair_start = 0.501,
@@ -58,7 +58,8 @@ FITTED wgmma_model wk_wgmma_model = {
     .addend_rate = 2.52e+04,
     .loaded_addend = 5.06,
     .addend_wait = 0.278,
-    .gather_copy = 0.0016,
+    .gather_copy = 0.001,
+    .gather_line = 0.00045,
 };
 
 /* A weight gradient has other loaders and far longer sums. Fitted on an H100. */
@@ -91,7 +92,8 @@ FITTED wgmma_model wk_wgmma_gradient_model = {
     .addend_rate = 2.52e+04,
     .loaded_addend = 5.06,
     .addend_wait = 0.278,
-    .gather_copy = 0.0016,
+    .gather_copy = 0.001,
+    .gather_line = 0.00045,
 };
 #define MODEL (*(product->is_like_gradient ? &wk_wgmma_gradient_model : &wk_wgmma_model))
 
@@ -155,7 +157,9 @@ static double step_time(const wk_wgmma_product *product, const int32_t *knob, co
     if (knob[WK_LOADER] != LOADER_GATHER)
         return soft_maximum(multiplying, issuing / work->blocks, waiting / work->blocks);
     /* Two stages are in flight, however long the ring; in the shortest, one. */
-    const double copying = MODEL.gather_copy * layout->pipeline.x.load_bytes / (32 * product->gather_bytes);
+    const double line_bytes = fmax(product->gather_line_bytes, product->gather_bytes);
+    const double copying = layout->pipeline.x.load_bytes * (MODEL.gather_copy / (32 * product->gather_bytes) +
+                                                            MODEL.gather_line / line_bytes);
     const double gathering = refills * MODEL.load_latency / (x_ahead > GATHER_STAGES ? 2 : 1);
     return soft_maximum(multiplying + copying, issuing / work->blocks,
                         fmax(waiting, gathering) / work->blocks);
