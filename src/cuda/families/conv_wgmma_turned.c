@@ -1,6 +1,6 @@
-/* A channels-last weight gradient that runs as a forward convolution is one 3D image, whose width is the layer's
- * channels and has no taps. Both operands are repacked in the order of their memory. The kernel then takes the
- * width for a batch of 2D images, in which the copy engine reaches eight times as far. */
+/* A channels-last weight gradient that runs as a forward convolution is one 3D image, whose width is the
+ * layer's channels and has no taps. Both operands are repacked in the order of their memory. The kernel then
+ * takes the width for a batch of 2D images, in which the copy engine reaches eight times as far. */
 #include "core/dtype.h"
 #include "core/tensor.h"
 #include "cuda/families/conv_wgmma_operands.h"
