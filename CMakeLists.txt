@@ -30,16 +30,16 @@ if(WARPKNIT_WERROR)
   add_compile_options(-Werror)
 endif()
 if(WARPKNIT_SANITIZE)
-  add_compile_options(-g -fsanitize=${WARPKNIT_SANITIZE} -fno-sanitize-recover=all)
+  add_compile_options(-g1 -fsanitize=${WARPKNIT_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${WARPKNIT_SANITIZE})
 endif()
 
 # For sources that are all inner loops. These checks force their sums out of registers, which makes them ten times
-# slower. Every access to a buffer is still checked.
+# slower. Every access to a buffer is still checked. They also earn the time that -O2 takes.
 function(sanitize_lightly)
   if(WARPKNIT_SANITIZE)
     set_source_files_properties(
-      ${ARGN} PROPERTIES COMPILE_OPTIONS "-fno-sanitize=pointer-overflow,object-size;-fno-sanitize-address-use-after-scope")
+      ${ARGN} PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=pointer-overflow,object-size;-fno-sanitize-address-use-after-scope")
   endif()
 endfunction()
 

@@ -42,11 +42,12 @@ test-plain: $(VENV)/tests.installed
 	$(VENV)/bin/python $(PYTEST) $(ARGS)
 
 # Python is not built with ASan, so the runtime is preloaded; leaks are checked in the programs alone.
-test-sanitized: SANITIZE = -DCMAKE_BUILD_TYPE=RelWithDebInfo -DWARPKNIT_TESTS=ON -DWARPKNIT_SANITIZE=address,undefined
+test-sanitized: SANITIZE = -DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS=-O1 -DWARPKNIT_TESTS=ON -DWARPKNIT_SANITIZE=address,undefined
 test-sanitized: $(VENV)/tests.installed
 	$(call cmake,$(BUILD)/sanitized,$(SANITIZE))
 	WARPKNIT_BUILD=$(WARPKNIT_BUILD)/sanitized LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) \
-		ASAN_OPTIONS=detect_leaks=0 $(VENV)/bin/python $(PYTEST) -m 'not gpu and not (sim and conformance)' $(ARGS)
+		ASAN_OPTIONS=detect_leaks=0:allocator_release_to_os_interval_ms=-1 \
+		$(VENV)/bin/python $(PYTEST) -m 'not gpu and not (sim and conformance)' $(ARGS)
 
 # Only the library and one program are built with ThreadSanitizer; the simulator is the plain build's.
 test-threads: THREADS = $(WARPKNIT_BUILD)/threads
@@ -115,7 +116,7 @@ lint: $(VENV)/tests.installed $(VENV)/.ci.installed
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
 	$(call cmake,$(BUILD)/strict,$(STRICT))
-	find $(C_FOLDERS) -name '*.c' | xargs -P $(JOBS) -n 4 $(VENV)/bin/clang-tidy --quiet -p $(BUILD)/strict
+	find $(C_FOLDERS) -name '*.c' | xargs -P $(JOBS) -n 12 $(VENV)/bin/clang-tidy --quiet -p $(BUILD)/strict
 
 format: $(VENV)/.ci.installed
 	$(LIST_C_FILES) | xargs $(VENV)/bin/clang-format -i

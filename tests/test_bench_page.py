@@ -97,6 +97,12 @@ def test_the_headline_holds_cases_against_the_best_library():
     assert "1.10\N{MULTIPLICATION SIGN}Triton, 1 row" in words
 
 
+def test_a_peer_of_few_rows_does_not_stand_for_a_section():
+    rows = [case("sum", PyTorch=30.0, CUB=11.0), case("max", PyTorch=30.0), case("pool", PyTorch=30.0)]
+    words = "".join(ElementTree.fromstring(headline(Results(cases={"reduce": rows}))).itertext())
+    assert "3.00\N{MULTIPLICATION SIGN}PyTorch, 3 rows" in words
+
+
 def test_a_product_lies_on_the_roofline_by_its_operations_and_bytes():
     results = Results(
         rows={"gemm-bf16": [row("4096_NT", "4096x4096x4096 NT", 200.0)], "bgrad": made_up().rows["bgrad"]}

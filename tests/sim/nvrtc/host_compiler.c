@@ -149,7 +149,9 @@ bool sim_compile(const sim_file *files, int count, bool is_users, const char *co
 {
     const char *parent = getenv("TMPDIR");
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/warpknit-sim-XXXXXX", parent && *parent ? parent : "/tmp");
+    if (!parent || !*parent) /* every build writes and removes all the headers, which is quicker in memory */
+        parent = access("/dev/shm", W_OK) == 0 ? "/dev/shm" : "/tmp";
+    snprintf(path, sizeof path, "%s/warpknit-sim-XXXXXX", parent);
     if (!mkdtemp(path))
         return complain(log, "make", path, errno);
     const int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
