@@ -164,13 +164,9 @@ def tables(results: Results) -> Iterator[Table]:
 
 
 def headline(results: Results) -> Markup | None:
-    by_mean = sorted(tables(results), key=lambda one: one.mean, reverse=True)
-    # The best peer among those that were timed on most of a section's rows.
-    shown = {
-        one.section: one
-        for one in sorted(by_mean, key=lambda one: 2 * len(one.bars) > one.expected_rows)
-        if one.peer != COPY
-    }
+    # A section's last table stays: the best peer among those that were timed on most of its rows.
+    ranked = sorted(tables(results), key=lambda one: (2 * len(one.bars) > one.expected_rows, -one.mean))
+    shown = {one.section: one for one in ranked if one.peer != COPY}
     bars = [
         Bar(title, "", one.mean, f"{one.peer}, {one.count}", spread=one.spread)
         for section, title in HEADLINE.items()
