@@ -6,7 +6,7 @@
  * has the two 8 by 8 pieces of bands that link those to an octet of outputs. A's rows are two output rows
  * apart, and each A serves the even rows and the odd ones with different bands, which halves the loads.
  *
- * Constants: those of parts/bricks.cuh, BLOCKS, and
+ * Constants: those of parts/brick_tiles.cuh, BLOCKS, and
  *   SEVERAL_TILES   a block takes one after another, and fetches the next while it multiplies
  *   STRIP_ROWS      32, with A's lower half below its upper half; or 16, with it in the tile's right half
  * Ordering:  a strip's results take the place of rows that no later strip reads.
@@ -14,7 +14,7 @@
 #define MMA_A_TYPE IN_TYPE
 #define MMA_B_TYPE W_TYPE
 #include "arch/mma.cuh"
-#include "parts/bricks.cuh"
+#include "parts/brick_tiles.cuh"
 #include "parts/quads.cuh"
 #include "parts/redo_nans.cuh"
 

@@ -7,7 +7,7 @@
  * other, which share most of their inputs; the warp goes through the tile 16 runs at a time. A slot is one
  * tap of one octet of x, and an instruction takes two.
  *
- * Constants: those of parts/bricks.cuh, and
+ * Constants: those of parts/brick_tiles.cuh, and
  *   GROUP     channels in a group, of x and of y: 2, 4 or a multiple of 8
  *   OCTETS    of y, in a warp
  *   W_PAIRS   two input channels of w are one aligned access
@@ -18,7 +18,7 @@
 #define MMA_A_TYPE IN_TYPE
 #define MMA_B_TYPE W_TYPE
 #include "arch/mma.cuh"
-#include "parts/bricks.cuh"
+#include "parts/brick_tiles.cuh"
 #include "parts/quads.cuh"
 #include "parts/redo_nans.cuh"
 

@@ -12,16 +12,16 @@
 #include "weight_gradient_direct.h"
 
 #include "arch/strided.cuh"
+#include "parts/digits.cuh"
 #include "parts/elements.cuh"
-#include "parts/indices.cuh"
 #include "parts/lanes.cuh"
+#include "parts/loose_runs.cuh"
 
 enum {
     THREADS = DIRECT_GRADIENT_THREADS,
     VECTOR_BYTES = VECTOR * TYPE_BITS(IN_TYPE) / 8,
     SPAN = (COLUMNS - 1) * STRIDE + (TAP_COLUMNS - 1) * DILATION + 1,
     SUMS = TAP_ROWS * TAP_COLUMNS * VECTOR,
-    CHUNK = 16 / VECTOR_BYTES, /* pixels in 16 bytes */
     SUM_PITCH = 4 * (THREADS + 1),
 };
 
@@ -31,14 +31,6 @@ typedef u32 vector_words[(VECTOR_BYTES + 3) / 4];
 typedef struct {
     int filter, channel, deep, down, across, slice;
 } gradient_job;
-
-/* Takes the fastest of the digits that remain in a number. */
-INLINE int take_digit(int *number, divisor base)
-{
-    const int digit = modulo(*number, base);
-    *number = quotient(*number, base);
-    return digit;
-}
 
 /* Blocks that read the same strips run at the same time. */
 INLINE gradient_job job_of_block(const weight_gradient_direct_args *args)
@@ -66,35 +58,14 @@ INLINE void load_vector(vector_words words, bool exists, const char *first, int 
     load_strided_if(exists, words, first, column, column_bytes, VECTOR_BYTES);
 }
 
-/* `count` adjacent elements from any address, as the aligned chunks that hold them. */
 INLINE void load_run(vector_words *elements, int count, bool exists, const char *first)
 {
-    enum { MOST_WORDS = 4 * (((SPAN > COLUMNS ? SPAN : COLUMNS) + 2 * CHUNK - 2) / CHUNK) + 1 };
-    const int words = 4 * ((count + 2 * CHUNK - 2) / CHUNK);
-    const u32 skipped = (u32)(u64)first % 16;
-    u32 run[MOST_WORDS + 2] = {0};
+    u32 words[LOOSE_WORDS(IN_TYPE, SPAN > COLUMNS ? SPAN : COLUMNS)];
+    fetch_loose_run(words, IN_TYPE, count, exists, first);
+    align_loose_run(words, IN_TYPE, count, first);
     UNROLL
-    for (int word = 0; word < words; word += 4)
-        load_strided_if(exists, &run[word], first - skipped, word, 4, 16);
-    UNROLL
-    for (int step = 2; step > 0; step--) {
-        UNROLL
-        for (int word = 0; word < words; word++)
-            run[word] = skipped & 4 * (u32)step ? run[word + step] : run[word];
-    }
-    UNROLL
-    for (int index = 0; index < count; index++) {
-        const int word = index * VECTOR_BYTES / 4;
-        const u64 two = (u64)run[word + 1] << 32 | run[word];
-        elements[index][0] =
-            (u32)(two >> (VECTOR_BYTES < 4 ? skipped % 4 * 8 : 0)) >> index * VECTOR_BYTES % 4 * 8;
-    }
-}
-
-/* Whether those chunks lie within a row of `length`. */
-INLINE bool run_is_inside(int first, int count, int length)
-{
-    return first >= CHUNK - 1 && first + (count + 2 * CHUNK - 2) / CHUNK * CHUNK <= length;
+    for (int index = 0; index < count; index++)
+        elements[index][0] = element_at_top(IN_TYPE, words, index) >> (32 - TYPE_BITS(IN_TYPE));
 }
 
 /* Only the first `columns` exist. A zero in place of the others could meet an infinite input. */
@@ -229,8 +200,8 @@ KERNEL(weight_gradient_direct, weight_gradient_direct_args, THREADS, BLOCKS)
     NO_UNROLL
     for (int strip = first + worker; strip < end; strip += args.workers) {
         const strip_place place = find_strip(&args, &job, filter, strip);
-        if (WIDE_ROWS && run_is_inside(place.across, COLUMNS, args.out_width) &&
-            run_is_inside(place.left, SPAN, args.width.in))
+        if (WIDE_ROWS && loose_run_is_inside(IN_TYPE, COLUMNS, place.across, args.out_width) &&
+            loose_run_is_inside(IN_TYPE, SPAN, place.left, args.width.in))
             add_strip(sums, &args, &job, &place, true);
         else
             add_strip(sums, &args, &job, &place, false);

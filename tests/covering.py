@@ -28,6 +28,7 @@ SURVEY = [
     Case(n=8, image=(28, 28), c=3, k=24, filter=5, stride=2, pad=2),
     Case(n=8, image=(28, 28), c=64, k=64, pad=1, **CHANNELS_FIRST),
     Case(n=1, image=(2, 3), c=1024, k=20, filter=1),
+    Case(n=8, image=(2, 900), c=4, k=4, groups=4, filter=(1, 3), pad=(0, 1), **CHANNELS_FIRST),
 ]
 
 

@@ -68,6 +68,13 @@ FOR_BANDED = {
     **{name: FOR_PLANAR[name] for name in ["channels-first, padded by 3", "a large filter"]},
     "several strips": depthwise("bf16", c=24, n=1, image=(37, 70), filter=(4, 7), pad=3, scales="each"),
 }
+FOR_LINE = {
+    "lines of odd length": FOR_PLANAR["channels-first, 1D"].but(n=3, c=5, k=5, groups=5, image=(1051,)),
+    "causal, in place": depthwise(
+        c=3, image=(2, 3, 271), filter=(1, 1, 3), dilation=(1, 1, 8), pad=(0, 0, 16), pad_after=0, **FIRST
+    ).but(mirrored=True, out="f32", bias="f16", beta=0.5, activation="silu"),
+    "lines shorter than a run": depthwise("f32", c=3, image=(5,), filter=2, pad=1, out="f16", **FIRST),
+}
 CASES = [
     pytest.param(family, case, id=f"{family}-{name}")
     for family, cases in [
@@ -75,6 +82,7 @@ CASES = [
         ("conv_planar", FOR_BOTH | FOR_PLANAR),
         ("conv_banded", FOR_BANDED),
         ("conv_grouped", FOR_GROUPED),
+        ("conv_line", FOR_LINE),
     ]
     for name, case in cases.items()
 ]
@@ -111,3 +119,9 @@ def test_a_block_of_several_tiles_crosses_images_and_ends_early(cuda):
     pin = "family=conv_banded rows=16 columns=16 tiles=4 ahead=1 warps=2"
     with cuda.device.plan_conv(case.descriptor(), pin=pin) as plan:
         check(cuda.device, case, plan)
+
+
+def sanitizer_runs(device):
+    for case in FOR_LINE.values():
+        with device.plan_conv(case.descriptor(), pin="family=conv_line") as plan:
+            check(device, case, plan)

@@ -2,36 +2,23 @@
  * wants in shared memory. A thread takes a brick, which is an octet of 8 channels by 2 adjacent pixels, and
  * turns it over in registers where the two layouts differ. Threads take bricks in the order of global memory.
  *
- * Shared memory has a patch of x. The tile of results has the same pitches, and the addend waits in it.
- *
- * Constants: those of parts/direct.cuh, and
- *   ROWS, COLUMNS        of a tile; COLUMNS is even
- *   STRIDE_H, STRIDE_W   in units of the dilation: see direct_axis
- *   PATCH_COLUMNS, SKEW  the patch starts SKEW columns before the first input, so that pairs are aligned
- *   X_ACCESS, Y_ACCESS, ADDEND_ACCESS   see direct_args.h
- *   WHOLE_OCTETS         the channels are a multiple of 8
+ * Constants: THREADS; TILE_N, the channels of a box; and
+ *   WHOLE_OCTETS         the tensors' channels are a multiple of 8
  *   AHEAD                bricks whose loads a thread has in flight
  *   PLANE_PITCH          in bytes, like the other pitches; 0 if a pixel's channels lie side by side
- *   OCTET_PITCH, COLUMN_PITCH
- *   RESULTS_START        0 if the results take the patch's place */
+ *   OCTET_PITCH, SLICE_PITCH, ROW_PITCH, COLUMN_PITCH
+ *   ROW_GAP, GAP_ROWS    so many bytes follow each run of so many rows */
 #pragma once
 
 #include "arch/async_copy.cuh"
-#include "parts/direct.cuh"
+#include "parts/box.cuh"
+#include "parts/brick_access.h"
 
-enum {
-    IN_PLANES = PLANE_PITCH > 0,
-    PATCH_ROWS = (ROWS - 1) * STRIDE_H + FILTER_H,
-    ROW_PITCH = PATCH_COLUMNS * COLUMN_PITCH,
-    /* Planes are read at every second output row. Gaps put eight such rows into different banks. */
-    ROW_GAP = IN_PLANES ? 16 : 0,
-    SLICE_PITCH = PATCH_ROWS * ROW_PITCH + PATCH_ROWS / (2 * STRIDE_H) * ROW_GAP,
-    TILE_OCTETS = TILE_N / 8
-};
+enum { IN_PLANES = PLANE_PITCH > 0, TILE_OCTETS = TILE_N / 8 };
 
 INLINE u32 row_offset(u32 row)
 {
-    return row * ROW_PITCH + row / (2 * STRIDE_H) * ROW_GAP;
+    return row * ROW_PITCH + row / GAP_ROWS * ROW_GAP;
 }
 
 typedef struct {
@@ -241,83 +228,4 @@ INLINE void store_bricks(const brick_box *box)
             words[8 + i] = words[i] >> 16;
         access_brick(words, box, &one, true);
     }
-}
-
-/* The host sees to it that the strides fit, in bytes too. */
-INLINE brick_box patch_box(const direct_args *args, const pixel_tile *tile, int first_channel)
-{
-    const tensor_strides *strides = &args->x_strides;
-    const brick_box box = {
-        X_ACCESS,
-        FILTER_D,
-        PATCH_ROWS,
-        PATCH_COLUMNS,
-        shared_base(),
-        args->x + 2 * (input_offset(args, tile, first_channel) - SKEW * strides->width),
-        {first_channel, 1, args->channels, (int)strides->channel},
-        {tile->depth.first_input, args->depth.dilation, args->depth.in,
-         (int)(args->depth.dilation * strides->depth)},
-        {tile->height.first_input, args->height.dilation, args->height.in,
-         (int)(args->height.dilation * strides->height)},
-        {tile->width.first_input - SKEW, args->width.dilation, args->width.in,
-         (int)(args->width.dilation * strides->width)},
-    };
-    return box;
-}
-
-/* Of y, or of the addend. */
-INLINE brick_box result_box(const direct_args *args, const pixel_tile *tile, int first_channel, bool of_y)
-{
-    const tensor_strides *strides = of_y ? &args->epilogue.y_strides : &args->epilogue.addend_strides;
-    const brick_box box = {
-        of_y ? Y_ACCESS : ADDEND_ACCESS,
-        1,
-        ROWS,
-        COLUMNS,
-        shared_base() + RESULTS_START,
-        (of_y ? args->epilogue.y : args->epilogue.addend) + 2 * output_offset(strides, tile, first_channel),
-        {first_channel, 1, args->channels, (int)strides->channel},
-        {0, 0, 1, 0},
-        {0, 1, tile->height.outputs, (int)(args->height.spacing.value * strides->height)},
-        {0, 1, tile->width.outputs, (int)(args->width.spacing.value * strides->width)},
-    };
-    return box;
-}
-
-/* The patch from `first_batch` on, and the addend. */
-INLINE void load_tile_inputs(const direct_args *args, const pixel_tile *tile, int first_channel,
-                             int first_batch)
-{
-    const brick_box patch = patch_box(args, tile, first_channel);
-    const brick_box addend = result_box(args, tile, first_channel, false);
-    load_bricks(&patch, first_batch);
-    if (HAS_ADDEND && OUT_BITS == 16)
-        load_bricks(&addend, 0);
-    wait_for_bricks();
-}
-
-INLINE float patch_element(u32 place)
-{
-    u32 word;
-    load_shared(&word, place & ~3U, 4);
-    word >>= place % 4 * 8;
-    return unpack(IN_TYPE, &word, 0);
-}
-
-/* The word of two output elements that belongs at `place` in the tile of results. */
-INLINE u32 finish_word(const epilogue_args *args, const channel_pair *channels, const float sums[2],
-                       u32 place)
-{
-    u32 words[2] = {0, 0};
-    if (HAS_ADDEND)
-        load_shared(words, place, 4);
-    const float addends[2] = {unpack(OUT_TYPE, words, 0), unpack(OUT_TYPE, words, 1)};
-    return finish_sums(args, channels, sums, addends).words[0];
-}
-
-INLINE void store_tile_results(const direct_args *args, const pixel_tile *tile, int first_channel)
-{
-    const brick_box y = result_box(args, tile, first_channel, true);
-    sync_block();
-    store_bricks(&y);
 }

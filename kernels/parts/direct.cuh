@@ -4,7 +4,7 @@
 
 #include "parts/box.cuh"
 #include "parts/direct_args.h"
-#include "parts/epilogue.cuh"
+#include "parts/one_channel.cuh"
 
 enum { SUMS_INTEGERS = TYPE_IS_INTEGER(IN_TYPE) };
 
@@ -111,15 +111,4 @@ INLINE box_place filter_place(const direct_args *args, u32 shared, int first_cha
         .columns = {0, 0, 1, (int)strides->width},
     };
     return place;
-}
-
-/* For the epilogue of one channel: both halves of the pair are that channel. It needs PAIRS_ALIGNED off. */
-INLINE channel_pair load_channel_twice(const epilogue_args *args, int channel)
-{
-    channel_pair pair = load_channel_pair(args, channel, channel + 1);
-    pair.exists[1] = true;
-    pair.factor[1] = pair.factor[0];
-    pair.out_scale[1] = pair.out_scale[0];
-    pair.bias[1] = pair.bias[0];
-    return pair;
 }

@@ -5,10 +5,6 @@
 #include "parts/divisor.h"
 #include "parts/epilogue_args.h"
 
-/* What one access of parts/bricks.cuh to global memory takes: an element, two adjacent pixels of a channel,
- * or eight adjacent channels of a pixel. */
-enum { BY_ELEMENTS, BY_PAIRS, BY_OCTETS };
-
 /* Outputs that lie `spacing` apart read inputs that lie a multiple of the dilation apart. A tile takes only
  * such outputs, so it sees a filter without dilation, and the axis falls into `spacing` phases. */
 typedef struct {

@@ -13,9 +13,7 @@
 #include "parts/conv_loaders.cuh"
 
 enum {
-    ROW_COPIES = GATHER_ROW_BYTES / GATHER_BYTES,
-    ROW_LANES = ROW_COPIES < 32 ? ROW_COPIES : 32,
-    LANE_COPIES = ROW_COPIES / ROW_LANES,
+    ROW_LANES = GATHER_ROW_BYTES / GATHER_BYTES, /* each makes one copy */
     BAND_ROWS = 8,
     BAND_TURNS = BAND_ROWS * ROW_LANES / 32,
     TILE_BANDS = TILE_M / BAND_ROWS,
@@ -50,13 +48,8 @@ INLINE int place_in_window(const gather_args *x, int copy)
 
 INLINE void gather_stage(const gather_args *x, u32 stage, const int *corners, int gatherer, int step)
 {
-    const int lane = lane_index(), column = lane % ROW_LANES, first_copy = step * ROW_COPIES + column;
-    const char *terms[LANE_COPIES];
-    UNROLL
-    for (int copy = 0; copy < LANE_COPIES; copy++) {
-        const int place = place_in_window(x, smaller(first_copy + copy * ROW_LANES, x->copies - 1));
-        terms[copy] = strided_address(x->x, place, GATHER_BYTES);
-    }
+    const int lane = lane_index(), column = lane % ROW_LANES, copy = step * ROW_LANES + column;
+    const char *terms = strided_address(x->x, place_in_window(x, smaller(copy, x->copies - 1)), GATHER_BYTES);
     const int first_row = gatherer * BAND_ROWS + row_in_band(lane);
     const u32 to =
         swizzled(stage + (u32)(first_row * GATHER_ROW_BYTES + column * GATHER_BYTES), GATHER_ROW_BYTES);
@@ -68,15 +61,10 @@ INLINE void gather_stage(const gather_args *x, u32 stage, const int *corners, in
         for (int turn = 0; turn < BAND_TURNS; turn++) {
             const int corner =
                 warp_broadcast(corners[band / 4], band % 4 * BAND_ROWS + row_in_band(lane) + turn);
-            UNROLL
-            for (int copy = 0; copy < LANE_COPIES; copy++) {
-                /* The swizzle is an exclusive or, so the constant part of an address has its own. */
-                const u32 within = (u32)(turn * GATHER_ROW_BYTES + copy * ROW_LANES * GATHER_BYTES);
-                async_copy((to ^ swizzled(within, GATHER_ROW_BYTES)) +
-                               (u32)band * GATHER_WARPS * BAND_ROWS * GATHER_ROW_BYTES,
-                           strided_address(terms[copy], corner, GATHER_BYTES), GATHER_BYTES,
-                           first_copy + copy * ROW_LANES < x->copies);
-            }
+            /* The swizzle is an exclusive or, so the constant part of an address has its own. */
+            async_copy((to ^ swizzled((u32)turn * GATHER_ROW_BYTES, GATHER_ROW_BYTES)) +
+                           (u32)band * GATHER_WARPS * BAND_ROWS * GATHER_ROW_BYTES,
+                       strided_address(terms, corner, GATHER_BYTES), GATHER_BYTES, copy < x->copies);
         }
     }
     async_copy_commit();

@@ -1,5 +1,6 @@
 #include "core/parts.h"
 
+#include "core/arithmetic.h"
 #include "core/tensor.h"
 
 #include <stdlib.h>
@@ -28,6 +29,11 @@ void wk_parts_add(wk_parts *parts, const wk_part *part)
     }
     parts->items[parts->count] = *part;
     lower_alignments(&parts->items[parts->count++]);
+}
+
+void wk_parts_set_interim(wk_parts *parts, const wk_tensor *interim)
+{
+    parts->interim_bytes = wk_round_up(wk_tensor_bytes(interim), 256);
 }
 
 void wk_part_narrow(wk_part *part, wk_operand operand, int axis, int64_t first, int64_t step, int64_t length)
@@ -71,7 +77,7 @@ void wk_part_loop_over_groups(wk_part *part)
     lower_alignments(part);
 }
 
-wk_buffers wk_part_buffers(const wk_part *part, const wk_buffers *whole, int64_t run)
+wk_buffers wk_part_buffers(const wk_parts *parts, const wk_part *part, const wk_buffers *whole, int64_t run)
 {
     int64_t place[WK_MAX_LOOPS];
     for (int index = 0; index < part->loops; index++) {
@@ -79,12 +85,16 @@ wk_buffers wk_part_buffers(const wk_part *part, const wk_buffers *whole, int64_t
         run /= part->loop[index].length;
     }
     wk_buffers buffers = *whole;
+    if (parts->interim_bytes > 0)
+        buffers.workspace = (char *)whole->workspace + parts->interim_bytes;
     for (wk_operand operand = 0; operand < WK_OPERANDS; operand++) {
         int64_t offset = part->offset[operand];
         for (int index = 0; index < part->loops; index++)
             offset += place[index] * part->loop[index].stride[operand];
+        if (part->in_interim >> operand & 1)
+            buffers.operand[operand] = whole->workspace;
         if (offset != 0)
-            buffers.operand[operand] = (char *)whole->operand[operand] +
+            buffers.operand[operand] = (char *)buffers.operand[operand] +
                                        offset * wk_dtype_bits(part->problem.operand[operand].dtype) / 8;
     }
     return buffers;

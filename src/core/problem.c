@@ -4,6 +4,8 @@
 #include "core/dtype.h"
 #include "core/tensor.h"
 
+#include <string.h>
+
 const char *wk_tensor_cores_name(wk_tensor_cores rule)
 {
     static const char *const names[] = {"unset", "auto", "require", "forbid"};
@@ -58,7 +60,7 @@ wk_tensor wk_operand_elements(const wk_problem *problem, wk_operand operand)
 
 wk_conv_geometry wk_pointwise_geometry(int64_t n, int64_t c, int64_t k)
 {
-    static const wk_conv_axis point = {.in = 1, .filter = 1, .out = 1, .stride = 1, .dilation = 1};
+    const wk_conv_axis point = wk_pointwise_axis(1);
     return (wk_conv_geometry){n, c, k, 1, point, point, point, false};
 }
 
@@ -96,6 +98,16 @@ wk_tensor wk_channels_last_like(const wk_tensor *tensor, wk_dtype dtype, int64_t
     return padded;
 }
 
+wk_tensor wk_gapless_like(const wk_tensor *tensor, wk_dtype dtype, bool channels_last, int64_t multiple)
+{
+    if (channels_last)
+        return wk_channels_last_like(tensor, dtype, multiple);
+    wk_tensor planes = wk_tensor_contiguous(dtype, tensor->rank, tensor->shape);
+    for (int axis = 0; axis < planes.rank; axis++)
+        wk_tensor_set_axis(&planes, axis, planes.shape[axis], planes.strides[axis]);
+    return planes;
+}
+
 wk_tensor wk_plain_filter(const wk_problem *problem)
 {
     return wk_channels_last_like(&problem->operand[WK_W], problem->operand[WK_W].dtype, 1);
@@ -110,6 +122,19 @@ int64_t wk_problem_terms(const wk_problem *problem)
 {
     const wk_conv_geometry *conv = &problem->conv;
     return conv->c / conv->groups * conv->depth.filter * conv->height.filter * conv->width.filter;
+}
+
+void wk_drop_epilogue(wk_problem *problem)
+{
+    problem->operand[WK_Y].dtype = wk_dtype_is_integer(problem->operand[WK_X].dtype) ? WK_S32 : WK_F32;
+    for (wk_operand operand = WK_BIAS; operand <= WK_OUT_SCALE; operand++)
+        problem->operand[operand] = (wk_tensor){0};
+    problem->alpha = 1;
+    problem->beta = problem->parameter[0] = problem->parameter[1] = 0;
+    problem->activation = WK_IDENTITY;
+    problem->out_zero_point = 0;
+    problem->addend_defaults_to_y = false;
+    memset(problem->expression, 0, sizeof problem->expression);
 }
 
 bool wk_problem_stores_exact_sums(const wk_problem *problem)

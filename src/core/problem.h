@@ -12,6 +12,10 @@ typedef enum {
     /* The epilogue of a zero sum, for the outputs of a transposed convolution that no tap reaches, and for
      * those from `in` on along an axis. x and w give types and are not read. */
     WK_OP_BLANKS,
+    /* A transposed convolution whose sums over the input channels are made already, and are x. w is not read:
+     * its strides lead from a pixel of x to the sum of each output channel and tap. Only the taps along the
+     * width may overlap, and none is dilated. */
+    WK_OP_OVERLAP_ADD,
     /* In the geometry of the forward pass. The slot of w holds dy, and that of y holds dw. */
     WK_OP_WEIGHT_GRADIENT,
     /* x's sum over all but its channels. y has shape (1, k, 1, 1, 1). */
@@ -35,6 +39,12 @@ typedef enum {
 static inline bool wk_is_sum_of_products(wk_op op)
 {
     return op <= WK_OP_GEMM;
+}
+
+/* Whether an operation only finishes the outputs that another part of the plan leaves to it. */
+static inline bool wk_only_finishes(wk_op op)
+{
+    return op == WK_OP_BLANKS || op == WK_OP_OVERLAP_ADD;
 }
 
 /* Slots, both in a problem's tensors and in the pointers of a run. Those from WK_Y on are the outputs. */
@@ -88,6 +98,11 @@ typedef struct {
     wk_conv_axis depth, height, width;
     bool mirrored; /* true convolution */
 } wk_conv_geometry;
+
+static inline wk_conv_axis wk_pointwise_axis(int64_t length)
+{
+    return (wk_conv_axis){.in = length, .filter = 1, .out = length, .stride = 1, .dilation = 1};
+}
 
 /* The geometry of n rows of c terms and k columns, with nothing along the spatial axes. */
 wk_conv_geometry wk_pointwise_geometry(int64_t n, int64_t c, int64_t k);
@@ -229,6 +244,9 @@ static inline double wk_pixels_read(const wk_conv_geometry *conv)
  * multiple. */
 wk_tensor wk_channels_last_like(const wk_tensor *tensor, wk_dtype dtype, int64_t multiple);
 
+/* Likewise, or else channels-first with the channels as they are. */
+wk_tensor wk_gapless_like(const wk_tensor *tensor, wk_dtype dtype, bool channels_last, int64_t multiple);
+
 /* dw as the output of a convolution: the filter's axes and its input channels are the pixels. */
 wk_problem wk_gradient_by_taps(const wk_problem *problem);
 
@@ -240,6 +258,9 @@ wk_tensor wk_filter_as_given(const wk_problem *problem);
 
 /* Products in the sum for one output element of a forward convolution. */
 int64_t wk_problem_terms(const wk_problem *problem);
+
+/* Makes y take the sums as they are. It is left to the caller to lay y out for that type. */
+void wk_drop_epilogue(wk_problem *problem);
 
 /* Whether integer sums go to y without passing through f32. */
 bool wk_problem_stores_exact_sums(const wk_problem *problem);

@@ -140,6 +140,7 @@ static const struct {
     [WK_OP_CONV_FORWARD] = {"conv", WK_SUM_OPERANDS("x", "w", "y"), append_sum_of_products},
     [WK_OP_CONV_TRANSPOSED] = {"conv_transposed", WK_SUM_OPERANDS("x", "w", "y"), append_sum_of_products},
     [WK_OP_BLANKS] = {"blanks", WK_SUM_OPERANDS("x", "w", "y"), append_sum_of_products},
+    [WK_OP_OVERLAP_ADD] = {"overlap_add", WK_SUM_OPERANDS("x", "w", "y"), append_sum_of_products},
     [WK_OP_WEIGHT_GRADIENT] = {"weight_gradient", WK_SUM_OPERANDS("x", "dy", "dw"), append_sum_of_products},
     [WK_OP_CHANNEL_SUMS] = {"channel_sums", WK_SUM_OPERANDS("x", "w", "y"), append_arithmetic},
     [WK_OP_GEMM] = {"gemm", WK_SUM_OPERANDS("a", "b", "y"), append_arithmetic},

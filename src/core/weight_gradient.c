@@ -78,7 +78,7 @@ static void make_batch_fastest(wk_problem *forward)
     wk_conv_geometry *conv = &forward->conv;
     conv->depth = conv->height;
     conv->height = conv->width;
-    conv->width = (wk_conv_axis){.in = conv->n, .filter = 1, .out = conv->n, .stride = 1, .dilation = 1};
+    conv->width = wk_pointwise_axis(conv->n);
     conv->n = 1;
     for (wk_operand operand = 0; operand < WK_OPERANDS; operand++) {
         wk_tensor *tensor = &forward->operand[operand];

@@ -6,6 +6,7 @@
 #include "plan/at_hand.h"
 #include "plan/records.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,10 +30,12 @@ static const division divisions[] = {
     {WK_OP_CONV_TRANSPOSED, "patches_by_group", wk_divide_into_patches, true},
     {WK_OP_CONV_TRANSPOSED, "phases", wk_divide_into_phases, false},
     {WK_OP_CONV_TRANSPOSED, "phases_by_group", wk_divide_into_phases, true},
+    {WK_OP_CONV_TRANSPOSED, "columns", wk_divide_into_columns, false},
     {WK_OP_WEIGHT_GRADIENT, "forward", wk_divide_weight_gradient, false},
     {WK_OP_WEIGHT_GRADIENT, "forward_by_group", wk_divide_weight_gradient, true},
     {WK_OP_GEMM, "batched", wk_divide_gemm, false},
     {WK_OP_GEMM, "one_by_one", wk_divide_gemm, true},
+    {WK_OP_POOL, "axes", wk_divide_pool_by_axes, false},
 };
 static const division without_terms = {0, "blank", wk_divide_without_terms, false};
 
@@ -114,6 +117,10 @@ static wk_status model(wk_request request, const wk_pin *pin, const offer *one, 
                        double *microseconds)
 {
     WK_TRY(check_pin(pin, one));
+    if (one->parts.interim_bytes > request.workspace_limit)
+        return wk_fail(WK_ERR_UNSUPPORTED, "needs %" PRId64 " bytes of workspace, but the limit is %" PRId64,
+                       one->parts.interim_bytes, request.workspace_limit);
+    request.workspace_limit -= one->parts.interim_bytes;
     for (int index = 0; index < one->parts.count && *microseconds < enough; index++) {
         const wk_part *part = &one->parts.items[index];
         wk_config_list list = {0};

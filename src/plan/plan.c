@@ -35,7 +35,7 @@ wk_status wk_plan_run(const wk_plan *plan, const wk_buffers *buffers, wk_stream 
         const wk_part *part = &plan->parts.items[index];
         const wk_choice *choice = &plan->choices[index];
         for (int64_t run = 0, runs = wk_part_runs(part); run < runs; run++) {
-            const wk_buffers views = wk_part_buffers(part, buffers, run);
+            const wk_buffers views = wk_part_buffers(&plan->parts, part, buffers, run);
             WK_TRY(choice->config.family->run(choice->prepared.state, &views, stream));
         }
     }
@@ -98,9 +98,9 @@ wk_status wk_plan_list_choices(const wk_plan *plan, wk_choice_visitor *visit, vo
                 (double)wk_part_runs(&plan->parts.items[index]) * plan->choices[index].config.microseconds;
 
     const wk_part *part = &plan->parts.items[plan->main_part];
-    const wk_request request = {plan->device, &part->problem, "", plan->workspace_limit,
-                                wk_has_invariant_order(&part->problem) ? &plan->choices[plan->main_part].order
-                                                                       : NULL};
+    const wk_request request = {
+        plan->device, &part->problem, "", plan->workspace_limit - plan->parts.interim_bytes,
+        wk_has_invariant_order(&part->problem) ? &plan->choices[plan->main_part].order : NULL};
     wk_config_list list = {0};
     wk_text choice = {0};
     wk_status status = wk_list_candidates(&request, &list, NULL);

@@ -40,6 +40,7 @@ static void introduce_part(const wk_plan *plan, int index, FILE *notes)
 static wk_status choose_for_parts(wk_plan *plan, const wk_pin *pin, const wk_plan_options *options,
                                   FILE *notes)
 {
+    const int64_t interim_bytes = plan->parts.interim_bytes;
     double longest = 0;
     plan->choices = calloc((size_t)plan->parts.count, sizeof *plan->choices);
     if (!plan->choices)
@@ -48,12 +49,13 @@ static wk_status choose_for_parts(wk_plan *plan, const wk_pin *pin, const wk_pla
         const wk_part *part = &plan->parts.items[index];
         const wk_config *config = &plan->choices[index].config;
         const wk_request request = {plan->device, &part->problem, wk_pin_of_part(pin, index, &part->problem),
-                                    options->workspace_limit, NULL};
+                                    options->workspace_limit - interim_bytes, NULL};
         introduce_part(plan, index, notes);
-        WK_TRY(wk_choose_and_prepare(&request, plan->workspace_limit, options, &plan->choices[index], notes));
-        plan->workspace_bytes = wk_max(plan->workspace_bytes, config->workspace_bytes);
+        WK_TRY(wk_choose_and_prepare(&request, plan->workspace_limit - interim_bytes, options,
+                                     &plan->choices[index], notes));
+        plan->workspace_bytes = wk_max(plan->workspace_bytes, interim_bytes + config->workspace_bytes);
         const double microseconds = (double)wk_part_runs(part) * config->microseconds;
-        if (microseconds > longest && part->problem.op != WK_OP_BLANKS) {
+        if (microseconds > longest && !wk_only_finishes(part->problem.op)) {
             longest = microseconds;
             plan->main_part = index;
         }

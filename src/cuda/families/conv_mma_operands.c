@@ -178,16 +178,12 @@ static double element_bytes(const wk_problem *problem, wk_operand operand)
                : 0;
 }
 
-static double share_read(const wk_conv_axis *axis)
-{
-    return (double)wk_min(axis->in, axis->out * axis->filter) / (double)axis->in;
-}
-
 wk_mma_product wk_conv_mma_product(const wk_problem *problem, const wk_tensor *w)
 {
     const wk_conv_geometry *conv = &problem->conv;
     const wk_tensor *x = &problem->operand[WK_X], *y = &problem->operand[WK_Y];
-    const double x_read = share_read(&conv->depth) * share_read(&conv->height) * share_read(&conv->width);
+    const double x_read =
+        wk_pixels_read(conv) / ((double)conv->depth.in * (double)conv->height.in * (double)conv->width.in);
     const bool has_addend = wk_problem_has(problem, WK_ADDEND);
     return (wk_mma_product){
         .target = problem->compute_capability,

@@ -185,12 +185,11 @@ wk_status wk_map_windows(wk_device *device, const wk_conv_geometry *conv, const 
 }
 
 wk_status wk_map_input(wk_device *device, const wk_problem *problem, const int32_t *knob, bool by_images,
-                       tensor_map *map)
+                       int rows, tensor_map *map)
 {
     const wk_tensor *x = &problem->operand[WK_X];
     const wk_conv_axis *height = &problem->conv.height, *width = &problem->conv.width;
     const int row_bytes = knob[WK_TILE_K] * wk_dtype_bits(x->dtype) / 8;
-    const int rows = knob[WK_TILE_M] / (knob[WK_SHARE] == SHARE_X ? 2 : 1);
     if (knob[WK_LOADER] == LOADER_MATRIX) {
         const wk_map_tensor matrix =
             by_images ? merged_from(x, FROM_HEIGHT, 3) : merged_from(x, FROM_WIDTH, 2);

@@ -36,7 +36,7 @@ unsigned wk_conv_loaders(const wk_problem *problem);
 
 /* These make maps without addresses. With `by_images` no box of x or of y straddles two. */
 wk_status wk_map_input(wk_device *device, const wk_problem *problem, const int32_t *knob, bool by_images,
-                       tensor_map *map);
+                       int rows, tensor_map *map);
 wk_status wk_map_windows(wk_device *device, const wk_conv_geometry *conv, const wk_tensor *x, int row_bytes,
                          int rows, tensor_map *map);
 wk_status wk_map_filter(wk_device *device, const wk_filter_view *view, int element_bytes, const int32_t *knob,

@@ -58,8 +58,7 @@ static void arrange_runs(const wk_problem *problem, wk_wgmma_operands *operands)
     runs->strides[WK_AXIS_CHANNEL] = 1;
     runs->strides[WK_AXIS_WIDTH] = width->out > 1 ? width->stride * channels : 0;
     folded->conv.c = taps * channels;
-    folded->conv.width =
-        (wk_conv_axis){.in = width->out, .filter = 1, .out = width->out, .stride = 1, .dilation = 1};
+    folded->conv.width = wk_pointwise_axis(width->out);
 }
 
 static bool has_separate_windows(const wk_conv_axis *axis)
@@ -113,7 +112,7 @@ static wk_repack_job gather_windows(const wk_tensor *x, bool channels_first, wk_
         taps.strides[axis] *= axes[axis]->dilation;
         corners.shape[axis] = out;
         corners.strides[axis] *= out > 1 ? axes[axis]->stride : 0;
-        *axes[axis] = (wk_conv_axis){.in = out, .filter = 1, .out = out, .stride = 1, .dilation = 1};
+        *axes[axis] = wk_pointwise_axis(out);
     }
     return window_job(corners, &taps, channels_first);
 }
@@ -193,14 +192,18 @@ static bool arrange_filter(const wk_problem *problem, wk_wgmma_operands *operand
     return wk_filter_repacking(problem, &padded, &operands->w.job);
 }
 
+wk_repack_job wk_wgmma_padded_copy(const wk_tensor *tensor)
+{
+    const int64_t aligned = MAP_ALIGNMENT_BITS / wk_dtype_bits(tensor->dtype);
+    return (wk_repack_job){.from = *tensor, .to = wk_channels_last_like(tensor, tensor->dtype, aligned)};
+}
+
 static void arrange_pixels(wk_wgmma_operands *operands)
 {
     wk_tensor *x = &operands->problem.operand[WK_X];
     operands->x.repacked = !wk_fits_copy_engine(x);
     if (operands->x.repacked) {
-        operands->x.job = (wk_repack_job){
-            .from = *x,
-            .to = wk_channels_last_like(x, x->dtype, MAP_ALIGNMENT_BITS / wk_dtype_bits(x->dtype))};
+        operands->x.job = wk_wgmma_padded_copy(x);
         *x = operands->x.job.to;
     }
 }
@@ -213,7 +216,7 @@ static bool join_pixels(wk_problem *problem)
         !wk_join_pixels(&problem->operand[WK_Y]) ||
         (wk_problem_has(problem, WK_ADDEND) && !wk_join_pixels(&problem->operand[WK_ADDEND])))
         return false;
-    conv->depth = conv->height = (wk_conv_axis){.in = 1, .filter = 1, .out = 1, .stride = 1, .dilation = 1};
+    conv->depth = conv->height = wk_pointwise_axis(1);
     conv->width.in = conv->width.out = problem->operand[WK_X].shape[WK_AXIS_WIDTH];
     return true;
 }

@@ -48,6 +48,9 @@ typedef struct {
 /* Whether tiles and steps can keep within the groups. If not, they may still become images. */
 bool wk_wgmma_takes_groups(const wk_problem *problem);
 
+/* The job that makes a tensor channels-last, with its channels padded for the copy engine. */
+wk_repack_job wk_wgmma_padded_copy(const wk_tensor *tensor);
+
 /* False if the problem does not allow the arrangement, or has nothing to gain from it. */
 bool wk_wgmma_arrange(const wk_problem *problem, wk_arrangement arrangement, wk_wgmma_operands *operands);
 

@@ -82,19 +82,6 @@ typedef struct {
     wk_wgmma_layout layout;
 } blueprint;
 
-/* A slice's sums go into the workspace as they are. */
-static void drop_epilogue(wk_problem *problem)
-{
-    wk_tensor *y = &problem->operand[WK_Y];
-    *y = wk_channels_last_like(y, wk_dtype_is_integer(problem->operand[WK_X].dtype) ? WK_S32 : WK_F32, 1);
-    for (wk_operand operand = WK_BIAS; operand < WK_Y; operand++)
-        problem->operand[operand] = (wk_tensor){0};
-    problem->alpha = 1;
-    problem->activation = WK_IDENTITY;
-    problem->out_zero_point = 0;
-    problem->expression[0] = '\0';
-}
-
 /* All of it is legal, since the search made the knobs. */
 static void draw_up(const wk_problem *problem, const wk_device *device, const int32_t *knob, blueprint *plan)
 {
@@ -110,7 +97,9 @@ static void draw_up(const wk_problem *problem, const wk_device *device, const in
     if (wk_wgmma_meets_in_memory(knob)) {
         plan->result = problem->op == WK_OP_WEIGHT_GRADIENT ? wk_gradient_as_output(&plan->operands.layer)
                                                             : plan->stored;
-        drop_epilogue(&plan->stored);
+        wk_tensor *slice = &plan->stored.operand[WK_Y];
+        wk_drop_epilogue(&plan->stored);
+        *slice = wk_channels_last_like(slice, slice->dtype, 1);
         plan->product = wk_wgmma_slice_product(&plan->product);
     }
     (void)wk_wgmma_lay_out(&plan->product, &device->info, knob, &plan->layout);
@@ -248,7 +237,8 @@ static wk_status make_maps(const blueprint *plan, conv_state *state)
     if (state->gathers)
         args->gather = wk_gather_args(&plan->operands);
     else
-        WK_TRY(wk_map_input(state->device, problem, plan->knob, by_images, &args->x));
+        WK_TRY(
+            wk_map_input(state->device, problem, plan->knob, by_images, plan->layout.x_box_rows, &args->x));
     if (has_windows(plan))
         WK_TRY(wk_map_windows(state->device, &plan->operands.layer.conv, &plan->operands.images,
                               2 * wk_wgmma_block_columns(&plan->product, plan->knob),

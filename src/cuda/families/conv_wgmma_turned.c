@@ -1,7 +1,6 @@
 /* A channels-last weight gradient that runs as a forward convolution is one 3D image, whose width is the
  * layer's channels and has no taps. Both operands are repacked in the order of their memory. The kernel then
  * takes the width for a batch of 2D images, in which the copy engine reaches eight times as far. */
-#include "core/dtype.h"
 #include "core/tensor.h"
 #include "cuda/families/conv_wgmma_operands.h"
 
@@ -24,17 +23,11 @@ static void rotate_axes(wk_tensor *tensor)
                            before.strides[places[index]]);
 }
 
-static wk_repack_job padded_copy(const wk_tensor *tensor)
-{
-    const int64_t aligned = 8 * WK_USEFUL_ALIGNMENT / wk_dtype_bits(tensor->dtype);
-    return (wk_repack_job){.from = *tensor, .to = wk_channels_last_like(tensor, tensor->dtype, aligned)};
-}
-
 bool wk_wgmma_arrange_width_as_batch(const wk_problem *problem, wk_wgmma_operands *operands)
 {
     wk_problem *images = &operands->problem;
     wk_conv_geometry *conv = &images->conv;
-    operands->x.job = padded_copy(&problem->operand[WK_X]);
+    operands->x.job = wk_wgmma_padded_copy(&problem->operand[WK_X]);
     images->operand[WK_X] = operands->x.job.to;
     rotate_axes(&images->operand[WK_X]);
     rotate_axes(&images->operand[WK_Y]);
@@ -50,7 +43,7 @@ bool wk_wgmma_arrange_width_as_batch(const wk_problem *problem, wk_wgmma_operand
     wk_tensor w = problem->operand[WK_W];
     wk_tensor_set_axis(&w, WK_AXIS_WIDTH, w.shape[0], 1);
     wk_tensor_set_axis(&w, WK_AXIS_BATCH, 1, 0);
-    operands->w.job = padded_copy(&w);
+    operands->w.job = wk_wgmma_padded_copy(&w);
     w = operands->w.job.to;
     rotate_axes(&w);
     operands->x.repacked = operands->w.repacked = true;

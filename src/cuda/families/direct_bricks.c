@@ -2,7 +2,7 @@
 
 #include "core/arithmetic.h"
 #include "cuda/families/fitted.h"
-#include "parts/direct_args.h"
+#include "parts/brick_access.h"
 
 #include <math.h>
 
@@ -37,8 +37,7 @@ const char *wk_bricks_limit(const wk_problem *problem)
     return wk_direct_limit(problem);
 }
 
-/* A tile takes every `step`th column of the tensor. */
-static int access_to(const wk_tensor *tensor, int64_t step)
+int wk_bricks_access(const wk_tensor *tensor, int64_t step)
 {
     if (wk_vector_along(tensor, WK_AXIS_CHANNEL, OCTET) == OCTET)
         return BY_OCTETS;
@@ -52,12 +51,12 @@ int wk_bricks_skew(const wk_direct_view *view)
 
 bool wk_bricks_read_pairs(const wk_direct_view *view)
 {
-    return access_to(&view->x, view->width.conv.dilation) == BY_PAIRS;
+    return wk_bricks_access(&view->x, view->width.conv.dilation) == BY_PAIRS;
 }
 
 void wk_bricks_propose_ahead(const wk_direct_view *view, bool in_planes, int knob, wk_proposals *proposals)
 {
-    const bool only_copies = !in_planes && access_to(&view->x, 1) == BY_OCTETS;
+    const bool only_copies = !in_planes && wk_bricks_access(&view->x, 1) == BY_OCTETS;
     wk_propose(proposals, knob, (int64_t[]){4, only_copies ? 0 : 8, 0}, MOST_AHEAD);
 }
 
@@ -90,8 +89,7 @@ void wk_bricks_arrange(const wk_direct_view *view, wk_bricks *bricks)
     }
 }
 
-/* The kernel has the bytes from one channel, slice, row or column of a box to the next in an int. */
-static bool strides_fit(const wk_tensor *tensor, int64_t depth_step, int64_t row_step, int64_t column_step)
+bool wk_bricks_strides_fit(const wk_tensor *tensor, int64_t depth_step, int64_t row_step, int64_t column_step)
 {
     const int64_t *strides = tensor->strides, most = INT32_MAX / 2;
     return strides[WK_AXIS_CHANNEL] <= most && strides[WK_AXIS_DEPTH] <= most / depth_step &&
@@ -102,7 +100,7 @@ static bool strides_fit(const wk_tensor *tensor, int64_t depth_step, int64_t row
 static double count_box(const wk_bricks *bricks, const wk_tensor *tensor, int64_t step, double rows,
                         int columns, wk_direct_layout *layout)
 {
-    const int access = access_to(tensor, step);
+    const int access = wk_bricks_access(tensor, step);
     const int accesses = access == BY_OCTETS ? 2 : access == BY_PAIRS ? OCTET : 2 * OCTET;
     const double count = rows * columns * bricks->channels * 2 / BRICK_BYTES, share = count / layout->threads;
     const bool turns = bricks->in_planes == (access == BY_OCTETS);
@@ -128,7 +126,7 @@ static void count_load(const wk_bricks *bricks, const wk_tensor *tensor, int64_t
                        int columns, wk_direct_layout *layout)
 {
     const double passes = count_box(bricks, tensor, step, rows, columns, layout);
-    const int access = access_to(tensor, step), halves = access == BY_ELEMENTS ? 2 : 1;
+    const int access = wk_bricks_access(tensor, step), halves = access == BY_ELEMENTS ? 2 : 1;
     if (access == BY_OCTETS && !bricks->in_planes) {
         layout->round_trips = fmax(layout->round_trips, 1);
         return;
@@ -158,9 +156,10 @@ bool wk_bricks_lay_out(const wk_direct_view *view, const wk_bricks *bricks, int 
         count_load(bricks, &view->addend, across, bricks->rows, bricks->columns, layout);
     if (view->y_bits == 16)
         (void)count_box(bricks, &view->y, across, bricks->rows, bricks->columns, layout);
-    return strides_fit(&view->x, view->depth.conv.dilation, view->height.conv.dilation,
-                       view->width.conv.dilation) &&
-           strides_fit(&view->y, 1, down, across) && strides_fit(&view->addend, 1, down, across);
+    return wk_bricks_strides_fit(&view->x, view->depth.conv.dilation, view->height.conv.dilation,
+                                 view->width.conv.dilation) &&
+           wk_bricks_strides_fit(&view->y, 1, down, across) &&
+           wk_bricks_strides_fit(&view->addend, 1, down, across);
 }
 
 void wk_bricks_define(const wk_direct_view *view, const wk_bricks *bricks, wk_kernel_spec *spec)
@@ -172,9 +171,9 @@ void wk_bricks_define(const wk_direct_view *view, const wk_bricks *bricks, wk_ke
                              {"SKEW", bricks->skew},
                              {"WHOLE_OCTETS", view->problem->conv.k % OCTET == 0},
                              {"AHEAD", bricks->ahead},
-                             {"X_ACCESS", access_to(&view->x, view->width.conv.dilation)},
-                             {"Y_ACCESS", access_to(&view->y, view->width.spacing)},
-                             {"ADDEND_ACCESS", access_to(&view->addend, view->width.spacing)},
+                             {"X_ACCESS", wk_bricks_access(&view->x, view->width.conv.dilation)},
+                             {"Y_ACCESS", wk_bricks_access(&view->y, view->width.spacing)},
+                             {"ADDEND_ACCESS", wk_bricks_access(&view->addend, view->width.spacing)},
                              {"PLANE_PITCH", (int)bricks->plane_pitch},
                              {"OCTET_PITCH", (int)bricks->octet_pitch},
                              {"RESULTS_START", (int)bricks->results_start},

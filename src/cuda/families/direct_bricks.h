@@ -1,7 +1,14 @@
-/* The host's half of kernels/parts/bricks.cuh, for the direct families on Tensor Cores. */
+/* The host's half of kernels/parts/bricks.cuh and brick_tiles.cuh. */
 #pragma once
 
 #include "cuda/families/direct_tier.h"
+
+/* One of brick_access.h, for boxes that take every `step`th column of the tensor. */
+int wk_bricks_access(const wk_tensor *tensor, int64_t step);
+
+/* The kernel has the bytes from one channel, slice, row or column of a box to the next in an int. */
+bool wk_bricks_strides_fit(const wk_tensor *tensor, int64_t depth_step, int64_t row_step,
+                           int64_t column_step);
 
 /* The family fills in the first part, and wk_bricks_arrange the rest. */
 typedef struct {

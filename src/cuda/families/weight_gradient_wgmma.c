@@ -18,8 +18,7 @@ static int64_t taps_of(const wk_conv_geometry *conv)
 static wk_tensor channels_last(const wk_tensor *tensor, bool is_fit, bool *repacked, wk_repack_job *job)
 {
     *repacked = !is_fit;
-    *job = (wk_repack_job){.from = *tensor,
-                           .to = wk_channels_last_like(tensor, tensor->dtype, ALIGNED_CHANNELS)};
+    *job = wk_wgmma_padded_copy(tensor);
     return is_fit ? *tensor : job->to;
 }
 

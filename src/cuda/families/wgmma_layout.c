@@ -132,6 +132,16 @@ static bool fit_registers(const wk_wgmma_product *product, const int32_t *knob, 
     return needed <= layout->math_registers && knob[WK_TILE_N] / 2 + 32 <= layout->launch_registers;
 }
 
+/* The copy engine is slower at zeros beyond a tensor than at data. So where one tile has all the rows, a load
+ * ends with them. The rest of the stage holds anything, and makes sums that are never stored. */
+static int loaded_rows(const wk_wgmma_product *product, const int32_t *knob)
+{
+    const bool may_end =
+        (knob[WK_LOADER] == LOADER_MATRIX || knob[WK_LOADER] == LOADER_IM2COL) && knob[WK_SHARE] != SHARE_X;
+    return (int)wk_min(may_end ? product->rows / wk_max(product->filter_images, 1) : INT32_MAX,
+                       knob[WK_TILE_M]);
+}
+
 static bool fit_loads(const wk_wgmma_product *product, const int32_t *knob, wk_wgmma_layout *layout)
 {
     const bool patches = knob[WK_LOADER] == LOADER_PATCH;
@@ -144,7 +154,8 @@ static bool fit_loads(const wk_wgmma_product *product, const int32_t *knob, wk_w
     layout->x_slab_bytes = (int)wk_round_up(slab_bytes, COPY_ALIGNMENT);
 
     ring_args *x = &layout->pipeline.x, *w = &layout->pipeline.w;
-    x->load_bytes = (unsigned)(slabs * slab_bytes);
+    layout->x_box_rows = loaded_rows(product, knob) / (knob[WK_SHARE] == SHARE_X ? 2 : 1);
+    x->load_bytes = (unsigned)((int64_t)slab_bytes * loaded_rows(product, knob) / SLAB_ROWS);
     x->stage_bytes = (unsigned)wk_round_up((int64_t)slabs * layout->x_slab_bytes, SWIZZLE_PERIOD);
     w->stage_bytes = w->load_bytes = (unsigned)(knob[WK_TILE_N] * knob[WK_TILE_K] * product->w_bits / 8);
     return layout->loads >= knob[WK_SPLIT_K];

@@ -67,6 +67,7 @@ typedef struct {
     bool addend_by_copy;
     int pixel_run, store_run;
     int steps_per_load, x_slab_bytes;
+    int x_box_rows;                               /* of one load of LOADER_MATRIX or LOADER_IM2COL */
     int jobs, jobs_across, panel_width, clusters; /* the last for each slice that meets in memory */
     int slices_in_memory, loads; /* 1 if none do; the loads of x for a whole tile, over all slices */
 

@@ -1,0 +1,133 @@
+/* kernels/overlap_add.cu as a family. It has one configuration. */
+#include "overlap_add.h"
+
+#include "core/status.h"
+#include "core/tensor.h"
+#include "cuda/conv_geometry.h"
+#include "cuda/epilogue.h"
+#include "cuda/families/streaming.h"
+#include "cuda/gpu.h"
+#include "cuda/kernel.h"
+#include "cuda/sweep.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { SUM_BYTES = 4, MOST_TAPS = 16, MOST_LENGTH = 1 << 26 };
+
+typedef struct {
+    overlap_add_args args; /* without addresses */
+    int64_t first_tap_bytes;
+    const wk_cuda_kernel *kernel;
+    wk_launch_shape launch;
+} overlap_state;
+
+static int64_t taps_of(const wk_problem *problem)
+{
+    return wk_divide_up(problem->conv.width.filter, problem->conv.width.stride);
+}
+
+static const char *supports(const wk_problem *problem, const wk_device *device)
+{
+    (void)device;
+    int64_t length = 0;
+    for (int axis = WK_AXIS_DEPTH; axis < WK_CONV_RANK; axis++) {
+        const wk_conv_axis *along = WK_CONV_AXIS(&problem->conv, axis);
+        length = wk_max(length, wk_max(along->out + along->pad_before, along->stride));
+    }
+    if (taps_of(problem) > MOST_TAPS)
+        return "needs at most 16 taps to reach an output along the width";
+    if (length > MOST_LENGTH || wk_tensor_bytes(&problem->operand[WK_X]) / SUM_BYTES > INT32_MAX ||
+        wk_tensor_elements(&problem->operand[WK_Y]) > INT32_MAX)
+        return "needs under 2^31 sums and outputs, and at most 2^26 along an axis";
+    return wk_conv_geometry_limit(problem);
+}
+
+static void candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
+                       wk_config_list *list)
+{
+    const sweep work = wk_sweep_of_outputs(problem, 2);
+    const wk_streaming streaming = {
+        .bytes = wk_tensor_element_bytes(&problem->operand[WK_X]) +
+                 wk_tensor_element_bytes(&problem->operand[WK_ADDEND]) +
+                 wk_tensor_element_bytes(&problem->operand[WK_Y]),
+        .blocks = (double)wk_sweep_blocks(problem, &work),
+        .resident_blocks = 4,
+        .threads = SWEEP_THREADS,
+        .instructions = 60 + SWEEP_BATCH * (90 + 12 * (double)taps_of(problem)),
+        .trips = 1,
+    };
+    const wk_config config = {.knob = {wk_sweep_pixels(&work), 2 * work.lanes.value, 1, [WK_SPLIT_K] = 1},
+                              .microseconds = wk_streaming_microseconds(device, &streaming)};
+    wk_config_list_add(list, &config, pins);
+}
+
+static int specialise(const wk_problem *problem, const wk_device *device, const wk_config *config,
+                      wk_kernel_spec specs[WK_MAX_KERNELS])
+{
+    (void)device, (void)config;
+    specs[0] = wk_spec_with_epilogue("overlap_add", problem, wk_pairs_are_aligned(problem));
+    wk_add_defines(&specs[0], (wk_define[]){{"TAPS", (int)taps_of(problem)}, {0}});
+    return 1;
+}
+
+static overlap_axis axis_args(const wk_problem *problem, int axis, int64_t *first_tap_bytes)
+{
+    const wk_conv_axis *along = WK_CONV_AXIS(&problem->conv, axis);
+    const int64_t tap_stride = problem->operand[WK_W].strides[axis];
+    *first_tap_bytes += problem->conv.mirrored ? (along->filter - 1) * tap_stride * SUM_BYTES : 0;
+    return (overlap_axis){.stride = wk_divisor(along->stride),
+                          .in = (int)along->in,
+                          .filter = (int)along->filter,
+                          .pad = (int)along->pad_before,
+                          .input_stride = (int)problem->operand[WK_X].strides[axis],
+                          .tap_stride = (int)(problem->conv.mirrored ? -tap_stride : tap_stride)};
+}
+
+static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_config *config,
+                         wk_prepared *prepared)
+{
+    const sweep work = wk_sweep_of_outputs(problem, 2);
+    overlap_state *state = prepared->state = malloc(sizeof *state);
+    if (!state)
+        return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
+    *state = (overlap_state){
+        .args = {.image_stride = (int)problem->operand[WK_X].strides[WK_AXIS_BATCH],
+                 .channel_stride = (int)problem->operand[WK_W].strides[0],
+                 .sum_bytes = SUM_BYTES,
+                 .conv = wk_conv_geometry_args(problem, &problem->operand[WK_W]),
+                 .work = work,
+                 .epilogue = wk_epilogue_args(problem)},
+        .launch = {.blocks = wk_sweep_blocks(problem, &work),
+                   .threads = SWEEP_THREADS,
+                   .overlap = problem->compute_capability >= 90},
+    };
+    state->args.depth = axis_args(problem, WK_AXIS_DEPTH, &state->first_tap_bytes);
+    state->args.height = axis_args(problem, WK_AXIS_HEIGHT, &state->first_tap_bytes);
+    state->args.width = axis_args(problem, WK_AXIS_WIDTH, &state->first_tap_bytes);
+    (void)snprintf(prepared->instruction, sizeof prepared->instruction, "none");
+    wk_kernel_spec specs[WK_MAX_KERNELS];
+    (void)specialise(problem, device, config, specs);
+    return wk_cuda_kernel_get(device, &specs[0], &state->kernel);
+}
+
+static wk_status run(const void *prepared, const wk_buffers *buffers, wk_stream stream)
+{
+    const overlap_state *state = prepared;
+    overlap_add_args args = state->args;
+    args.sums = (const char *)buffers->operand[WK_X] + state->first_tap_bytes;
+    wk_epilogue_point(&args.epilogue, buffers);
+    return wk_cuda_launch(state->kernel, &state->launch, &args, stream);
+}
+
+const wk_family wk_overlap_add = {
+    .name = "overlap_add",
+    .op = WK_OP_OVERLAP_ADD,
+    .device_kind = WK_CUDA,
+    .knobs = (const wk_knob[]){{0}},
+    .supports = supports,
+    .candidates = candidates,
+    .specialise = specialise,
+    .prepare = prepare,
+    .run = run,
+};
