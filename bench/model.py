@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from support.python.binding import Device, Dtype, Effort, Error, Gradient, Library, Math, Plan
 
 from .layers import Layer
-from .product_work import PRODUCT_WORK, GradientWork, describe_product
+from .product_work import PRODUCT_WORK, GemmWork, GradientWork, describe_product
 from .work import WORK, Work
 
 SOURCES = Path(__file__).parents[1] / "src/cuda"
@@ -43,6 +43,8 @@ EXTRA_WORK = {
     "wgrad-nchw": weight_gradient(Dtype.F16, table="mixed", channels_first=True),
     "wgrad-deepbench": weight_gradient(Dtype.F16, table="deepbench"),
     "wgrad-mobilenet": weight_gradient(Dtype.F16, table="mobilenet"),
+    "wgrad-depthwise": weight_gradient(Dtype.F16, table="depthwise"),
+    "wgrad-depthwise-nchw": weight_gradient(Dtype.F16, table="depthwise", channels_first=True),
     "wgrad-mobilenet-f32": weight_gradient(Dtype.F32, table="mobilenet"),
 }
 ALL_WORK = WORK | PRODUCT_WORK | EXTRA_WORK
@@ -95,6 +97,17 @@ MODELS = {
     "weight_gradient_patch": Model(
         ["patch_gradient"], {"wgrad-mixed": 1, "wgrad-nchw": 1, "wgrad-mobilenet": 2}, slack=3
     ),
+    "weight_gradient_banded": Model(
+        ["banded_gradient"],
+        {
+            "wgrad-mixed": 1,
+            "wgrad-nchw": 1,
+            "wgrad-mobilenet": 2,
+            "wgrad-depthwise": 1,
+            "wgrad-depthwise-nchw": 2,
+        },
+        slack=3,
+    ),
     "weight_gradient_direct": Model(
         ["direct_gradient"],
         {"wgrad-mixed": 1, "wgrad-nchw": 1, "wgrad-mobilenet": 1, "wgrad-mobilenet-f32": 1, "wgrad-short": 1},
@@ -106,8 +119,8 @@ MODELS = {
 
 def plan(device: Device, kind: str, layer: Layer, pin: str, effort: Effort, candidates: int = 1) -> Plan:
     work, library = ALL_WORK[kind], device.library
-    is_gradient = isinstance(work, GradientWork)
-    desc = describe_product(library, work, layer) if is_gradient else work.describe(library, layer, alpha=1)
+    is_product = isinstance(work, GradientWork | GemmWork)
+    desc = describe_product(library, work, layer) if is_product else work.describe(library, layer, alpha=1)
     return device.plan(desc, pin=pin, effort=effort, tune_candidates=candidates)
 
 

@@ -1,20 +1,22 @@
 /* The arguments of overlap_add.cu. The host includes this file too. */
 #pragma once
 
-#include "parts/conv_geometry.h"
-#include "parts/sweep.h"
+#include "parts/divisor.h"
+#include "parts/epilogue_args.h"
 
-/* Strides here count sums. */
+enum { OVERLAP_THREADS = 256 };
+
+/* The last two count sums. */
 typedef struct {
-    divisor stride;
+    divisor out, stride;
     int in, filter, pad, input_stride, tap_stride;
 } overlap_axis;
 
 typedef struct {
     const char *sums; /* of the first tap: the last one, if the filter is mirrored */
-    int image_stride, channel_stride, sum_bytes;
+    int sum_bytes;    /* as a constant it would cost an address three instructions instead of one */
+    int image_stride, channel_stride, channels, threads;
+    divisor channel_runs;
     overlap_axis depth, height, width;
-    conv_geometry conv;
-    sweep work;
     epilogue_args epilogue;
 } overlap_add_args;

@@ -32,13 +32,16 @@ static int run_pairs(const wk_problem *problem)
 
 static sweep sweep_of(const wk_problem *problem)
 {
-    return wk_sweep_of_outputs(problem, 2 * (int64_t)run_pairs(problem));
+    const bool channels_adjoin = problem->operand[WK_Y].strides[WK_AXIS_CHANNEL] == 1;
+    return wk_sweep(wk_divide_up(problem->conv.k, 2 * (int64_t)run_pairs(problem)), channels_adjoin ? 32 : 1);
 }
 
 static int64_t blocks_of(const wk_problem *problem)
 {
     const sweep work = sweep_of(problem);
-    return wk_sweep_blocks(problem, &work);
+    return wk_divide_up(wk_tensor_elements(&problem->operand[WK_Y]) / problem->conv.k,
+                        wk_sweep_pixels(&work)) *
+           work.tiles_across.value;
 }
 
 static const char *supports(const wk_problem *problem, const wk_device *device)

@@ -1,14 +1,14 @@
 /* kernels/overlap_add.cu as a family. It has one configuration. */
 #include "overlap_add.h"
 
+#include "core/arithmetic.h"
 #include "core/status.h"
 #include "core/tensor.h"
-#include "cuda/conv_geometry.h"
+#include "cuda/divisor.h"
 #include "cuda/epilogue.h"
 #include "cuda/families/streaming.h"
 #include "cuda/gpu.h"
 #include "cuda/kernel.h"
-#include "cuda/sweep.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,10 +27,21 @@ static int64_t taps_of(const wk_problem *problem)
     return wk_divide_up(problem->conv.width.filter, problem->conv.width.stride);
 }
 
+static int run_of(const wk_problem *problem)
+{
+    return (int)wk_min(problem->conv.k, taps_of(problem) > 4 ? 4 : 8);
+}
+
+static int64_t threads_of(const wk_problem *problem)
+{
+    const int64_t channels = problem->conv.k;
+    return wk_tensor_elements(&problem->operand[WK_Y]) / channels * wk_divide_up(channels, run_of(problem));
+}
+
 static const char *supports(const wk_problem *problem, const wk_device *device)
 {
     (void)device;
-    int64_t length = 0;
+    int64_t length = problem->conv.k;
     for (int axis = WK_AXIS_DEPTH; axis < WK_CONV_RANK; axis++) {
         const wk_conv_axis *along = WK_CONV_AXIS(&problem->conv, axis);
         length = wk_max(length, wk_max(along->out + along->pad_before, along->stride));
@@ -38,27 +49,26 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
     if (taps_of(problem) > MOST_TAPS)
         return "needs at most 16 taps to reach an output along the width";
     if (length > MOST_LENGTH || wk_tensor_bytes(&problem->operand[WK_X]) / SUM_BYTES > INT32_MAX ||
-        wk_tensor_elements(&problem->operand[WK_Y]) > INT32_MAX)
+        threads_of(problem) > INT32_MAX - OVERLAP_THREADS)
         return "needs under 2^31 sums and outputs, and at most 2^26 along an axis";
-    return wk_conv_geometry_limit(problem);
+    return NULL;
 }
 
 static void candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
                        wk_config_list *list)
 {
-    const sweep work = wk_sweep_of_outputs(problem, 2);
-    const wk_streaming streaming = {
+    const wk_streaming work = {
         .bytes = wk_tensor_element_bytes(&problem->operand[WK_X]) +
                  wk_tensor_element_bytes(&problem->operand[WK_ADDEND]) +
                  wk_tensor_element_bytes(&problem->operand[WK_Y]),
-        .blocks = (double)wk_sweep_blocks(problem, &work),
-        .resident_blocks = 4,
-        .threads = SWEEP_THREADS,
-        .instructions = 60 + SWEEP_BATCH * (90 + 12 * (double)taps_of(problem)),
+        .blocks = (double)wk_divide_up(threads_of(problem), OVERLAP_THREADS),
+        .resident_blocks = 8,
+        .threads = OVERLAP_THREADS,
+        .instructions = 80 + run_of(problem) * (8 + 5 * (double)taps_of(problem)),
         .trips = 1,
     };
-    const wk_config config = {.knob = {wk_sweep_pixels(&work), 2 * work.lanes.value, 1, [WK_SPLIT_K] = 1},
-                              .microseconds = wk_streaming_microseconds(device, &streaming)};
+    const wk_config config = {.knob = {OVERLAP_THREADS, run_of(problem), 1, [WK_SPLIT_K] = 1},
+                              .microseconds = wk_streaming_microseconds(device, &work)};
     wk_config_list_add(list, &config, pins);
 }
 
@@ -66,8 +76,13 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
                       wk_kernel_spec specs[WK_MAX_KERNELS])
 {
     (void)device, (void)config;
+    const wk_conv_axis *depth = &problem->conv.depth;
     specs[0] = wk_spec_with_epilogue("overlap_add", problem, wk_pairs_are_aligned(problem));
-    wk_add_defines(&specs[0], (wk_define[]){{"TAPS", (int)taps_of(problem)}, {0}});
+    wk_add_defines(&specs[0], (wk_define[]){{"TAPS", (int)taps_of(problem)},
+                                            {"RUN", run_of(problem)},
+                                            {"ONE_RUN", run_of(problem) == problem->conv.k},
+                                            {"HAS_DEPTH", depth->out > 1 || depth->pad_before > 0},
+                                            {0}});
     return 1;
 }
 
@@ -76,7 +91,8 @@ static overlap_axis axis_args(const wk_problem *problem, int axis, int64_t *firs
     const wk_conv_axis *along = WK_CONV_AXIS(&problem->conv, axis);
     const int64_t tap_stride = problem->operand[WK_W].strides[axis];
     *first_tap_bytes += problem->conv.mirrored ? (along->filter - 1) * tap_stride * SUM_BYTES : 0;
-    return (overlap_axis){.stride = wk_divisor(along->stride),
+    return (overlap_axis){.out = wk_divisor(along->out),
+                          .stride = wk_divisor(along->stride),
                           .in = (int)along->in,
                           .filter = (int)along->filter,
                           .pad = (int)along->pad_before,
@@ -87,7 +103,6 @@ static overlap_axis axis_args(const wk_problem *problem, int axis, int64_t *firs
 static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_config *config,
                          wk_prepared *prepared)
 {
-    const sweep work = wk_sweep_of_outputs(problem, 2);
     overlap_state *state = prepared->state = malloc(sizeof *state);
     if (!state)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
@@ -95,11 +110,12 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
         .args = {.image_stride = (int)problem->operand[WK_X].strides[WK_AXIS_BATCH],
                  .channel_stride = (int)problem->operand[WK_W].strides[0],
                  .sum_bytes = SUM_BYTES,
-                 .conv = wk_conv_geometry_args(problem, &problem->operand[WK_W]),
-                 .work = work,
+                 .channels = (int)problem->conv.k,
+                 .threads = (int)threads_of(problem),
+                 .channel_runs = wk_divisor(wk_divide_up(problem->conv.k, run_of(problem))),
                  .epilogue = wk_epilogue_args(problem)},
-        .launch = {.blocks = wk_sweep_blocks(problem, &work),
-                   .threads = SWEEP_THREADS,
+        .launch = {.blocks = wk_divide_up(threads_of(problem), OVERLAP_THREADS),
+                   .threads = OVERLAP_THREADS,
                    .overlap = problem->compute_capability >= 90},
     };
     state->args.depth = axis_args(problem, WK_AXIS_DEPTH, &state->first_tap_bytes);
