@@ -58,7 +58,7 @@ test-threads:
 	rm -rf $(THREADS)/stores
 	for device in cpu cuda; do \
 		WARPKNIT_DRIVER=$(WARPKNIT_BUILD)/libwarpknit_sim_driver.so WARPKNIT_NVRTC=$(WARPKNIT_BUILD)/libwarpknit_sim_nvrtc.so \
-		WARPKNIT_CACHE=$(THREADS)/stores/kernels WARPKNIT_TUNING=$(THREADS)/stores/tuning.txt \
+		WARPKNIT_CACHE=$(THREADS)/stores/kernels WARPKNIT_TUNING_FILE=$(THREADS)/stores/tuning.txt \
 		timeout 600 $(THREADS)/warpknit_faults threads $$device || exit; \
 	done
 

@@ -104,7 +104,7 @@ def main(scratch: Path) -> int:
         if name in WORK and not layers:
             continue
         print(f"\n== {name}")
-        os.environ["WARPKNIT_TUNING"] = str(scratch / f"{name}.txt")
+        os.environ["WARPKNIT_TUNING_FILE"] = str(scratch / f"{name}.txt")
         started = time.monotonic()
         try:
             if name == "host":

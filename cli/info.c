@@ -32,8 +32,9 @@ static void print_system(const wk_system_info *system)
         printf("                %s\n", system->nvrtc_advice);
     printf("Kernel cache:   %s\n",
            system->cache_folder ? system->cache_folder : "none; set WARPKNIT_CACHE to a folder of your own");
-    printf("Tuning records: %s\n",
-           system->tuning_file ? system->tuning_file : "none; set WARPKNIT_TUNING to a file of your own");
+    printf("Tuning records: %s\n", system->tuning_file
+                                       ? system->tuning_file
+                                       : "none; set WARPKNIT_TUNING_FILE to a file of your own");
 }
 
 static void print_device(const wk_device_info *device)

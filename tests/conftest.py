@@ -56,7 +56,7 @@ def private_environment(tmp_path_factory):
             if name.startswith("WARPKNIT_") and name not in ("WARPKNIT_BUILD", "WARPKNIT_TEST_DATA"):
                 patch.delenv(name)
         patch.setenv("WARPKNIT_CACHE", os.environ.get("KEEP_KERNELS") or str(shared / "kernels"))
-        patch.setenv("WARPKNIT_TUNING", str(own / "tuning.txt"))
+        patch.setenv("WARPKNIT_TUNING_FILE", str(own / "tuning.txt"))
         if "libasan" in os.environ.get("LD_PRELOAD", ""):
             # These are for Python itself. A sanitized program needs neither, and is checked for leaks.
             patch.delenv("LD_PRELOAD")
@@ -144,7 +144,7 @@ def simulated_chip(sim, tmp_path):
 def afresh(tmp_path, monkeypatch):
     """Makes a target again, as a new process would find it: with this test's own tuning records, no kernels
     loaded, and any more settings that are given."""
-    monkeypatch.setenv("WARPKNIT_TUNING", str(tmp_path / "tuning.txt"))
+    monkeypatch.setenv("WARPKNIT_TUNING_FILE", str(tmp_path / "tuning.txt"))
     with contextlib.ExitStack() as devices:
 
         def make(target, **settings):

@@ -26,7 +26,7 @@ def case_bench(cpu, monkeypatch, tmp_path):
     rehearsal = pytest.importorskip("test_bench_rehearsal")
     from bench.case_bench import CaseBench
 
-    monkeypatch.setenv("WARPKNIT_TUNING", str(tmp_path / "tuning.txt"))
+    monkeypatch.setenv("WARPKNIT_TUNING_FILE", str(tmp_path / "tuning.txt"))
     monkeypatch.setattr("torch.compile", lambda function, **settings: function)
     monkeypatch.setattr("torch.nn.attention.flex_attention._validate_device", lambda *tensors: None)
     monkeypatch.setattr("torch.compiler.reset", lambda: None)

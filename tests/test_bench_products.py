@@ -26,7 +26,7 @@ def rehearsal():
 def test_a_section_runs_and_its_results_are_right(rehearsal, cpu, name, monkeypatch, tmp_path):
     from bench import products
 
-    monkeypatch.setenv("WARPKNIT_TUNING", str(tmp_path / "tuning.txt"))
+    monkeypatch.setenv("WARPKNIT_TUNING_FILE", str(tmp_path / "tuning.txt"))
     bench, work = products.beside(rehearsal.bench.__wrapped__(cpu, monkeypatch)), PRODUCT_WORK[name]
     if isinstance(work, GemmWork):
         transposes = ["NT"] if work.dtype in (Dtype.S8, Dtype.F8E4M3) else ["NN", "NT", "TN", "TT"]

@@ -77,7 +77,7 @@ def shrunken(layer):
 @pytest.mark.parametrize("default_only", [False, True])
 @pytest.mark.parametrize("name", sorted(WORK.keys() - {"s8"}))
 def test_a_section_runs_and_its_outputs_are_right(bench, name, default_only, monkeypatch, tmp_path):
-    monkeypatch.setenv("WARPKNIT_TUNING", str(tmp_path / "tuning.txt"))
+    monkeypatch.setenv("WARPKNIT_TUNING_FILE", str(tmp_path / "tuning.txt"))
     work = dataclasses.replace(WORK[name], pin=WORK[name].pin and "family=conv_cpu")
     layers = list({dataclasses.replace(one, name=""): one for one in map(shrunken, work.layers())}.values())
     bench.default_only = default_only

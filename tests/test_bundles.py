@@ -28,7 +28,7 @@ TUNED = {}  # each target's choice and bundle, since tuning is slow on the simul
 
 @pytest.fixture(autouse=True)
 def records(tmp_path, monkeypatch):
-    monkeypatch.setenv("WARPKNIT_TUNING", str(tmp_path / "tuning.txt"))
+    monkeypatch.setenv("WARPKNIT_TUNING_FILE", str(tmp_path / "tuning.txt"))
     return tmp_path / "tuning.txt"
 
 

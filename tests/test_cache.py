@@ -176,7 +176,7 @@ def test_a_limit_that_is_no_size_is_refused(sim, monkeypatch, limit):
 @pytest.mark.parametrize(
     ("settings", "cache_folder", "tuning_file"),
     [
-        ({"WARPKNIT_CACHE": "/no/c", "WARPKNIT_TUNING": "t", "XDG_CACHE_HOME": "/no/x"}, b"/no/c", b"t"),
+        ({"WARPKNIT_CACHE": "/no/c", "WARPKNIT_TUNING_FILE": "t", "XDG_CACHE_HOME": "/no/x"}, b"/no/c", b"t"),
         (
             {"XDG_CACHE_HOME": "/no/c", "XDG_DATA_HOME": "/no/d"},
             b"/no/c/warpknit",

@@ -214,7 +214,7 @@ def test_the_cpu_has_no_tensor_cores_to_compare():
 
 
 def test_tuning_is_remembered(tmp_path):
-    settings = {"WARPKNIT_TUNING": str(tmp_path / "tuning.txt")}
+    settings = {"WARPKNIT_TUNING_FILE": str(tmp_path / "tuning.txt")}
     (tuned,) = succeeded(conv("--tune", "--tune-candidates=2", "--json", settings=settings)).results
     (later,) = succeeded(conv("--workspace-limit=1GiB", "--json", settings=settings)).results
     assert (tuned["origin"], later["origin"]) == ("tuner", "record")

@@ -34,7 +34,7 @@ def test_every_operation_refuses_overlaps_and_takes_interleaved_views(tmp_path):
 
 def run(test, device, folder):
     settings = simulator() | {
-        "WARPKNIT_TUNING": str(folder / "tuning.txt"),
+        "WARPKNIT_TUNING_FILE": str(folder / "tuning.txt"),
         "WARPKNIT_SIM_PROCESSORS": "132" if test == "huge-sizes" else "1",
     }
     done = subprocess.run(

@@ -209,7 +209,7 @@ def test_a_record_that_cannot_be_saved_still_serves_its_process(process, records
 
 def test_folders_are_made_and_nothing_else_is_left_in_them(process, tmp_path, monkeypatch):
     path = tmp_path / "a" / "b" / "tuning.txt"
-    monkeypatch.setenv("WARPKNIT_TUNING", str(path))
+    monkeypatch.setenv("WARPKNIT_TUNING_FILE", str(path))
     plan(process)
     assert not (tmp_path / "a").exists()
     tune(process)

@@ -30,7 +30,7 @@ def disk(tmp_path, monkeypatch):
     disk = tmp_path / "disk"
     (disk / "cache").mkdir(mode=0o700, parents=True)
     (disk / "tuning.txt").write_bytes(OLD_RECORDS)
-    places = {"WARPKNIT_CACHE": disk / "cache", "WARPKNIT_TUNING": disk / "tuning.txt"}
+    places = {"WARPKNIT_CACHE": disk / "cache", "WARPKNIT_TUNING_FILE": disk / "tuning.txt"}
     for name, value in (simulator() | places).items():
         monkeypatch.setenv(name, str(value))
     return disk

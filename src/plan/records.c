@@ -29,7 +29,7 @@
 
 enum { FORMAT = 1, KEY_BYTES = WK_PROBLEM_TEXT_BYTES + 512 };
 
-static const wk_user_place place = {"WARPKNIT_TUNING", "XDG_DATA_HOME", ".local/share",
+static const wk_user_place place = {"WARPKNIT_TUNING_FILE", "XDG_DATA_HOME", ".local/share",
                                     "warpknit/tuning.txt"};
 
 static void write_key(const wk_device *device, const char *problem, char key[KEY_BYTES])
@@ -157,11 +157,11 @@ static wk_status replace_records(const char *path, mode_t mode, wk_text *old, co
     if (old->out_of_memory)
         return cannot_save(path, strerror(ENOMEM));
     if (wk_record_text_format(old) > FORMAT)
-        return cannot_save(path,
-                           "it is in the format of a later release; set WARPKNIT_TUNING to another file");
+        return cannot_save(
+            path, "it is in the format of a later release; set WARPKNIT_TUNING_FILE to another file");
     if (wk_record_text_format(old) != FORMAT)
         return cannot_save(path, "it does not start with \"" WK_RECORDS_TITLE
-                                 "1\"; set WARPKNIT_TUNING to another file");
+                                 "1\"; set WARPKNIT_TUNING_FILE to another file");
 
     char target[PATH_MAX]; /* so that a symbolic link stays one */
     if (!realpath(path, target))
@@ -178,7 +178,8 @@ static wk_status replace_records(const char *path, mode_t mode, wk_text *old, co
 static wk_status save(const char *path, const char *key, const char *line)
 {
     if (!path)
-        return wk_fail(WK_ERR_DEVICE, "there is no place for a tuning file; set WARPKNIT_TUNING or HOME");
+        return wk_fail(WK_ERR_DEVICE,
+                       "there is no place for a tuning file; set WARPKNIT_TUNING_FILE or HOME");
     int file = -1;
     struct stat locked;
     WK_TRY(lock_file(path, &file, &locked));

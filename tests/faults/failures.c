@@ -51,7 +51,7 @@ static void empty_the_cache(void)
 {
     static int caches;
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s.cache-%d-%d", getenv("WARPKNIT_TUNING"), (int)getpid(), caches++);
+    snprintf(path, sizeof path, "%s.cache-%d-%d", getenv("WARPKNIT_TUNING_FILE"), (int)getpid(), caches++);
     setenv("WARPKNIT_CACHE", path, 1);
 }
 
@@ -104,7 +104,7 @@ static void play_bundle(scene *self, wk_device *device)
 {
     char path[PATH_MAX];
     wk_device *another = NULL;
-    snprintf(path, sizeof path, "%s.bundle", getenv("WARPKNIT_TUNING"));
+    snprintf(path, sizeof path, "%s.bundle", getenv("WARPKNIT_TUNING_FILE"));
     job first = job_of(operation_named("bias_gradient"), device);
     MUST(first.operation->perform(&first.request, PLAN));
     wk_plan_destroy(first.request.plan);

@@ -98,7 +98,7 @@ static void set_up(void)
     setenv("WARPKNIT_DRIVER", SIMULATED_DRIVER, true);
     setenv("WARPKNIT_NVRTC", "/dev/null/absent", true);
     setenv("WARPKNIT_CACHE", "/dev/null/absent", true);
-    setenv("WARPKNIT_TUNING", "/proc/self/fd/200", true);
+    setenv("WARPKNIT_TUNING_FILE", "/proc/self/fd/200", true);
     REQUIRE(wk_device_open("cuda", &held) == WK_OK);
 }
 

@@ -219,7 +219,7 @@ def test_other_threads_run_during_a_call():
 
 def test_the_environment_asks_for_tuning_once(tmp_path, monkeypatch):
     records = tmp_path / "tuning.txt"
-    monkeypatch.setenv("WARPKNIT_TUNING", str(records))
+    monkeypatch.setenv("WARPKNIT_TUNING_FILE", str(records))
     x = whole(1, 2, 11, 3)
     wk.conv(x, W)
     assert not records.exists()

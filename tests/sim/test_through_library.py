@@ -123,7 +123,7 @@ def test_a_report_reaches_the_caller_and_the_device_goes_on(sim):
 
 
 def test_the_tuner_runs_to_its_end(pose, monkeypatch, tmp_path):
-    monkeypatch.setenv("WARPKNIT_TUNING", str(tmp_path / "tuning.txt"))
+    monkeypatch.setenv("WARPKNIT_TUNING_FILE", str(tmp_path / "tuning.txt"))
     library, controls = pose()
     with library.open("cuda") as device:
         assert convolve(device, effort=Effort.TUNE, tune_candidates=2).origin == "tuner"
