@@ -17,7 +17,7 @@ import time
 import traceback
 from pathlib import Path
 
-from support.python.binding import PlanOptions, build_folder
+from support.python.binding import build_folder
 
 from .case_report import CASE_GROUPS, CASE_SECTIONS
 from .cpu_work import CPU_WORK
@@ -46,12 +46,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--cases", metavar="A,B", default="", help="of memory and attention, rows whose names start so")
     add("--no-triton", action="store_true", help="leave out torch.compile, which takes seconds for each row")
     add("--default-only", action="store_true", help="a quick look: default plans, one layout, fewer rounds")
-    add(
-        "--candidates",
-        type=int,
-        default=PlanOptions().tune_candidates,
-        help="configurations that the tuner times",
-    )
+    add("--candidates", type=int, default=24, help="configurations that the tuner times")
     add("--cudnn-seconds", type=float, default=60, help="how long cuDNN may go on compiling int8 engines")
     processors = len(os.sched_getaffinity(0))
     add("--threads", type=int, default=processors, help="for each side of the cpu sections; all by default")

@@ -184,9 +184,10 @@ typedef struct wk_plan wk_plan;
 
 /* Every effort takes the problem's tuning record if there is one. The efforts differ in what comes next. */
 typedef enum wk_effort {
-    WK_EFFORT_REUSE = 1, /* a suitable kernel that is loaded or bundled, or else as WK_EFFORT_MODEL */
-    WK_EFFORT_MODEL = 2, /* the best configuration by the cost model */
-    WK_EFFORT_TUNE = 3   /* check and time the model's best few, and record the winner */
+    WK_EFFORT_DEFAULT = 0, /* WK_EFFORT_MODEL in wk_*_plan, and WK_EFFORT_REUSE in a one-call form */
+    WK_EFFORT_REUSE = 1,   /* a suitable kernel that is loaded or bundled, or else as WK_EFFORT_MODEL */
+    WK_EFFORT_MODEL = 2,   /* the best configuration by the cost model */
+    WK_EFFORT_TUNE = 3     /* check and time the model's best few, and record the winner */
 } wk_effort;
 
 typedef enum wk_tensor_cores {
@@ -200,10 +201,11 @@ typedef enum wk_tensor_cores {
 
 typedef void *wk_workspace_source(void *context, int64_t bytes);
 
+/* Wherever these are taken, NULL means WK_PLAN_OPTIONS_INIT. */
 typedef struct wk_plan_options {
     size_t size;
     wk_effort effort;
-    int32_t tune_candidates; /* how many configurations WK_EFFORT_TUNE times */
+    int32_t tune_candidates; /* how many configurations WK_EFFORT_TUNE times; with 0 the library chooses */
     int64_t workspace_limit; /* in bytes */
     /* NULL, or settings that the plan must have, such as "family=conv_wgmma tile=128x128x64 split_k=2".
      * Tuning under a pin, or under a limit that rules a choice out, is not recorded.
@@ -222,10 +224,10 @@ typedef struct wk_plan_options {
     wk_workspace_source *get_workspace;
     void *workspace_context;
 } wk_plan_options;
-#define WK_PLAN_OPTIONS_INIT                                                                            \
-    {                                                                                                   \
-        sizeof(wk_plan_options), WK_EFFORT_MODEL, 24, INT64_MAX, NULL, WK_TENSOR_CORES_UNSET, false, 0, \
-            NULL, NULL                                                                                  \
+#define WK_PLAN_OPTIONS_INIT                                                                             \
+    {                                                                                                    \
+        sizeof(wk_plan_options), WK_EFFORT_DEFAULT, 0, INT64_MAX, NULL, WK_TENSOR_CORES_UNSET, false, 0, \
+            NULL, NULL                                                                                   \
     }
 
 /* The strings live as long as the plan. They are for people, and may change between releases. */
@@ -402,7 +404,7 @@ WK_API wk_status wk_conv_run(const wk_plan *plan, const wk_conv_args *args, void
 
 /* Plans and runs in one call. The device keeps the latest plans, and the workspace is allocated in stream
  * order. The plan is made for the alignment that the pointers have, not the one that the tensors promise.
- * NULL options mean WK_EFFORT_REUSE. While `stream` is being captured, tuning gives way to the model. */
+ * The default effort is WK_EFFORT_REUSE. While `stream` is being captured, tuning gives way to the model. */
 WK_API wk_status wk_conv(wk_device *device, const wk_conv_desc *desc, const wk_conv_args *args,
                          const wk_plan_options *options, wk_stream stream);
 

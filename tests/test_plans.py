@@ -182,6 +182,23 @@ def test_the_one_call_form_obeys_its_options(target):
         check_one_call(target.device, CASE, PlanOptions(pin=b"family=nonesuch"))
 
 
+def test_each_call_keeps_its_own_default_effort_under_other_options(sim, afresh, tmp_path):
+    cache, case = tmp_path / "cache", Case("f32", n=1, c=8, k=8, image=(5, 6), filter=(1, 2))
+    fresh = afresh(sim, WARPKNIT_CACHE=cache)
+    planned(fresh, case, pin="tile=32x32x8")
+    compiled = set(cache.rglob("*"))
+    for options in [PlanOptions(workspace_context=7), None]:
+        check_one_call(fresh.device, case, options)
+        assert set(cache.rglob("*")) == compiled
+    check_one_call(fresh.device, case, PlanOptions(effort=Effort.MODEL))
+    assert set(cache.rglob("*")) > compiled
+    assert planned(fresh, case.but(n=2), workspace_limit=2**40).origin == "model"
+
+
+def test_the_library_chooses_the_number_of_candidates(cpu, afresh):
+    assert planned(afresh(cpu), effort=Effort.TUNE, tune_candidates=0).explanation.count("timed:") > 1
+
+
 def test_the_one_call_form_asks_the_caller_for_its_workspace(cuda):
     asked, pin = [], "family=conv_simt split_k=2"
     with Trial(cuda.device, CASE) as trial:

@@ -139,9 +139,9 @@ def test_bad_geometry_has_no_output_shape(cpu, changes, pattern):
     ("fields", "status", "pattern"),
     [
         ({"size": 1}, INVALID, "options has size 1"),
-        ({"effort": 0}, INVALID, "effort is 0"),
+        ({"effort": -1}, INVALID, "effort is -1"),
         ({"effort": 4}, INVALID, "effort is 4"),
-        ({"tune_candidates": 0}, INVALID, "tune_candidates is 0"),
+        ({"tune_candidates": -1}, INVALID, "tune_candidates is -1"),
         ({"workspace_limit": -1}, INVALID, "workspace_limit is -1"),
         ({"tensor_cores": 4}, INVALID, "tensor_cores is 4"),
         (

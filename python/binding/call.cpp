@@ -140,7 +140,7 @@ Call::Call(const char *name, nb::handle framework, const Options *options)
         options_ = options->known;
         options_.pin = options->pin.c_str();
     }
-    if (!options || !options->has_effort)
+    if (options_.effort == WK_EFFORT_DEFAULT)
         options_.effort = default_effort();
     options_.get_workspace = get_workspace;
     options_.workspace_context = this;

@@ -34,7 +34,6 @@ wk_device *open_device(int gpu);
 
 struct Options {
     wk_plan_options known = WK_PLAN_OPTIONS_INIT;
-    bool has_effort = false;
     std::string pin;
 };
 

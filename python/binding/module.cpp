@@ -8,7 +8,7 @@ namespace
 void make_options(Options *options, int effort, int tensor_cores, bool batch_invariant,
                   int64_t workspace_limit, const std::string &pin, int32_t compute_capability)
 {
-    new (options) Options{WK_PLAN_OPTIONS_INIT, effort != 0, pin};
+    new (options) Options{WK_PLAN_OPTIONS_INIT, pin};
     options->known.effort = (wk_effort)effort;
     options->known.tensor_cores = (wk_tensor_cores)tensor_cores;
     options->known.batch_invariant = batch_invariant;

@@ -22,11 +22,11 @@ wk_status wk_entry_plan(const wk_entry *entry, wk_device *device, const void *de
                         const wk_plan_options *options, wk_plan **plan)
 {
     wk_problem problem;
-    wk_plan_options known = WK_PLAN_OPTIONS_INIT;
+    wk_plan_options known;
     WK_TRY(check_given(entry, "device", device));
     WK_TRY(check_given(entry, "plan", plan));
     WK_TRY(make_problem(entry, desc, &problem));
-    WK_TRY(wk_read_options(device, options, &known, &problem));
+    WK_TRY(wk_read_options(device, options, WK_EFFORT_MODEL, &known, &problem));
     return wk_plan_create(device, &problem, &known, plan);
 }
 
@@ -44,11 +44,10 @@ wk_status wk_entry_plan_and_run(const wk_entry *entry, wk_device *device, const 
 {
     wk_problem problem;
     wk_buffers buffers = {0};
-    wk_plan_options known = WK_PLAN_OPTIONS_INIT;
-    known.effort = WK_EFFORT_REUSE;
+    wk_plan_options known;
     WK_TRY(check_given(entry, "device", device));
     WK_TRY(make_problem(entry, desc, &problem));
     WK_TRY(entry->read_args(args, &problem, &buffers));
-    WK_TRY(wk_read_options(device, options, &known, &problem));
+    WK_TRY(wk_read_options(device, options, WK_EFFORT_REUSE, &known, &problem));
     return wk_plan_and_run(device, &problem, &known, &buffers, stream);
 }

@@ -8,13 +8,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { DEFAULT_TUNE_CANDIDATES = 24 };
+
 static wk_status check_search(const wk_plan_options *options)
 {
-    if (options->effort < WK_EFFORT_REUSE || options->effort > WK_EFFORT_TUNE)
-        return wk_fail(WK_ERR_INVALID, "effort is %d; it must be WK_EFFORT_REUSE, _MODEL or _TUNE",
+    if ((unsigned)options->effort > WK_EFFORT_TUNE)
+        return wk_fail(WK_ERR_INVALID, "effort is %d; it must be WK_EFFORT_DEFAULT, _REUSE, _MODEL or _TUNE",
                        (int)options->effort);
-    if (options->tune_candidates < 1)
-        return wk_fail(WK_ERR_INVALID, "tune_candidates is %d; it must be at least 1",
+    if (options->tune_candidates < 0)
+        return wk_fail(WK_ERR_INVALID, "tune_candidates is %d; it must be positive, or 0 for the default",
                        options->tune_candidates);
     if (options->workspace_limit < 0)
         return wk_fail(WK_ERR_INVALID, "workspace_limit is %" PRId64 "; it must not be negative",
@@ -89,13 +91,18 @@ static bool require_binds(const wk_problem *problem)
     return problem->op != WK_OP_CHANNEL_SUMS && problem->conv.groups <= 1;
 }
 
-wk_status wk_read_options(const wk_device *device, const wk_plan_options *given, wk_plan_options *options,
-                          wk_problem *problem)
+wk_status wk_read_options(const wk_device *device, const wk_plan_options *given, wk_effort default_effort,
+                          wk_plan_options *options, wk_problem *problem)
 {
+    *options = (wk_plan_options)WK_PLAN_OPTIONS_INIT;
     if (given)
         WK_TRY(wk_read_struct("options", given, options));
     if (!options->pin)
         options->pin = "";
+    if (options->effort == WK_EFFORT_DEFAULT)
+        options->effort = default_effort;
+    if (options->tune_candidates == 0)
+        options->tune_candidates = DEFAULT_TUNE_CANDIDATES;
     WK_TRY(check_search(options));
     WK_TRY(read_tensor_cores(options->tensor_cores, &problem->tensor_cores));
     WK_TRY(read_capability(&device->info, options->compute_capability, &problem->compute_capability));

@@ -4,7 +4,8 @@
 #include "core/device.h"
 #include "core/problem.h"
 
-/* Checks `given` and copies it over the defaults in `options`, unless it is NULL. The pin is then never NULL.
+/* Checks `given`, which may be NULL, and copies it to `options` with every default spelled out, so the
+ * planner never meets WK_EFFORT_DEFAULT, 0 candidates or a NULL pin.
  * Completes the problem with the options that decide what may run. */
-wk_status wk_read_options(const wk_device *device, const wk_plan_options *given, wk_plan_options *options,
-                          wk_problem *problem);
+wk_status wk_read_options(const wk_device *device, const wk_plan_options *given, wk_effort default_effort,
+                          wk_plan_options *options, wk_problem *problem);

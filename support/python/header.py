@@ -46,6 +46,7 @@ class Dtype(enum.IntEnum):
 
 
 class Effort(enum.IntEnum):
+    DEFAULT = 0
     REUSE = 1
     MODEL = 2
     TUNE = 3
@@ -191,7 +192,7 @@ class PlanOptions(Growable):
 
     @staticmethod
     def defaults() -> dict[str, object]:
-        return {"effort": Effort.MODEL, "tune_candidates": 24, "workspace_limit": 2**63 - 1}
+        return {"workspace_limit": 2**63 - 1}
 
 
 class PlanInfo(Growable):
