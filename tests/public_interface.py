@@ -1,18 +1,24 @@
-"""What a program can rely on, one fact a line. Run this to print the lines that the record lacks."""
+"""What a program can rely on, one fact a line. Run this to record them: see docs/testing.md."""
 
-import ast
+import argparse
 import ctypes
 import re
+import sys
 
+import python_interface
 from commands import succeeded, warpknit
 from support.python import header
 from targets import ROOT
 
 RECORD = ROOT / "tests/recorded/interface.txt"
-HEADER = re.sub(r"/\*.*?\*/", "", (ROOT / "include/warpknit.h").read_text(), flags=re.DOTALL)
+COMMENTED_HEADER = (ROOT / "include/warpknit.h").read_text()
+HEADER = re.sub(r"/\*.*?\*/", "", COMMENTED_HEADER, flags=re.DOTALL)
 STRUCT_BODIES = dict(re.findall(r"typedef struct wk_(\w+) \{(.*?)\}", HEADER, re.DOTALL))
 # test_binding.py holds these against the compiler's layouts.
 STRUCTS = {name: getattr(header, name.title().replace("_", "")) for name in STRUCT_BODIES}
+GROWABLE = [name for name, struct in STRUCTS.items() if issubclass(struct, header.Growable)]
+# Only the library makes these, so they can grow without a size.
+EXTENDED = re.findall(r"may add to its end\. \*/\ntypedef struct wk_(\w+)", COMMENTED_HEADER)
 
 
 def one_line(text):
@@ -36,7 +42,7 @@ def constants():
 def layouts():
     for name, struct in STRUCTS.items():
         yield f"struct wk_{name} {ctypes.sizeof(struct)}"
-        defaults = struct.defaults() if issubclass(struct, header.Growable) else {}
+        defaults = struct.defaults() if name in GROWABLE else {}
         for (field, _), declaration in zip(struct._fields_, STRUCT_BODIES[name].split(";"), strict=False):
             value = defaults.get(field)
             default = "" if value is None else f" = {getattr(value, 'value', value)}"
@@ -54,22 +60,49 @@ def flags():
     return (f"flag {command} {flag}" for command, each in flags_by_command().items() for flag in each)
 
 
-def python_names():
-    for file in sorted((ROOT / "python").glob("warpknit/**/*.py")):
-        module = ".".join(file.relative_to(ROOT / "python").with_suffix("").parts).removesuffix(".__init__")
-        for statement in ast.parse(file.read_text()).body if "._" not in module else []:
-            if isinstance(statement, ast.Assign) and ast.unparse(statement.targets) == "__all__":
-                yield from (f"python {module}.{name}" for name in ast.literal_eval(statement.value))
+def variables():
+    text = "".join((ROOT / "docs" / page).read_text() for page in ["tuning.md", "tensor-cores.md"])
+    return (f"variable {name}" for name in sorted(set(re.findall(r"WARPKNIT_\w+", text))))
 
 
 def present():
-    return [*functions(), *constants(), *layouts(), *flags(), *python_names()]
+    return [*functions(), *constants(), *layouts(), *flags(), *variables(), *python_interface.facts()]
 
 
 def recorded():
     return [line for line in RECORD.read_text().splitlines() if not line.startswith("#")]
 
 
+def sizes_in(lines):
+    """A struct has a line for each size that it has had."""
+    return [(line.split()[1], int(line.split()[2])) for line in lines if line.startswith("struct ")]
+
+
+def may_grow(line):
+    kind, name, *_ = line.split()
+    return kind == "struct" and name.removeprefix("wk_") in GROWABLE + EXTENDED
+
+
+def breaks_callers(new_line, recorded):
+    match new_line.split():
+        case ["field", struct, offset, *_]:
+            # An older program's padding holds garbage, so a new field must lie past every older struct's end.
+            return any(name == struct and int(offset) < size for name, size in sizes_in(recorded))
+        case ["parameter", owner, place, _]:  # without a default
+            return not place.endswith("*") and f"python {owner}" in recorded
+    return False
+
+
+def broken_promises(recorded, present):
+    gone = [line for line in recorded if line not in present and not may_grow(line)]
+    return gone + [line for line in present if line not in recorded and breaks_callers(line, recorded)]
+
+
 if __name__ == "__main__":
-    known = set(recorded())
-    print(*(line for line in present() if line not in known), sep="\n")
+    parser = argparse.ArgumentParser(description="Adds to the record what it lacks.")
+    parser.add_argument("--afresh", action="store_true", help="forget the record; never once it is released")
+    kept, now = [] if parser.parse_args().afresh else recorded(), present()
+    if broken := broken_promises(kept, now):
+        sys.exit("\n".join(["These break programs that were written against the record:", *broken]))
+    heading = [line for line in RECORD.read_text().splitlines() if line.startswith("#")]
+    RECORD.write_text("".join(f"{line}\n" for line in dict.fromkeys([*heading, *kept, *now])))
