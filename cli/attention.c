@@ -306,7 +306,7 @@ static const flag_group groups[] = {
     {"Sizes of random data", size_flags, 0},
     {"Operation", operation_flags, 0},
     {"Files", file_flags, 0},
-    {"Running", tensor_running_flags, AT(common)},
+    {"Running", float_running_flags, AT(common)},
     {"Choice of kernel", planning_flags, AT(common)},
     {0},
 };

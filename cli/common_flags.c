@@ -3,13 +3,14 @@
 #include <strings.h>
 
 #define AT(member) offsetof(common_flags, member)
+#define AS_INPUTS "the inputs'"
 
 /* clang-format off */
-#define RUNNING_FLAGS(dtypes, out_dtypes)                                                                       \
+#define RUNNING_FLAGS(dtypes, out_dtypes, usual_out)                                                            \
     {"device", FLAG_TEXT, AT(device), "auto|cpu|cuda:N", "where to run; auto takes a GPU if there is one",      \
      .fallback = "auto"},                                                                                       \
     {"dtype", FLAG_CHOICE, AT(dtype), dtypes, .help = "the inputs' type; files are converted to it"},           \
-    {"out-dtype", FLAG_CHOICE, AT(out_dtype), out_dtypes, .help = "the result's type (default the inputs')"},   \
+    {"out-dtype", FLAG_CHOICE, AT(out_dtype), out_dtypes, .help = "the result's type (default " usual_out ")"}, \
     {"ref-check", FLAG_SWITCH, AT(ref_check), .help = "compare the result with a plain reference on the host"}, \
     {"perf-check", FLAG_SWITCH, AT(perf_check), .help = "time repeated runs (the default without files)"},      \
     {"iterations", FLAG_INTEGER, AT(iterations), "N", "how many runs are timed", "20", 1},                      \
@@ -18,13 +19,21 @@
 /* clang-format on */
 
 const flag running_flags[] = {
-    RUNNING_FLAGS("f32|tf32|f16|bf16|f8e4m3|f8e5m2|s8|u8|s4", "f32|f16|bf16|f8e4m3|f8e5m2|s32|s8|u8|s4"),
+    RUNNING_FLAGS("f32|tf32|f16|bf16|f8e4m3|f8e5m2|s8|u8|s4", "f32|f16|bf16|f8e4m3|f8e5m2|s32|s8|u8|s4",
+                  AS_INPUTS),
     {"fast-accumulate", FLAG_SWITCH, AT(fast_accumulate), .help = "let fp8 sums keep only about 14 bits"},
     {0},
 };
 
-#define OTHER_DTYPES "f16|bf16|f8e4m3|f8e5m2|s64|s32|s8|u8|s4|bool"
-const flag tensor_running_flags[] = {RUNNING_FLAGS("f32|tf32|" OTHER_DTYPES, "f32|" OTHER_DTYPES), {0}};
+#define FLOATS_IN "f32|tf32|f16|bf16"
+#define FLOATS_OUT "f32|f16|bf16"
+#define THE_REST "|f8e4m3|f8e5m2|s64|s32|s8|u8|s4|bool"
+const flag map_running_flags[] = {RUNNING_FLAGS(FLOATS_IN THE_REST, FLOATS_OUT THE_REST, AS_INPUTS), {0}};
+const flag reduce_running_flags[] = {
+    RUNNING_FLAGS(FLOATS_IN "|s8|u8|bool", FLOATS_OUT "|s64|s32|s8|u8|bool", AS_INPUTS), {0}};
+const flag histogram_running_flags[] = {RUNNING_FLAGS(FLOATS_IN, "s64", "s64"), {0}};
+const flag pool_running_flags[] = {RUNNING_FLAGS(FLOATS_IN "|s8|u8", FLOATS_OUT "|s8|u8", AS_INPUTS), {0}};
+const flag float_running_flags[] = {RUNNING_FLAGS(FLOATS_IN, FLOATS_OUT, AS_INPUTS), {0}};
 
 const flag planning_flags[] = {
     {"explain", FLAG_SWITCH, AT(explain), .help = "say what was chosen and why"},

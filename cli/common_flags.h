@@ -11,9 +11,12 @@ typedef struct {
     flag_value explain, tune, tune_candidates, workspace_limit, family, tile, stages, split_k, pin, bundle;
 } common_flags;
 
-/* Groups for a command's syntax, over a common_flags. The first two are alternatives. */
-extern const flag running_flags[];        /* for sums of products */
-extern const flag tensor_running_flags[]; /* for the rest */
+/* Groups for a command's syntax, over a common_flags. A command has the last, and the one of the others
+ * that lists its types. */
+extern const flag running_flags[]; /* for sums of products */
+extern const flag map_running_flags[], reduce_running_flags[], histogram_running_flags[],
+    pool_running_flags[];
+extern const flag float_running_flags[];
 extern const flag planning_flags[];
 
 /* The type that a flag such as --dtype names (f32 for tf32), or `otherwise` if the flag was not given. */

@@ -69,7 +69,7 @@ static exit_status describe(tensor_job *t, const void *given, void *operation)
     if (flags->input.text && !flags->range.text)
         return fail(EXIT_BAD_INPUT, "--input needs --range=LOW,HIGH");
     TRY(tensor_job_first_input(t, "input", flags->input.text, &flags->shape));
-    TRY(tensor_job_result(t, 0, "output", flags->output.text, flags->common.out_dtype.given ? 0 : WK_S64,
+    TRY(tensor_job_result(t, 0, "output", flags->output.text, WK_S64,
                           &(wk_tensor){.rank = 1, .shape = {flags->bins.integer}}));
     *desc = (wk_histogram_desc){sizeof *desc, tensor_of(&j->inputs[0]), .y = tensor_of(&j->results[0])};
     append(j->problem, JOB_TEXT_BYTES, " bins=%s range=%s", flags->bins.text, range);
@@ -85,7 +85,7 @@ static exit_status run(const void *flags)
 
 static const flag_group groups[] = {
     {"Problem", problem_flags, 0},
-    {"Running", tensor_running_flags, AT(common)},
+    {"Running", histogram_running_flags, AT(common)},
     {"Choice of kernel", planning_flags, AT(common)},
     {0},
 };

@@ -238,14 +238,14 @@ static const flag data_flags[] = {
     {0},
 };
 
-#define GROUPS(own)                                                                                    \
-    (const flag_group[])                                                                               \
-    {                                                                                                  \
-        {"Operation", own, 0}, {"Data", data_flags, 0}, {"Running", tensor_running_flags, AT(common)}, \
-            {"Choice of kernel", planning_flags, AT(common)},                                          \
-        {                                                                                              \
-            0                                                                                          \
-        }                                                                                              \
+#define GROUPS(own)                                                                                 \
+    (const flag_group[])                                                                            \
+    {                                                                                               \
+        {"Operation", own, 0}, {"Data", data_flags, 0}, {"Running", map_running_flags, AT(common)}, \
+            {"Choice of kernel", planning_flags, AT(common)},                                       \
+        {                                                                                           \
+            0                                                                                       \
+        }                                                                                           \
     }
 
 const command map_command = {

@@ -221,7 +221,7 @@ static const flag file_flags[] = {
 static const flag_group groups[] = {
     {"Operation", operation_flags, 0},
     {"Files", file_flags, 0},
-    {"Running", tensor_running_flags, AT(common)},
+    {"Running", float_running_flags, AT(common)},
     {"Choice of kernel", planning_flags, AT(common)},
     {0},
 };

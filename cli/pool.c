@@ -132,7 +132,7 @@ static exit_status run(const void *flags)
 
 static const flag_group groups[] = {
     {"Problem", problem_flags, 0},
-    {"Running", tensor_running_flags, AT(common)},
+    {"Running", pool_running_flags, AT(common)},
     {"Choice of kernel", planning_flags, AT(common)},
     {0},
 };

@@ -128,7 +128,7 @@ static const flag own_flags[] = {
 
 static const flag_group groups[] = {
     {"Operation", own_flags, 0},
-    {"Running", tensor_running_flags, AT(common)},
+    {"Running", float_running_flags, AT(common)},
     {"Choice of kernel", planning_flags, AT(common)},
     {0},
 };

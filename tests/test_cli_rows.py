@@ -87,7 +87,7 @@ def test_a_large_result_is_checked_on_a_sample_of_whole_rows(cpu):
         ("norm --scale=x.npy", "--scale needs --input too"),
         ("softmax --shape=2,3 --input=x.npy", "--shape stands for a file"),
         ("softmax --shape=2,3 --axis=2", "--axis has 2; the axes of the input are -2 to 1"),
-        ("softmax --shape=2,3 --dtype=s8", "it must be f32, f16 or bf16"),
+        ("softmax --shape=2,3 --dtype=s8", "it must be one of f32|tf32|f16|bf16"),
         ("softmax --shape=4294967296,4294967296", "no tensor can be"),
         ("softmax --input=x.npy --pass=gradient", "--input needs --grad-output too"),
         ("softmax --input=x.npy --grad-output=x.npy", "--grad-output needs --pass=gradient"),
