@@ -75,6 +75,40 @@ static exit_status shape_factor(const product *p, sum_factor *factor, int64_t ro
     return EXIT_OK;
 }
 
+static int64_t length_from_end(const wk_tensor *tensor, int place)
+{
+    return place < tensor->rank ? tensor->shape[tensor->rank - 1 - place] : 1;
+}
+
+static const char *name_of_terms(const sum_factor *factor, bool are_rows)
+{
+    return factor->tensor.rank == 1 ? "elements" : are_rows ? "rows" : "columns";
+}
+
+/* The library would refuse the same, but by the shapes of its matrices, which are not those of the files. */
+static exit_status check_files_agree(const product *p)
+{
+    const sum_factor *a = &p->sum.x, *b = &p->sum.w;
+    if (!a->file->path)
+        return EXIT_OK;
+    char shapes[JOB_TEXT_BYTES] = "a has shape ";
+    append_list(shapes, sizeof shapes, a->tensor.shape, a->tensor.rank, "x");
+    append(shapes, sizeof shapes, " and b has shape ");
+    append_list(shapes, sizeof shapes, b->tensor.shape, b->tensor.rank, "x");
+    const int64_t a_terms = length_from_end(&p->a, 0), b_terms = length_from_end(&p->b, 1);
+    if (a_terms != b_terms)
+        return fail(EXIT_BAD_INPUT, "gemm: %s; a's %" PRId64 " %s must match b's %" PRId64 " %s", shapes,
+                    a_terms, name_of_terms(a, p->size[GEMM_TRANS_A]), b_terms,
+                    name_of_terms(b, !p->size[GEMM_TRANS_B]));
+    for (int place = 2; place < WK_MAX_RANK; place++) {
+        const int64_t of_a = length_from_end(&p->a, place), of_b = length_from_end(&p->b, place);
+        if (of_a != of_b && of_a != 1 && of_b != 1)
+            return fail(EXIT_BAD_INPUT, "gemm: %s; along each batch axis they must agree, or one be 1",
+                        shapes);
+    }
+    return EXIT_OK;
+}
+
 /* y as numpy.matmul gives it, without the axes that vectors were given. */
 static exit_status shape_result(product *p, wk_dtype dtype, bool column_major)
 {
@@ -100,7 +134,12 @@ static exit_status shape_result(product *p, wk_dtype dtype, bool column_major)
 static exit_status shape_addend(product *p, const tensor_file *file)
 {
     const bool has_rows = p->sum.x.tensor.rank > 1, has_columns = p->sum.w.tensor.rank > 1;
-    if (file->array.rank > p->sum.y.rank)
+    bool broadcasts = file->array.rank <= p->sum.y.rank;
+    for (int place = 0; broadcasts && place < file->array.rank; place++) {
+        const int64_t length = file->shape[file->array.rank - 1 - place];
+        broadcasts = length == 1 || length == length_from_end(&p->sum.y, place);
+    }
+    if (!broadcasts)
         return tensor_file_expect_shape(file, &p->sum.y, "or one that broadcasts to that");
     p->addend = p->sum.addend = wk_tensor_contiguous(p->y.dtype, file->array.rank, file->shape);
     if (!has_columns)
@@ -147,6 +186,7 @@ static exit_status describe(product *p, const gemm_flags *flags, const sum_reque
     TRY(sum_choose_dtypes(r->flags, p->sum.x.file, p->sum.w.file, WK_F16, dtypes));
     p->a = lay_out_factor(&p->sum.x.tensor, dtypes[0], false, size[GEMM_TRANS_A], column_major);
     p->b = lay_out_factor(&p->sum.w.tensor, dtypes[1], true, size[GEMM_TRANS_B], column_major);
+    TRY(check_files_agree(p));
     p->desc = (wk_gemm_desc){
         sizeof p->desc, &p->a, &p->b, &p->y, &p->sum.epilogue, flag_math(&r->flags->common), 0, NULL};
     TRY(shape_result(p, flag_dtype(&r->flags->common.out_dtype, dtypes[0]), column_major));

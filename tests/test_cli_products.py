@@ -64,9 +64,22 @@ def test_gemm_refusals(tmp_path):
     gemm(a, b).assert_refused("3x4", "5x4")
     gemm(a).assert_refused("--a needs --b")
     gemm(a, b, "--trans-b", "--m=7").assert_refused("m=3", "--m is 7")
-    gemm(a, b, "--trans-b", addend).assert_refused("shape 2", "3x5")
+    gemm(a, b, "--trans-b", addend).assert_refused("--addend", "shape (2)", "(3, 5)")
     gemm(a, scalar.replace("--bias", "--b")).assert_refused("has 0 axes")
     gemm("--m=4000000000", "--n=4000000000").assert_refused("overflows")
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "flags", "words"),
+    [
+        ((3, 4), (5, 6), ["--trans-b"], "3x4 and b has shape 5x6; a's 4 columns must match b's 6 columns"),
+        ((3, 4), (5, 6), ["--trans-a"], "3x4 and b has shape 5x6; a's 3 rows must match b's 5 rows"),
+        ((4,), (5,), [], "4 and b has shape 5; a's 4 elements must match b's 5 elements"),
+        ((2, 3, 4), (3, 5, 4), ["--trans-b"], "2x3x4 and b has shape 3x5x4; along each batch axis"),
+    ],
+)
+def test_gemm_names_shapes_as_the_files_have_them(tmp_path, a, b, flags, words):
+    gemm(*save(tmp_path, a=integers(*a), b=integers(*b)), *flags).assert_refused(f"a has shape {words}")
 
 
 @pytest.mark.parametrize("transposed", [[], ["--transposed", "--output-padding=1,0"]])
