@@ -1,6 +1,8 @@
 /* --output and --save-workspace. No file replaces an older one until all of them are on disk. */
 #include "job.h"
 
+#include "interrupts.h"
+
 enum { MAX_FILES = JOB_MAX_OPERANDS + JOB_MAX_RESULTS };
 
 typedef struct {
@@ -39,9 +41,12 @@ static bool write_draft(saved_file *file, file_layout layout, file_error *error)
 static exit_status write_files(saved_file *files, int count, file_layout layout)
 {
     file_error error;
-    for (int i = 0; i < count; i++)
-        if (!write_draft(&files[i], layout, &error))
+    for (int i = 0; i < count; i++) {
+        const bool written = write_draft(&files[i], layout, &error);
+        TRY(unless_interrupted());
+        if (!written)
             return fail(EXIT_RUN_FAILED, "%s %s", files[i].path, error.text);
+    }
     for (int i = 0; i < count; i++) {
         if (!file_draft_commit(&files[i].draft, &error))
             return fail(EXIT_RUN_FAILED, "%s %s", files[i].path, error.text);
@@ -54,8 +59,10 @@ exit_status job_save(const job *j, bool result_is_wrong)
 {
     saved_file files[MAX_FILES];
     const int count = list_files(j, result_is_wrong, files);
+    interrupts_hold();
     const exit_status status = write_files(files, count, j->layout);
     for (int i = 0; i < count; i++)
         file_draft_discard(&files[i].draft);
+    interrupts_release();
     return status;
 }

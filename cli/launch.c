@@ -1,5 +1,6 @@
 /* warpknit launch: a user's kernel, on files and scalars. */
 #include "command.h"
+#include "interrupts.h"
 #include "launch_argument.h"
 
 #include "files/text.h"
@@ -110,11 +111,13 @@ static exit_status launch_timed(const launch *l, int64_t launches, double *milli
 }
 
 /* No file replaces an older one until all of them are on disk. */
-static exit_status save(launch *l)
+static exit_status write_files(launch *l)
 {
     file_error error;
-    for (int i = 0; i < l->count; i++)
+    for (int i = 0; i < l->count; i++) {
         TRY(launch_argument_draft(&l->arguments[i], l->device));
+        TRY(unless_interrupted());
+    }
     for (launch_argument *a = l->arguments; a < l->arguments + l->count; a++) {
         if (a->output && !file_draft_commit(&a->draft, &error))
             return fail(EXIT_RUN_FAILED, "%s %s", a->output, error.text);
@@ -122,6 +125,16 @@ static exit_status save(launch *l)
             say("saved", "%s", a->output);
     }
     return EXIT_OK;
+}
+
+static exit_status save(launch *l)
+{
+    interrupts_hold();
+    const exit_status status = write_files(l);
+    for (int i = 0; i < l->count; i++)
+        file_draft_discard(&l->arguments[i].draft);
+    interrupts_release();
+    return status;
 }
 
 static exit_status report(const launch *l, double milliseconds)

@@ -1,5 +1,7 @@
 #include "launch_argument.h"
 
+#include "interrupts.h"
+
 #include "reference/elements.h"
 
 #include <errno.h>
@@ -218,7 +220,7 @@ exit_status launch_argument_read(launch_argument *a, const char *text)
     if (!a->input && !a->output)
         return EXIT_OK;
     file_error error;
-    if (a->output && !file_check_writable(a->output, &error))
+    if (a->output && !check_writable(a->output, &error))
         return fail(EXIT_BAD_INPUT, "%s %s", a->output, error.text);
     return a->input ? read_input(a) : allocate(a, a->output);
 }
@@ -266,7 +268,6 @@ void launch_argument_free(launch_argument *a, wk_device *device)
 {
     if (a->host)
         wk_free(device, a->value.device);
-    file_draft_discard(&a->draft);
     free(a->host);
     free(a->words);
 }

@@ -1,5 +1,7 @@
 #include "session.h"
 
+#include "interrupts.h"
+
 #include "files/file.h"
 
 #include <inttypes.h>
@@ -97,7 +99,7 @@ static exit_status check_export(const char *path, const char *devices)
     file_error error;
     if (path && devices)
         return fail(EXIT_BAD_INPUT, "--export is for one device, so it cannot go with --devices");
-    if (path && !file_check_writable(path, &error))
+    if (path && !check_writable(path, &error))
         return fail(EXIT_BAD_INPUT, "--export=%s %s", path, error.text);
     return EXIT_OK;
 }
@@ -144,7 +146,10 @@ static exit_status export_bundle(const session *s, exit_status status)
         note("%s was not written", path);
         return status;
     }
-    TRY(from_library(wk_bundle_export(s->device, path)));
+    interrupts_hold();
+    const wk_status exported = wk_bundle_export(s->device, path);
+    interrupts_release();
+    TRY(from_library(exported));
     say("bundle", "%s%s", path, s->info.is_gpu ? "" : ", with the CPU's records and no kernels for a GPU");
     return EXIT_OK;
 }

@@ -1,4 +1,5 @@
 #include "activation.h"
+#include "interrupts.h"
 #include "sum.h"
 
 #include <inttypes.h>
@@ -27,7 +28,7 @@ static exit_status check_combination(const sum_request *r, const char *table_fla
                     table_flag ? "shapes" : "output");
 
     file_error error;
-    if (flags->output.given && !file_check_writable(flags->output.text, &error))
+    if (flags->output.given && !check_writable(flags->output.text, &error))
         return fail(EXIT_BAD_INPUT, "--output=%s %s", flags->output.text, error.text);
     return EXIT_OK;
 }

@@ -1,5 +1,7 @@
 #include "tensor_job.h"
 
+#include "interrupts.h"
+
 #include "reference/check.h"
 
 #include <inttypes.h>
@@ -87,8 +89,8 @@ static exit_status check_path(const tensor_job *t, const char *role, const char 
         if (o->path && file_same_place(o->path, path))
             return fail(EXIT_BAD_INPUT, "--%s and --%s are both %s; each needs a file", o->role, role, path);
     file_error error;
-    return file_check_writable(path, &error) ? EXIT_OK
-                                             : fail(EXIT_BAD_INPUT, "--%s=%s %s", role, path, error.text);
+    return check_writable(path, &error) ? EXIT_OK
+                                        : fail(EXIT_BAD_INPUT, "--%s=%s %s", role, path, error.text);
 }
 
 exit_status tensor_job_result(tensor_job *t, int slot, const char *role, const char *path, wk_dtype dtype,

@@ -2,6 +2,7 @@
  *
  *     MISHAP_FILES     the start of the paths that it concerns
  *     MISHAP_KILL_AT   the process is killed halfway through its nth write to one of them
+ *     MISHAP_SIGNAL    by the signal of this number, in place of SIGKILL
  *     MISHAP_ORPHAN    it first forks a child, which prints its number and lives on for a minute
  *     MISHAP_ROOM      the disk is full after this many bytes
  *     MISHAP_DRIVER    the only place that has a CUDA driver, which is really $MISHAP_REAL_DRIVER */
@@ -54,7 +55,7 @@ ssize_t write(int file, const void *bytes, size_t count)
         REAL(write)(file, bytes, count / 2);
         if (getenv("MISHAP_ORPHAN"))
             leave_orphan();
-        (void)raise(SIGKILL);
+        (void)raise((int)setting("MISHAP_SIGNAL", SIGKILL));
     }
     const size_t room = setting("MISHAP_ROOM", SSIZE_MAX) - written;
     if (room == 0) {
