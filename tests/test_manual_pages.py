@@ -1,10 +1,13 @@
-"""The manual's C samples run, the flags that it shows exist, and its links lead somewhere."""
+"""The manual's C samples and commands run, the flags that it shows exist, and its links lead somewhere."""
 
 import os
 import re
+import shlex
 
+import numpy as np
 import pytest
 
+from commands import integers, save, warpknit
 from compiler import STRICT, output_of
 from manual import PAGES, samples
 from public_interface import flags_by_command
@@ -72,6 +75,8 @@ SURROUNDINGS = {
     ),
     "pipeline.md": (TWO_PLANS, 'printf("%g", y[4]);', 15),
 }
+# docs/testing.md lists these.
+NEEDS_MORE_THAN_A_CPU = re.compile(r"^(launch|inspect|profile) |--devices?=cuda|--expression=|--pin=")
 
 
 @pytest.mark.parametrize("page", [page.name for page in PAGES if "```c\n" in page.read_text()])
@@ -89,13 +94,72 @@ def test_the_c_samples_run(cuda, build, tmp_path, page):
     assert output_of(program, env=cuda.environment, cwd=ROOT / "examples") == str(expected)
 
 
+def test_the_c_samples_start_structs_from_their_macros():
+    assert [page.name for page in PAGES if re.search(r"\{\s*(\.size = )?sizeof", page.read_text())] == []
+
+
+def commands_on(page):
+    text = page.read_text().replace("\\\n", "")
+    return re.findall(r"^ +(?:\$ )?(?:(WARPKNIT_\w+)=(\S+) )?(?:build/)?warpknit (\w+.*)", text, re.MULTILINE)
+
+
+def cpu_commands_on(page):
+    """The settings and the words of each, with what is in brackets, and once for each of --flag=a|b."""
+    for variable, value, line in commands_on(page):
+        if not NEEDS_MORE_THAN_A_CPU.search(line):
+            either = re.search(r"(?<==)\w+(\|\w+)+", line)
+            for each in [line.replace(either[0], one) for one in either[0].split("|")] if either else [line]:
+                yield (
+                    {variable: value} if variable else {},
+                    shlex.split(re.sub(r"[][]", "", each), comments=True),
+                )
+
+
+def shrunk(words):
+    """Of a repeated flag the last counts, and flags override a table's columns."""
+    more = ["--device=cpu", "--iterations=1"]
+    for word in words:
+        flag, _, value = word.partition("=")
+        if flag in ("--m", "--n", "--k", "--h", "--w", "--c", "--shape"):
+            more.append(f"{flag}={','.join(str(min(int(size), 4)) for size in value.split(','))}")
+        elif flag == "--benchmark":
+            more += ["--h=4", "--w=4", "--c=4", "--k=4"]
+        elif flag == "--shapes" and words[0] == "gemm":
+            more += ["--m=4", "--n=4", "--k=4"]
+        elif flag in ("tune", "--tune"):
+            more.append("--tune-candidates=1")
+    return [*words, *more]
+
+
+def write_inputs(folder, is_quantised):
+    """Every axis has length 4, so that the files agree in any role and layout."""
+    tensors = {name: integers(4, 4, 4, 4) for name in ["x", "w", "dy", "a", "q", "k", "v"]}
+    arrays = tensors | {name: integers(4) for name in ["b", "g", "w_scale", "w_zero_point"]}
+    if is_quantised:
+        types = {"x": np.uint8, "w": np.uint8, "w_zero_point": np.uint8, "b": np.int32}
+        arrays |= {name: abs(arrays[name]).astype(dtype) for name, dtype in types.items()}
+    save(folder, **arrays)
+    (folder / "layers.csv").write_text("c,h,w,k,r,s\n4,4,4,4,3,3\n")
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if any(cpu_commands_on(page))], ids=lambda page: page.name
+)
+def test_the_command_line_samples_run(tmp_path, page):
+    (tmp_path / "bench").symlink_to(ROOT / "bench")
+    for settings, words in cpu_commands_on(page):
+        write_inputs(tmp_path, is_quantised="--input-zero-point" in " ".join(words))
+        settings["WARPKNIT_TUNING_FILE"] = str(tmp_path / "tuning.txt")
+        outcome = warpknit(*shrunk(words), settings=settings, cwd=tmp_path)
+        assert outcome.status == 0, (words, outcome.stderr)
+
+
 def test_commands_have_the_flags_that_the_samples_give_them():
     known = flags_by_command()
-    text = "".join(page.read_text() for page in PAGES).replace("\\\n", "")
-    lines = re.findall(r"^ +(?:build/)?warpknit (\w+)(.*?)(?: -- .*)?$", text, re.MULTILINE)
+    lines = [line.partition(" -- ")[0] for page in PAGES for *_, line in commands_on(page)]
     assert len(lines) > len(known)
-    for command, rest in lines:
-        assert set(re.findall(r"[ \[](--\w[\w-]*)", rest)) <= set(known[command]), rest
+    for line in lines:
+        assert set(re.findall(r"[ \[](--\w[\w-]*)", line)) <= set(known[line.split()[0]]), line
 
 
 def anchors_of(page):
