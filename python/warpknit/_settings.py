@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
 
 from . import _core
 from ._arrays import Array
@@ -91,7 +91,8 @@ def read_options(options: Options | None) -> _core.Options | None:
     )
 
 
-class Epilogue(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Epilogue:
     """out = activation(alpha * scale * sum + bias + beta * addend) * out_scale + out_zero_point.
 
     The bias and the scales are arrays with a value for each output channel, or with one for all. Beta is by
@@ -109,10 +110,23 @@ class Epilogue(NamedTuple):
     expression: str | None = None
 
 
-def read_epilogue(epilogue: Epilogue, out: Array) -> tuple[object, ...]:
-    """As binding/sums.cpp wants it."""
-    bias, addend, scale, out_scale, alpha, beta, zero_point, activation, expression = epilogue
+Ending: TypeAlias = tuple[object, ...]
+"""An epilogue as binding/sums.cpp wants it."""
+
+
+def layer_ending(
+    bias: Array = None, addend: Array = None, scale: Array = None, activation: str | None = None
+) -> Ending:
+    """For PyTorch's eager calls, which have no time to make an Epilogue."""
+    beta = 0.0 if addend is None else 1.0
+    return bias, addend, scale, None, 1.0, beta, 0, *read_activation(activation), None
+
+
+def read_epilogue(epilogue: Epilogue, out: Array) -> Ending:
+    addend, beta = epilogue.addend, epilogue.beta
     if beta and addend is None and out is None:
         raise InvalidError(f"beta is {beta}, but there is neither an addend nor an out to add to")
     beta = float(addend is not None) if beta is None else beta
-    return bias, addend, scale, out_scale, alpha, beta, zero_point, *read_activation(activation), expression
+    arrays = epilogue.bias, addend, epilogue.scale, epilogue.out_scale
+    activation = read_activation(epilogue.activation)
+    return *arrays, epilogue.alpha, beta, epilogue.out_zero_point, *activation, epilogue.expression

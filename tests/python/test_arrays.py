@@ -61,7 +61,7 @@ def test_a_transposed_convolution():
 def test_the_epilogue_writes_into_a_view():
     x, w, bias, scale = whole(1, 3, 5), whole(2, 3, 2), whole(2), np.float32([2, 0.5])
     larger = np.ones((1, 5, 4), np.float32)
-    ending = wk.Epilogue(bias, scale=scale, alpha=2, beta=3, activation="clamp:-9,50", out_zero_point=1)
+    ending = wk.Epilogue(bias=bias, scale=scale, alpha=2, beta=3, activation="clamp:-9,50", out_zero_point=1)
     view = larger[:, 1::2]
     assert wk.conv(x, w, epilogue=ending, out=view) is view
     assert_array_equal(view, (2 * scale[:, None] * convolve(x, w) + bias[:, None] + 3).clip(-9, 50) + 1)
@@ -184,6 +184,7 @@ READ_ONLY = np.broadcast_to(X, X.shape)
             wk.InvalidError,
             "takes 2 number",
         ),
+        (lambda: wk.Epilogue(X), TypeError, "positional"),
         (lambda: wk.conv(X, wk.pack_filter(W, 3)), wk.InvalidError, "packed for 3 groups"),
         (lambda: wk.conv(X, W, options=wk.Options(pin="family=x")), wk.UnsupportedError, "family"),
         (lambda: wk.conv(X, W, options=wk.Options(tensor_cores="require")), wk.UnsupportedError, "required"),

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from .._settings import Epilogue, read_epilogue
+from .._settings import layer_ending
 from ._geometry import GEOMETRY, core_geometry, empty_image, is_channels_last, output_shape
 from ._library import FRAMEWORK, Context, Operator, math_of, only_wanted
 
 _NO_GRADIENTS = (None,) * 7  # for the geometry
-_PLAIN_ENDING = read_epilogue(Epilogue(), None)[1:]
+_PLAIN_ENDING = layer_ending()[1:]
 _POINTWISE = _core.Geometry([], [], [], [], False, [], 1, False)
 
 

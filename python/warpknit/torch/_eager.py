@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _core
-from .._settings import Epilogue, read_epilogue
+from .._settings import layer_ending
 from ._convolution import compute_y, convolution, gradients
 from ._geometry import (
     Geometry,
@@ -102,10 +102,16 @@ def convolve(
 
 
 def try_fused(
-    x: Tensor, w: Tensor, packed: Tensor | None, epilogue: Epilogue, settings: tuple[Any, ...]
+    x: Tensor,
+    w: Tensor,
+    packed: Tensor | None,
+    bias: Tensor | None,
+    addend: Tensor | None,
+    activation: str | None,
+    settings: tuple[Any, ...],
 ) -> Tensor | None:
     """A fused layer's result in the usual case, or else None. The settings are as for convolve."""
-    shape, w_shape, addend = x.shape, w.shape, epilogue.addend
+    shape, w_shape = x.shape, w.shape
     if len(shape) != len(w_shape) or not is_unwatched(x, w, addend):
         return None
     if is_recorded(x, w, addend) or torch._C._is_any_autocast_enabled():
@@ -113,6 +119,7 @@ def try_fused(
     problem = _problem_of(len(shape) - 2, x.dtype, shape, x.stride(), w_shape, w.stride(), *settings)
     if addend is not None and (addend.shape, addend.dtype) != (problem.shape, x.dtype):
         return None
-    y, ending = x.new_empty_strided(problem.shape, problem.strides), read_epilogue(epilogue, None)
+    y = x.new_empty_strided(problem.shape, problem.strides)
+    ending = layer_ending(bias, addend, None, activation)
     _core.conv(FRAMEWORK, None, x, w, y, problem.axes, ending, math_of(x, True), packed, 0, None)
     return y

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .. import _core, _maps
 from .._arrays import Array, Int4
-from .._settings import Epilogue, read_epilogue
+from .._settings import layer_ending
 from . import _linear
 from ._geometry import GEOMETRY, core_geometry, empty_image, output_shape
 from ._library import FRAMEWORK, Operator, math_of
@@ -42,7 +42,7 @@ def _compute_y(
     _dtype: object,
     *geometry: Any,
 ) -> None:
-    ending = read_epilogue(Epilogue(bias, addend, scale, activation=activation), None)
+    ending = layer_ending(bias, addend, scale, activation)
     math = _FAST_ACCUMULATE if fast_accumulate else math_of(x, True)
     x, w = as_array(x, s4_channels), as_array(w, s4_channels // geometry[-1])
     _core.conv(FRAMEWORK, None, x, w, y, core_geometry(geometry), ending, math, packed, 0, None)
@@ -61,7 +61,7 @@ linear = Operator(
     "fused_linear(Tensor x, Tensor w, Tensor? bias, Tensor? addend, str? activation) -> Tensor",
     _linear.make_y,
     lambda y, x, w, bias, addend, activation: _linear.compute_y(
-        y, x, w, Epilogue(bias, addend, activation=activation)
+        y, x, w, layer_ending(bias, addend, None, activation)
     ),
 )
 linear.lower_on_autocast()

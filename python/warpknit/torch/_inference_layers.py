@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import _sums
-from .._settings import Epilogue, read_activation
+from .._settings import read_activation
 from . import _fused
 from ._eager import try_fused
 from ._geometry import (
@@ -145,8 +145,8 @@ class FusedConv(PackedConv):
 
     def forward(self, x: Tensor, addend: Tensor | None = None, activation: str | None = None) -> Tensor:
         if not (torch.compiler.is_compiling() or self.transposed) and self.padding_mode == "zeros":
-            epilogue = Epilogue(self.bias, addend, activation=activation)
-            if (y := try_fused(x, self.weight, self.packed, epilogue, self.settings)) is not None:
+            y = try_fused(x, self.weight, self.packed, self.bias, addend, activation, self.settings)
+            if y is not None:
                 return y
         return super().forward(x, addend, activation)
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .. import _core
 from .._errors import InvalidError
-from .._settings import Epilogue, read_epilogue
+from .._settings import Ending, layer_ending
 from ._convolution import bias_gradient, compute_bias_gradient
 from ._library import FRAMEWORK, Context, Operator, math_of, only_wanted
 
@@ -23,15 +23,15 @@ def make_y(x: Tensor, w: Tensor, *_: object) -> Tensor:
     return x.new_empty((*x.shape[:-1], w.shape[0]))
 
 
-def compute_y(y: Tensor, x: Tensor, w: Tensor, epilogue: Epilogue) -> None:
+def compute_y(y: Tensor, x: Tensor, w: Tensor, ending: Ending) -> None:
     x, y = (x[None], y[None]) if x.dim() == 1 else (x, y)
-    _core.gemm(FRAMEWORK, None, x, w.t(), y, read_epilogue(epilogue, None), math_of(x, False), 0, None)
+    _core.gemm(FRAMEWORK, None, x, w.t(), y, ending, math_of(x, False), 0, None)
 
 
 linear = Operator(
     "linear(Tensor x, Tensor w, Tensor? bias) -> Tensor",
     make_y,
-    lambda y, x, w, bias: compute_y(y, x, w, Epilogue(bias)),
+    lambda y, x, w, bias: compute_y(y, x, w, layer_ending(bias)),
 )
 
 
@@ -52,9 +52,9 @@ def _compute_all_gradients(
     results: Sequence[Tensor], dy: Tensor, x: Tensor, w: Tensor, wanted: Sequence[bool]
 ) -> None:
     if wanted[0]:
-        compute_y(_as_rows(results[0]), dy, w.t(), Epilogue())
+        compute_y(_as_rows(results[0]), dy, w.t(), layer_ending())
     if wanted[1]:
-        compute_y(results[1], dy.t(), _as_rows(x).t(), Epilogue())
+        compute_y(results[1], dy.t(), _as_rows(x).t(), layer_ending())
     if wanted[2]:
         compute_bias_gradient(results[2], dy[..., None])
 
