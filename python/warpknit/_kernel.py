@@ -83,7 +83,7 @@ class Kernel:
     there.
 
     `name` may be left out if there is only one. `instances` are those of templates, such as
-    "scale<float>"."""
+    "scale<float>". `nvrtc_options` are the compiler's flags, such as "--use_fast_math"."""
 
     def __init__(
         self,
@@ -93,11 +93,12 @@ class Kernel:
         defines: Mapping[str, object] | None = None,
         include_folders: Sequence[str | os.PathLike[str]] = (),
         instances: Sequence[str] = (),
-        options: Sequence[str] = (),
+        nvrtc_options: Sequence[str] = (),
     ) -> None:
         self._code, self._name = source.encode() if isinstance(source, str) else source, name
         listed = [f"{key}={value}" for key, value in (defines or {}).items()]
-        self._lists = listed, [os.fspath(one) for one in include_folders], list(instances), list(options)
+        folders = [os.fspath(one) for one in include_folders]
+        self._lists = listed, folders, list(instances), list(nvrtc_options)
         self._loaded: dict[int, tuple[_core.LoadedKernel, list[str]]] = {}
 
     def __call__(

@@ -15,11 +15,11 @@ PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int | Sequence[int]]
 """As PerAxis, but an axis may have a pair: before and after."""
 
-Math: TypeAlias = Literal["default", "tf32", "fast_accumulate"]
-MATHS = {"default": 0, "tf32": 1, "fast_accumulate": 2}
+Math: TypeAlias = Literal["default", "tf32", "fast-accumulate"]
+MATHS = {"default": 0, "tf32": 1, "fast-accumulate": 2}
 
 # Each with its number of parameters, in the order of wk_activation.
-_ACTIVATIONS = {"identity": 0, "relu": 0, "clamp": 2, "leaky-relu": 1} | dict.fromkeys(
+_ACTIVATIONS = {"none": 0, "relu": 0, "clamp": 2, "leaky-relu": 1} | dict.fromkeys(
     ["gelu", "gelu-tanh", "gelu-sigmoid", "silu", "sigmoid"], 0
 )
 
@@ -34,7 +34,7 @@ def number_of(subject: str, name: str | None, numbers: Mapping[str, int]) -> int
 @functools.lru_cache
 def read_activation(text: str | None) -> tuple[int, float, float]:
     """Such as "relu", "clamp:0,6" or "leaky-relu:0.1", as on the command line."""
-    name, _, rest = (text or "identity").partition(":")
+    name, _, rest = (text or "none").partition(":")
     number = number_of("activation", name, {known: index for index, known in enumerate(_ACTIVATIONS)})
     try:
         values = [float(value) for value in rest.split(",")] if rest else []
@@ -96,8 +96,10 @@ class Epilogue:
     """out = activation(alpha * scale * sum + bias + beta * addend) * out_scale + out_zero_point.
 
     The bias and the scales are arrays with a value for each output channel, or with one for all. Beta is by
-    default 1 if there is an addend; with beta alone, the addend is `out`. In place of the activation there
-    may be a C expression in `v`, on a GPU."""
+    default 1 if there is an addend; with beta alone, the addend is `out`.
+
+    The activation is "none", "relu", "clamp:LOW,HIGH", "leaky-relu:SLOPE", "gelu", "gelu-tanh",
+    "gelu-sigmoid", "silu" or "sigmoid". In its place there may be a C expression in `v`, on a GPU."""
 
     bias: Array = None
     addend: Array = None

@@ -153,6 +153,9 @@ def test_pytorchs_tensors_give_tensors(device):
     x, w = (torch.tensor(one, device=device).bfloat16() for one in (whole(2, 8, 5, 5), whole(4, 8, 1, 1)))
     y = wk.conv(x.to(torch.float8_e4m3fn), w.to(torch.float8_e5m2), dtype=torch.float32)
     assert torch.equal(y, functional.conv2d(x.float(), w.float()))
+    eights = x.to(torch.float8_e4m3fn), w.to(torch.float8_e4m3fn)
+    ending = wk.Epilogue(activation="none")
+    assert torch.equal(wk.conv(*eights, epilogue=ending, math="fast-accumulate", dtype="f32"), y)
     assert torch.equal(wk.map(x._neg_view(), x > 0, op="multiply"), -x.relu())
 
 

@@ -356,7 +356,7 @@ def test_what_cannot_be_taken_stays_with_pytorch():
         optimize(model, "eval")
 
 
-@pytest.mark.parametrize(("dtype", "largest"), [("s8", 127), ("fp8", 448), ("s4", 7)])
+@pytest.mark.parametrize(("dtype", "largest"), [("s8", 127), ("f8e4m3", 448), ("s4", 7)])
 def test_a_quantised_layer_is_exact_on_values_of_its_type(device, dtype, largest):
     layer, step = nn.Conv2d(6, 4, 3, padding=1, groups=2, padding_mode="replicate").to(device), largest / 7
     values = torch.tensor([-7, -1, 0, 2, 3, 7] if dtype != "s8" else [-7, 0, 7], device=device) * step

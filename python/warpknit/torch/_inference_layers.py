@@ -26,11 +26,13 @@ Layer: TypeAlias = Any
 """One of torch.nn's convolutions, or a FusedConv."""
 
 _UNFUSED: dict[str, Callable[..., Tensor]] = {
+    "none": lambda y: y,
     "relu": nn.functional.relu,
     "clamp": nn.functional.hardtanh,
     "leaky-relu": lambda y, slope, _: nn.functional.leaky_relu(y, slope),
     "gelu": nn.functional.gelu,
     "gelu-tanh": lambda y: nn.functional.gelu(y, approximate="tanh"),
+    "gelu-sigmoid": lambda y: y * torch.sigmoid(1.702 * y),
     "silu": nn.functional.silu,
     "sigmoid": torch.sigmoid,
 }

@@ -11,7 +11,7 @@ from ._geometry import Geometry, is_channels_last
 from ._inference_layers import FusedConv, Layer, PackedConv
 
 # For each type, that of its tensors and its largest magnitude.
-_QUANTISED = {"s8": (torch.int8, 127), "fp8": (torch.float8_e4m3fn, 448), "s4": (torch.uint8, 7)}
+_QUANTISED = {"s8": (torch.int8, 127), "f8e4m3": (torch.float8_e4m3fn, 448), "s4": (torch.uint8, 7)}
 
 
 class QuantizedConv(PackedConv):
@@ -62,7 +62,7 @@ class QuantizedConv(PackedConv):
 def quantize(
     layer: Layer,
     inputs: Tensor | float,
-    dtype: Literal["s8", "fp8", "s4"] = "s8",
+    dtype: Literal["s8", "f8e4m3", "s4"] = "s8",
     *,
     fast_accumulate: bool = False,
 ) -> QuantizedConv:
