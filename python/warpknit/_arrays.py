@@ -59,6 +59,12 @@ def name_of(dtype: Dtype) -> str:
     return name
 
 
+def check_result_type(subject: str, x: Array, dtype: Dtype, remedy: str = "dtype or out") -> None:
+    """A sum has its input's type by default, but would seldom fit one of 8 bits or fewer."""
+    if dtype is None and (name := name_of(x.dtype)) in ("s4", "s8", "u8", "bool", "f8e4m3", "f8e5m2"):
+        raise InvalidError(f"{subject}: the input is {name}, in which sums would saturate; give {remedy}")
+
+
 def _full_name(array: object) -> str:
     return f"{type(array).__module__}.{type(array).__name__}".removeprefix("builtins.")
 

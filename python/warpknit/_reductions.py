@@ -83,7 +83,8 @@ def pool(
     out: Array = None,
     options: Options | None = None,
 ) -> Array:
-    """x is (N, C, spatial...). With no window it is the whole image, and the stride is by default the window.
+    """x is (N, C, spatial...). With no window it is the whole image. The stride is by default the window, as
+    in PyTorch, whereas in C it is 1.
 
     With `return_indices` the result is a pair: the maxima, and where in its image each lies."""
     framework, axes = framework_of(x), max(len(x.shape) - 2, 1)

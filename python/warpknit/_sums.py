@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from . import _core
-from ._arrays import Array, Dtype, empty, framework_of, order_of
+from ._arrays import Array, Dtype, check_result_type, empty, framework_of, order_of
 from ._errors import InvalidError
 from ._settings import (
     MATHS,
@@ -84,7 +84,7 @@ def conv(
     options: Options | None = None,
 ) -> Array:
     """x is (N, C, spatial...) and w is (K, C / groups, spatial...), with any strides. The result lies in
-    memory in x's order."""
+    memory in x's order, and has x's type by default. Integers and 8-bit floats need `dtype` or `out`."""
     framework, packed = framework_of(x), None
     axes, ending = geometry._read(x), read_epilogue(epilogue, out)
     if isinstance(w, PackedFilter):
@@ -92,6 +92,7 @@ def conv(
             raise InvalidError(f"conv: the filter was packed for {w.groups} groups, not {geometry.groups}")
         w, packed = w.filter, w.data
     if out is None:
+        check_result_type("conv", x, dtype)
         out = empty(x, _core.conv_output_shape(x.shape, w.shape, axes), dtype, order_of(x))
     how = number_of("math", math, MATHS)
     _core.conv(
@@ -115,6 +116,7 @@ def _gradient(
     if out is None and (shape is None or accumulate):
         raise InvalidError("conv_gradient: out is needed to accumulate, or where no shape is given")
     if out is None and shape is not None:
+        check_result_type("conv_gradient", dy, dtype)
         out = empty(dy, shape, dtype, order_of(dy) if len(shape) == len(dy.shape) else None)
     how = number_of("math", math, MATHS)
     _core.conv_gradient(
@@ -179,9 +181,12 @@ def gemm(
     out: Array = None,
     options: Options | None = None,
 ) -> Array:
-    """a @ b, where both have at least two axes. The epilogue's channels are the result's columns."""
+    """a @ b, where both have at least two axes. The epilogue's channels are the result's columns.
+
+    The result has a's type by default. Integers and 8-bit floats need `dtype` or `out`."""
     framework, ending = framework_of(a), read_epilogue(epilogue, out)
     if out is None:
+        check_result_type("gemm", a, dtype)
         out = empty(a, _core.gemm_output_shape(a.shape, b.shape), dtype, s4_axis=-1)
     how = number_of("math", math, MATHS)
     _core.gemm(framework, read_options(options), a, b, out, ending, how, a_zero_point, b_zero_point)

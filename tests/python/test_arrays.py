@@ -74,7 +74,8 @@ def test_integers_zero_points_and_packed_filters():
     assert (nibbles.shape, nibbles.data.shape) == (x.shape, (2, 3, 6, 6))
     assert_array_equal(wk.convert(nibbles, np.float32), x)
     assert_array_equal(wk.conv(nibbles, wk.pack_filter(wk.convert(w, "s4")), dtype="s32"), convolve(x, w))
-    assert_array_equal(wk.convert(wk.conv(nibbles, wk.convert(w, "s4")), "f32"), convolve(x, w).clip(-8, 7))
+    narrow = wk.conv(nibbles, wk.convert(w, "s4"), dtype="s4")
+    assert_array_equal(wk.convert(narrow, "f32"), convolve(x, w).clip(-8, 7))
     shifted = wk.convert(x, np.uint8, zero_point=9), wk.convert(w, "u8", zero_point=7)
     got = wk.conv(*shifted, x_zero_point=9, w_zero_point=np.uint8([7]), dtype=np.int32)
     assert_array_equal(got, convolve(x, w))
@@ -187,6 +188,9 @@ READ_ONLY = np.broadcast_to(X, X.shape)
             wk.InvalidError,
             "takes 2 number",
         ),
+        (lambda: wk.conv(X.astype("i1"), W.astype("i1")), wk.InvalidError, "s8.*give dtype or out"),
+        (lambda: wk.gemm(*[wk.convert(X, "s4", s4_axis=3)] * 2), wk.InvalidError, "s4.*give dtype or out"),
+        (lambda: wk.load_bundle(b"", 0), wk.InvalidError, "device is 0"),
         (lambda: wk.Epilogue(X), TypeError, "positional"),
         (lambda: wk.conv(X, wk.pack_filter(W, 3)), wk.InvalidError, "packed for 3 groups"),
         (lambda: wk.conv(X, W, options=wk.Options(pin="family=x")), wk.UnsupportedError, "family"),
@@ -201,6 +205,13 @@ READ_ONLY = np.broadcast_to(X, X.shape)
 def test_refusals(call, kind, pattern):
     with pytest.raises(kind, match=pattern):
         call()
+
+
+def test_a_bundle_of_the_cpu(tmp_path):
+    wk.export_bundle(tmp_path / "bundle", "cpu")
+    wk.load_bundle(tmp_path / "bundle", device="cpu")
+    with pytest.raises(wk.InvalidError, match="bundle"):
+        wk.load_bundle((tmp_path / "bundle").read_bytes()[:-1], "cpu")
 
 
 def test_a_read_only_input_is_taken():

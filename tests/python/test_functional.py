@@ -331,6 +331,7 @@ X, W, ROWS = leaves("cpu", (1, 2, 4, 4), (3, 2, 3, 3), (4, 4))
         ),
         (lambda: penalty_gradients(lambda x: ours.softmax(x, 0), X), wk.UnsupportedError, "second-order"),
         (lambda: ours.fused_conv(X, W).sum().backward(), wk.UnsupportedError, "for inference"),
+        (lambda: ours.fused_conv(X.char(), W.char()), wk.InvalidError, "s8.*give dtype"),
         (lambda: ours.conv2d(X, W.half()), wk.InvalidError, "x is f32 and w is f16"),
         (lambda: ours.conv2d(X, W, dilation=2), wk.InvalidError, "filter"),
         (lambda: ours.conv2d(X, W, stride=2, padding="same"), wk.InvalidError, "at stride 1"),

@@ -54,7 +54,7 @@ with pytest.raises(wk.MissingError, match="NVRTC"):
     convolve(8)
 with pytest.raises(wk.InvalidError, match="bundle"):
     wk.load_bundle(open("bundle", "rb").read()[:-1])
-wk.load_bundle("bundle")
+wk.load_bundle("bundle", "cuda:0")
 convolve(12)
 """
 

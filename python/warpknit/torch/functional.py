@@ -7,11 +7,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from .._arrays import check_result_type
 from .._errors import InvalidError, UnsupportedError
 from . import _fused, _linear, _rows
 from ._eager import convolve
 from ._geometry import Size, is_channels_last, read_geometry
-from ._library import check_type
+from ._library import FLOATS, check_type
 
 __all__ = [
     "conv1d",
@@ -120,8 +121,10 @@ def fused_conv(
     fast_accumulate: bool = False,
 ) -> Tensor:
     """activation(scale * conv(input, weight) + bias + addend) in one kernel, for inference, on a batch of any
-    number of spatial axes. It also takes int8 and float8, for which `dtype` is the result's and `scale` has a
+    number of spatial axes. It also takes int8 and float8, which need the result's `dtype`. `scale` has a
     float32 for each output channel. The activation is named as for warpknit.Epilogue."""
+    if input.dtype not in FLOATS:
+        check_result_type("fused_conv", input, dtype, "dtype")
     settings = activation, 0, fast_accumulate, is_channels_last(input), dtype or input.dtype
     geometry = read_geometry(weight.shape, stride, padding, dilation, groups)
     return _fused.convolution(input, weight, None, bias, addend, scale, *settings, *geometry)
