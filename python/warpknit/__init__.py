@@ -4,9 +4,10 @@ An operation runs where its arrays are, on their framework's current stream, wit
 the GIL. Shapes are in logical order, such as (N, C, H, W), and any strides that are not negative will do. The
 result is a new array, or `out`. Nothing here records gradients: warpknit.torch does."""
 
+from . import _core
 from ._arrays import Int4
 from ._bundles import export_bundle, load_bundle
-from ._core import system_info, version
+from ._core import system_info
 from ._errors import (
     CompileError,
     DeviceError,
@@ -32,7 +33,7 @@ from ._sums import (
     pack_filter,
 )
 
-__version__ = version()
+__version__ = _core.version()
 
 __all__ = [
     "CompileError",

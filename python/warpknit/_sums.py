@@ -56,13 +56,14 @@ class Geometry:
 _DENSE = Geometry()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class PackedFilter:
-    """What pack_filter gives. It serves only on its device and with this release, so do not store it."""
+    """Opaque: only pack_filter makes one, and only conv reads it. It serves on its device and with this
+    release alone, so do not store it."""
 
-    filter: Array
-    groups: int
-    data: Array
+    _filter: Array
+    _groups: int
+    _data: Array
 
 
 def pack_filter(w: Array, groups: int = 1) -> PackedFilter:
@@ -88,9 +89,9 @@ def conv(
     framework, packed = framework_of(x), None
     axes, ending = geometry._read(x), read_epilogue(epilogue, out)
     if isinstance(w, PackedFilter):
-        if w.groups != geometry.groups:
-            raise InvalidError(f"conv: the filter was packed for {w.groups} groups, not {geometry.groups}")
-        w, packed = w.filter, w.data
+        if w._groups != geometry.groups:
+            raise InvalidError(f"conv: the filter was packed for {w._groups} groups, not {geometry.groups}")
+        w, packed = w._filter, w._data
     if out is None:
         check_result_type("conv", x, dtype)
         out = empty(x, _core.conv_output_shape(x.shape, w.shape, axes), dtype, order_of(x))

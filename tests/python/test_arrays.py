@@ -1,5 +1,6 @@
 """The operations on NumPy's arrays, and what the extension does for any array."""
 
+import importlib
 import threading
 
 import numpy as np
@@ -212,6 +213,13 @@ def test_a_bundle_of_the_cpu(tmp_path):
     wk.load_bundle(tmp_path / "bundle", device="cpu")
     with pytest.raises(wk.InvalidError, match="bundle"):
         wk.load_bundle((tmp_path / "bundle").read_bytes()[:-1], "cpu")
+
+
+@pytest.mark.parametrize("name", ["warpknit", "warpknit.torch", "warpknit.torch.functional"])
+def test_a_public_module_shows_only_what_it_lists(name):
+    module = importlib.import_module(name)
+    shown = {one for one in vars(module) if not one.startswith("_")}
+    assert shown - ({"torch"} if module is wk else set()) == set(module.__all__)
 
 
 def test_a_read_only_input_is_taken():

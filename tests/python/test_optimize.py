@@ -123,7 +123,7 @@ def test_inference_fuses_all_that_follows_a_layer(device):
     ]
     assert not {one.data_ptr() for one in made.parameters()} & {one.data_ptr() for one in model.parameters()}
     assert all(
-        layer.packed is not None
+        layer._packed is not None
         for layer in made.modules()
         if isinstance(layer, FusedConv) and not layer.transposed
     )
@@ -189,7 +189,7 @@ def test_layers_lay_out_their_results_as_pytorchs_do(mode, layout):
 def test_a_layer_that_nothing_joins_is_still_packed():
     made = same_results(nn.Conv2d(3, 4, 2), image())
     assert Operators(made, image()).names == ["warpknit::fused_convolution"]
-    assert made.fused.packed is not None
+    assert made.fused._packed is not None
 
 
 def test_an_inference_model_can_be_cast_loaded_copied_and_autocast(device):

@@ -59,7 +59,7 @@ def _autocast_type(x: Tensor) -> torch.dtype:
 class PackedConv(nn.Module):
     """The packed filter is made again whenever the layer is moved, cast or loaded. It is in no state_dict."""
 
-    s4_channels = 0
+    _s4_channels = 0
 
     def __init__(self, layer: Layer) -> None:
         super().__init__()
@@ -68,33 +68,33 @@ class PackedConv(nn.Module):
             *("transposed", "output_padding", "padding_mode", "_reversed_padding_repeated_twice"),
         ):
             setattr(self, name, getattr(layer, name))
-        self.register_buffer("packed", None, persistent=False)
+        self.register_buffer("_packed", None, persistent=False)
 
     def extra_repr(self) -> str:
         return (
             f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, stride={self.stride}"
         )
 
-    def pack(self) -> None:
+    def _pack(self) -> None:
         w = self.weight
-        self.packed = None
+        self._packed = None
         if not self.transposed and w.device.type in ("cpu", "cuda") and w.element_size() <= 4:
-            self.packed = _sums.pack_filter(
-                _fused.as_array(w, self.s4_channels // self.groups), self.groups
-            ).data
+            self._packed = _sums.pack_filter(
+                _fused.as_array(w, self._s4_channels // self.groups), self.groups
+            )._data
 
     def _apply(self, *arguments: Any, **more: Any) -> nn.Module:
         super()._apply(*arguments, **more)
-        self.pack()
+        self._pack()
         return self
 
     def _load_from_state_dict(self, *arguments: Any) -> None:
         super()._load_from_state_dict(*arguments)
-        self.pack()
+        self._pack()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self.pack()
+        self._pack()
 
     def _convolve(
         self, x: Tensor, dtype: torch.dtype, addend: Tensor | None, activation: str | None, geometry: Geometry
@@ -133,7 +133,10 @@ def _folded(layer: Layer, norm: nn.modules.batchnorm._BatchNorm) -> tuple[Tensor
 
 
 class FusedConv(PackedConv):
-    """A convolution, with the batch norm that follows it, if any, folded in."""
+    """A convolution, with the batch norm that follows it, if any, folded in.
+
+    Opaque: optimize() makes these, and the class is for finding them, as to quantize() them. Its constructor,
+    attributes and state_dict may change with any release."""
 
     def __init__(self, layer: Layer, norm: nn.modules.batchnorm._BatchNorm | None = None) -> None:
         super().__init__(layer)
@@ -142,12 +145,12 @@ class FusedConv(PackedConv):
             weight, bias = _folded(layer, norm)
             self.weight = _constant(torch.empty_like(layer.weight).copy_(weight))
             self.bias = _constant(bias.to(layer.weight.dtype))
-        self.settings = self.stride, self.padding, self.dilation, self.groups
-        self.pack()
+        self._settings = self.stride, self.padding, self.dilation, self.groups
+        self._pack()
 
     def forward(self, x: Tensor, addend: Tensor | None = None, activation: str | None = None) -> Tensor:
         if not (torch.compiler.is_compiling() or self.transposed) and self.padding_mode == "zeros":
-            y = try_fused(x, self.weight, self.packed, self.bias, addend, activation, self.settings)
+            y = try_fused(x, self.weight, self._packed, self.bias, addend, activation, self._settings)
             if y is not None:
                 return y
         return super().forward(x, addend, activation)
@@ -155,7 +158,7 @@ class FusedConv(PackedConv):
     def _convolve(
         self, x: Tensor, dtype: torch.dtype, addend: Tensor | None, activation: str | None, geometry: Geometry
     ) -> Tensor:
-        w, packed = self.weight, self.packed
+        w, packed = self.weight, self._packed
         settings = activation, 0, False, layer_gives_channels_last(x, w), dtype
         if torch.is_autocast_enabled(x.device.type):
             x, w, packed = x.to(dtype), w.to(dtype), packed if w.dtype == dtype else None

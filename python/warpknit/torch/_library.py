@@ -1,4 +1,4 @@
-"""Defining an operator in the namespace torch.ops.warpknit, and calling it."""
+"""Defining an operator in the private namespace torch.ops.warpknit, and calling it."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias

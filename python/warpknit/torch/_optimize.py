@@ -17,7 +17,7 @@ from ._library import FLOATS
 from ._tracing import UntraceableError, has_hooks, trace_all
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Report:
     """By each module's name: what runs on warpknit, what stays with PyTorch and why, and why some forward
     passes were not searched for layers to fuse. Functions that a forward pass calls are not listed."""

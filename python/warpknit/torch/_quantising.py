@@ -15,47 +15,50 @@ _QUANTISED = {"s8": (torch.int8, 127), "f8e4m3": (torch.float8_e4m3fn, 448), "s4
 
 
 class QuantizedConv(PackedConv):
-    """A convolution that quantises its input, multiplies in 8 or 4 bits, and gives the input's type again."""
+    """A convolution that quantises its input, multiplies in 8 or 4 bits, and gives the input's type again.
+
+    Opaque: quantize() makes one, which is called as the layer was. Its constructor, attributes and state_dict
+    may change with any release."""
 
     def __init__(self, layer: Layer, input_range: float, dtype: str, fast_accumulate: bool) -> None:
         super().__init__(layer)
-        self.quantised_type, largest = _QUANTISED[dtype]
-        self.s4_channels, self.fast_accumulate = layer.in_channels * (dtype == "s4"), fast_accumulate
-        w, self.channels_last = layer.weight.detach().float(), is_channels_last(layer.weight)
+        self._quantised_type, largest = _QUANTISED[dtype]
+        self._s4_channels, self._fast_accumulate = layer.in_channels * (dtype == "s4"), fast_accumulate
+        w, self._channels_last = layer.weight.detach().float(), is_channels_last(layer.weight)
         ranges = w.abs().amax(tuple(range(1, w.dim())), keepdim=True)
         steps = torch.where(ranges > 0, ranges / largest, 1)
         # As bytes, which no cast of the model touches.
         self.register_buffer(
-            "weight_bytes", _fused.quantize(w, 1 / steps, self.quantised_type).view(torch.uint8)
+            "_weight_bytes", _fused.quantize(w, 1 / steps, self._quantised_type).view(torch.uint8)
         )
         factors = [steps.new_full([1], largest / input_range), steps.flatten() * (input_range / largest)]
         factors.append(
             torch.zeros_like(factors[1]) if layer.bias is None else layer.bias.detach().float().clone()
         )
         for name, values in zip(("input_factor", "scale", "bias"), factors, strict=True):
-            self.register_buffer(f"{name}_bytes", values.view(torch.uint8))
-        self.pack()
+            self.register_buffer(f"_{name}_bytes", values.view(torch.uint8))
+        self._pack()
 
     @property
     def weight(self) -> Tensor:
-        return self.weight_bytes.view(self.quantised_type)
+        return self._weight_bytes.view(self._quantised_type)
 
     def _convolve(
         self, x: Tensor, dtype: torch.dtype, addend: Tensor | None, activation: str | None, geometry: Geometry
     ) -> Tensor:
         factor, scale, bias = (
-            one.view(torch.float32) for one in (self.input_factor_bytes, self.scale_bytes, self.bias_bytes)
+            one.view(torch.float32) for one in (self._input_factor_bytes, self._scale_bytes, self._bias_bytes)
         )
         tensors = (
-            _fused.quantize(x, factor, self.quantised_type),
+            _fused.quantize(x, factor, self._quantised_type),
             self.weight,
-            self.packed,
+            self._packed,
             bias,
             addend,
             scale,
         )
-        channels_last = x.dim() > 3 and (self.channels_last or is_channels_last(x))
-        settings = activation, self.s4_channels, self.fast_accumulate, channels_last, dtype
+        channels_last = x.dim() > 3 and (self._channels_last or is_channels_last(x))
+        settings = activation, self._s4_channels, self._fast_accumulate, channels_last, dtype
         return _fused.convolution(*tensors, *settings, *geometry)
 
 
