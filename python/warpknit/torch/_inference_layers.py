@@ -20,7 +20,7 @@ from ._geometry import (
     read_geometry,
 )
 from ._layers import is_taken, padded
-from ._library import check_type
+from ._library import FLOATS, check_type
 
 Layer: TypeAlias = Any
 """One of torch.nn's convolutions, or a FusedConv."""
@@ -79,9 +79,11 @@ class PackedConv(nn.Module):
         w = self.weight
         self._packed = None
         if not self.transposed and w.device.type in ("cpu", "cuda") and w.element_size() <= 4:
-            self._packed = _sums.pack_filter(
-                _fused.as_array(w, self._s4_channels // self.groups), self.groups
-            )._data
+            array = _fused.as_array(w, self._s4_channels // self.groups)
+            packed = _sums.pack_filter(array, self.groups)._data
+            # A model may take its own type from next(self.buffers()).
+            is_whole = w.dtype in FLOATS and len(packed) > 0 and len(packed) % w.element_size() == 0
+            self._packed = packed.view(w.dtype) if is_whole else packed
 
     def _apply(self, *arguments: Any, **more: Any) -> nn.Module:
         super()._apply(*arguments, **more)

@@ -14,7 +14,8 @@ from ._fusion import FUSIBLE, Fusions, fuse
 from ._inference_layers import FusedConv, MaxPool2d, NormThenActivation
 from ._layers import CONVOLUTIONS, REPLACEMENTS
 from ._library import FLOATS
-from ._tracing import UntraceableError, has_hooks, trace_all
+from ._tracing import has_hooks, trace_all
+from ._watching import UntraceableError
 
 
 @dataclass(kw_only=True)

@@ -7,41 +7,85 @@ import operator
 import random
 import sys
 from collections.abc import Callable
-from types import ModuleType
-from typing import Any
+from types import FrameType, ModuleType
+from typing import Any, NoReturn
 
 import torch
 from torch import fx, nn
 
 from ._copying import copy_modules
 from ._inference_layers import NormThenActivation
+from ._watching import UntraceableError, Watcher, is_probing
 
-
-class UntraceableError(Exception):
-    pass
+_IN_PLACE = [
+    getattr(operator, f"i{name}")
+    for name in (
+        "add",
+        "sub",
+        "mul",
+        "truediv",
+        "floordiv",
+        "mod",
+        "pow",
+        "matmul",
+        "and",
+        "or",
+        "xor",
+        "lshift",
+        "rshift",
+    )
+]
 
 
 def has_hooks(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
 
 
+def _refuse_the_model(asker: FrameType, reason: str) -> None:
+    """fx itself may ask anything."""
+    if not asker.f_globals.get("__name__", "").startswith(("torch.", __package__)):
+        raise UntraceableError(reason)
+
+
+class _Value(fx.Proxy):
+    """It refuses the questions that fx's own would answer as if for no tensor."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        _refuse_the_model(sys._getframe(1), "it asks for a value's type")
+        return type(self)
+
+    def __hash__(self) -> int:
+        _refuse_the_model(sys._getframe(1), "it looks a value up in a set or a dict")
+        return id(self)
+
+    def __repr__(self) -> str:
+        if "_assert" not in (asker := sys._getframe(1)).f_code.co_names:  # whose message changes no result
+            _refuse_the_model(asker, "it makes text of a value")
+        return "?"
+
+    @property
+    def keys(self) -> NoReturn:
+        raise UntraceableError("it takes a value for a dict")
+
+    def __getattr__(self, name: str) -> fx.Proxy:
+        if name == "grad" or (not name.startswith("__") and is_probing(sys._getframe(1))):
+            raise UntraceableError(f"it asks whether a value has {name}")
+        if inspect.isdatadescriptor(getattr(torch.Tensor, name, None)):  # fx would read it only where used
+            return self.tracer.create_proxy("call_function", getattr, (self, name), {})
+        return _Attribute(self, name)
+
+
+class _Attribute(_Value, fx.proxy.Attribute):
+    pass
+
+
 def _in_place(function: Callable[..., object]) -> Callable[..., object]:
     return lambda self, other: self.tracer.create_proxy("call_function", function, (self, other), {})
 
 
-class _Value(fx.Proxy):
-    """fx would take `a += b` for `a = a + b`, and answer the model's isinstance() as if for no tensor."""
-
-    __iadd__, __isub__, __imul__, __itruediv__ = map(
-        _in_place, (operator.iadd, operator.isub, operator.imul, operator.itruediv)
-    )
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        asker = sys._getframe(1)
-        if not asker.f_globals["__name__"].startswith(("torch.", __package__)):
-            raise UntraceableError("it asks for a value's type")
-        return _Value
+for _function in _IN_PLACE:  # fx would take `a += b` for `a = a + b`
+    setattr(_Value, f"__{_function.__name__}__", _in_place(_function))
 
 
 def _autocast_depth() -> int:
@@ -67,6 +111,21 @@ class _Tracer(fx.Tracer):
         node.type = None
         return _Value(node, self)
 
+    def create_arg(self, value: Any) -> Any:
+        kind = type(value)
+        if issubclass(kind, dict | list) and kind.__module__ not in (
+            "builtins",
+            "torch.fx.immutable_collections",
+        ):
+            raise UntraceableError(f"its {kind.__name__} would become a plain dict or list")
+        # The graph's source would spell NumPy's float by a name that it lacks.
+        return super().create_arg(float(value) if issubclass(kind, float) else value)
+
+    def may_be_none(self, node: fx.Node) -> bool:
+        if node.op == "call_module":
+            return not _is_layer(self.root.get_submodule(node.target))
+        return node.target in (getattr, operator.getitem)
+
 
 def _state(model: nn.Module) -> dict[tuple[str, str], tuple[int, int]]:
     return {
@@ -85,8 +144,10 @@ def _trace(module: nn.Module, chains: set[nn.Module]) -> fx.Graph:
         raise UntraceableError("it is not its class's own, or its input is optional")
     stand_in = copy_modules(module)
     before = _state(stand_in), random.getstate()
+    tracer = _Tracer({name for name, inner in module.named_modules() if inner in chains})
     try:
-        graph = _Tracer({name for name, inner in module.named_modules() if inner in chains}).trace(stand_in)
+        with Watcher(tracer.may_be_none).watching():
+            graph = tracer.trace(stand_in)
     except Exception as error:  # the model's own code runs here, and may raise anything
         raise UntraceableError(str(error).splitlines()[0] if str(error) else type(error).__name__) from error
     if (_state(stand_in), random.getstate()) != before:
@@ -145,7 +206,15 @@ class _Code:
         return _Code, self.parts
 
 
+def _update(name: str, value: object, other: object) -> object:
+    return getattr(operator, name)(value, other)
+
+
 def replace_forward(module: nn.Module, graph: fx.Graph) -> None:
+    for node in graph.nodes:
+        # fx writes `a += b`, which for a number or a shape would also change `a` for its other users.
+        if node.target in _IN_PLACE and len(node.args[0].users) > 1:
+            node.target, node.args = _update, (node.target.__name__, *node.args)
     code = graph.python_code("self")
     modules = {name: one.__name__ for name, one in code.globals.items() if isinstance(one, ModuleType)}
     values = {name: one for name, one in code.globals.items() if name not in modules and name in code.src}
