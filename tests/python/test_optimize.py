@@ -451,6 +451,29 @@ def test_models_that_were_transformed_already(mode):
         optimize(torch.compile(model), mode)
 
 
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_the_report_knows_of_pytorchs_fast_path(batch_first):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=batch_first).eval()
+    layer.self_attn.out_proj = nn.Linear(8, 8)
+    made = optimize(layer, "inference")
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        made(torch.randn(2, 3, 8))  # a mode, as Operators is, would turn the fast path off
+    ours = [one for one in profile.events() if one.name.startswith("warpknit::")]
+    assert len(report(made).taken) == len(ours) == (0 if batch_first else 4)
+    assert "without calling it" in report(made).left["self_attn.out_proj"]
+    assert ("except on the fast path" in report(optimize(layer)).taken["linear1"]) == batch_first
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_layer_that_only_lends_its_weights_is_not_reported_as_taken(mode):
+    attention = torchvision.models.swin_transformer.ShiftedWindowAttention(8, [2, 2], [0, 0], 2).eval()
+    found = report(same_results(attention, torch.randn(1, 2, 2, 8), mode=mode))
+    assert (found.taken, found.left["qkv"]) == (
+        {},
+        "ShiftedWindowAttention uses its weights without calling it",
+    )
+
+
 def test_what_cannot_be_taken_stays_with_pytorch():
     class Doubled(nn.Linear):
         def forward(self, x):

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from .._errors import InvalidError
+from ._bypasses import find_bypassed
 from ._copying import copy_modules, unshare_tensors
 from ._fusion import FUSIBLE, Fusions, fuse
 from ._inference_layers import FusedConv, MaxPool2d, NormThenActivation
@@ -99,7 +100,9 @@ def _prepare_for_inference(model: nn.Module, found: Report) -> set[nn.Module]:
     done = _fuse_all(model, found)
     for name, module in modules.items():
         if module in done.joined:
-            found.taken[name] = " + ".join([found.taken[name], *done.joined[module]])
+            found.taken[name] = " + ".join(
+                [found.taken.get(name, type(module).__name__), *done.joined[module]]
+            )
         elif type(module) in CONVOLUTIONS and not (module.transposed or module._modules or has_hooks(module)):
             module.fused = FusedConv(module).eval()
             module.forward = partial(_call_packed, module)
@@ -129,7 +132,8 @@ def optimize(model: nn.Module, mode: Literal["training", "inference"] = "trainin
         unshare_tensors(made)
         made.eval().requires_grad_(False)
     modules = {name: one for name, one in made.named_modules() if "parametrizations" not in name.split(".")}
-    obstacles = {name: _obstacle(module) for name, module in modules.items()}
+    bypassed, caveats = find_bypassed(made, mode == "inference")
+    obstacles = {name: _obstacle(module) or bypassed.get(module) for name, module in modules.items()}
     for name, module in modules.items():
         if obstacles[name] is None:
             _replace_class(module)
@@ -141,6 +145,8 @@ def optimize(model: nn.Module, mode: Literal["training", "inference"] = "trainin
         is_idle = module in absorbed or type(module) in (nn.Identity, nn.Sequential)
         if is_layer and not is_idle and name not in found.taken:
             found.left[name] = obstacles[name] or ""
+        elif name in found.taken:
+            found.taken[name] += caveats.get(module, "")
     made._warpknit_report = found
     return made
 
