@@ -137,6 +137,25 @@ def test_inference_fuses_all_that_follows_a_layer(device):
     assert "  8: warpknit has no Flatten" in str(found)
 
 
+@pytest.mark.parametrize(
+    "activation",
+    [
+        nn.functional.leaky_relu,
+        lambda y: nn.functional.leaky_relu(y, 0.3, True),
+        lambda y: nn.functional.leaky_relu_(y, 0.3),
+        nn.functional.hardtanh,
+        lambda y: nn.functional.hardtanh(y, max_val=0.25),
+        lambda y: nn.functional.hardtanh_(y, 0, 0.25),
+        nn.functional.gelu,
+        lambda y: nn.functional.gelu(y, approximate="tanh"),
+        nn.functional.sigmoid,
+    ],
+)
+def test_an_activation_that_is_a_function_is_fused(activation):
+    made = same_results(Trap(lambda self, conv, norm, relu, x: activation(conv(x))), 3 * image())
+    assert Operators(made, image()).names == ["warpknit::fused_convolution"]
+
+
 CONVNEXT = [torchvision.models.convnext.CNBlockConfig(*stage) for stage in [(8, 16, 2), (16, None, 1)]]
 INVERTED = [[1, 8, 1, 1], [6, 8, 2, 2]]
 NETWORKS = {
@@ -320,6 +339,9 @@ TRAPS = {
     "an assignment to data": sets_data,
     "an error that is caught": catches_an_error,
     "a result that is None": finds_no_weights,
+    "a slope that is computed": lambda self, conv, norm, relu, x: nn.functional.leaky_relu(
+        conv(x), x.size(0)
+    ),
     "a float of NumPy's": lambda self, conv, norm, relu, x: conv(x) * np.sqrt(2),
     "a branch on a dtype's identity": branch(lambda x: x.dtype is torch.float32),
     "a branch on a tensor's identity": branch(lambda x: x.contiguous() is x),

@@ -6,7 +6,6 @@ only a forward pass that was written for it calls it."""
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
@@ -24,8 +23,16 @@ _ACTIVATIONS = {
     **dict.fromkeys([nn.ReLU, nn.functional.relu, torch.relu, torch.relu_, "relu", "relu_"], "relu"),
     **dict.fromkeys([nn.ReLU6, nn.functional.relu6], "clamp:0,6"),
     **dict.fromkeys([nn.SiLU, nn.functional.silu], "silu"),
-    **dict.fromkeys([nn.Sigmoid, torch.sigmoid, "sigmoid"], "sigmoid"),
-    nn.functional.gelu: "gelu",
+    **dict.fromkeys([nn.Sigmoid, torch.sigmoid, "sigmoid", "sigmoid_"], "sigmoid"),
+    **dict.fromkeys([nn.GELU, nn.functional.gelu], "gelu"),
+    **dict.fromkeys([nn.LeakyReLU, nn.functional.leaky_relu, nn.functional.leaky_relu_], "leaky-relu"),
+    **dict.fromkeys([nn.Hardtanh, nn.functional.hardtanh, nn.functional.hardtanh_], "clamp"),
+}
+# In the order of the functions' arguments, with their defaults. The layers have attributes of these names.
+_SETTINGS: dict[str, dict[str, object]] = {
+    "gelu": {"approximate": "none"},
+    "leaky-relu": {"negative_slope": 0.01},
+    "clamp": {"min_val": -1.0, "max_val": 1.0},
 }
 
 
@@ -174,20 +181,22 @@ class _Fusion:
         return isinstance(layer, FusedConv | FusedLinear) and not has_hooks(layer) and len(node.users) == 1
 
     def activation_of(self, node: fx.Node) -> str | None:
-        layer: Any = self.layer_of(node)
-        if type(layer) is nn.GELU:
-            return "gelu" if layer.approximate == "none" else "gelu-tanh"
-        if type(layer) is nn.LeakyReLU:
-            return f"leaky-relu:{layer.negative_slope}"
-        if type(layer) is nn.Hardtanh:
-            return f"clamp:{layer.min_val},{layer.max_val}"
-        if node.op == "call_module":
-            return _ACTIVATIONS.get(type(layer))
-        return (
-            _ACTIVATIONS.get(node.target)
-            if len(node.args) == 1 and node.kwargs.keys() <= {"inplace"}
-            else None
+        layer = self.layer_of(node)
+        name = _ACTIVATIONS.get(type(layer) if node.op == "call_module" else node.target)
+        if name is None or node.all_input_nodes != list(node.args[:1]):
+            return None
+        defaults = _SETTINGS.get(name, {})
+        given = (
+            vars(layer)
+            if layer is not None
+            else dict(zip(defaults, node.args[1:], strict=False)) | node.kwargs
         )
+        if layer is None and not given.keys() <= {*defaults, "inplace"}:
+            return None
+        values = [given.get(key, default) for key, default in defaults.items()]
+        if name == "gelu":
+            return {"none": "gelu", "tanh": "gelu-tanh"}.get(values[0])
+        return f"{name}:{','.join(map(str, values))}" if values else name
 
     def join_activation(self, node: fx.Node) -> bool:
         follower = self.follower(node)
