@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
 
 from . import _core
 from ._arrays import Array
@@ -15,11 +15,11 @@ PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int | Sequence[int]]
 """As PerAxis, but an axis may have a pair: before and after."""
 
-Math: TypeAlias = Literal["default", "tf32", "fast_accumulate"]
-MATHS = {"default": 0, "tf32": 1, "fast_accumulate": 2}
+Math: TypeAlias = Literal["default", "tf32", "fast-accumulate"]
+MATHS = {"default": 0, "tf32": 1, "fast-accumulate": 2}
 
 # Each with its number of parameters, in the order of wk_activation.
-_ACTIVATIONS = {"identity": 0, "relu": 0, "clamp": 2, "leaky-relu": 1} | dict.fromkeys(
+_ACTIVATIONS = {"none": 0, "relu": 0, "clamp": 2, "leaky-relu": 1} | dict.fromkeys(
     ["gelu", "gelu-tanh", "gelu-sigmoid", "silu", "sigmoid"], 0
 )
 
@@ -34,7 +34,7 @@ def number_of(subject: str, name: str | None, numbers: Mapping[str, int]) -> int
 @functools.lru_cache
 def read_activation(text: str | None) -> tuple[int, float, float]:
     """Such as "relu", "clamp:0,6" or "leaky-relu:0.1", as on the command line."""
-    name, _, rest = (text or "identity").partition(":")
+    name, _, rest = (text or "none").partition(":")
     number = number_of("activation", name, {known: index for index, known in enumerate(_ACTIVATIONS)})
     try:
         values = [float(value) for value in rest.split(",")] if rest else []
@@ -91,12 +91,15 @@ def read_options(options: Options | None) -> _core.Options | None:
     )
 
 
-class Epilogue(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Epilogue:
     """out = activation(alpha * scale * sum + bias + beta * addend) * out_scale + out_zero_point.
 
     The bias and the scales are arrays with a value for each output channel, or with one for all. Beta is by
-    default 1 if there is an addend; with beta alone, the addend is `out`. In place of the activation there
-    may be a C expression in `v`, on a GPU."""
+    default 1 if there is an addend; with beta alone, the addend is `out`.
+
+    The activation is "none", "relu", "clamp:LOW,HIGH", "leaky-relu:SLOPE", "gelu", "gelu-tanh",
+    "gelu-sigmoid", "silu" or "sigmoid". In its place there may be a C expression in `v`, on a GPU."""
 
     bias: Array = None
     addend: Array = None
@@ -109,10 +112,23 @@ class Epilogue(NamedTuple):
     expression: str | None = None
 
 
-def read_epilogue(epilogue: Epilogue, out: Array) -> tuple[object, ...]:
-    """As binding/sums.cpp wants it."""
-    bias, addend, scale, out_scale, alpha, beta, zero_point, activation, expression = epilogue
+Ending: TypeAlias = tuple[object, ...]
+"""An epilogue as binding/sums.cpp wants it."""
+
+
+def layer_ending(
+    bias: Array = None, addend: Array = None, scale: Array = None, activation: str | None = None
+) -> Ending:
+    """For PyTorch's eager calls, which have no time to make an Epilogue."""
+    beta = 0.0 if addend is None else 1.0
+    return bias, addend, scale, None, 1.0, beta, 0, *read_activation(activation), None
+
+
+def read_epilogue(epilogue: Epilogue, out: Array) -> Ending:
+    addend, beta = epilogue.addend, epilogue.beta
     if beta and addend is None and out is None:
         raise InvalidError(f"beta is {beta}, but there is neither an addend nor an out to add to")
     beta = float(addend is not None) if beta is None else beta
-    return bias, addend, scale, out_scale, alpha, beta, zero_point, *read_activation(activation), expression
+    arrays = epilogue.bias, addend, epilogue.scale, epilogue.out_scale
+    activation = read_activation(epilogue.activation)
+    return *arrays, epilogue.alpha, beta, epilogue.out_zero_point, *activation, epilogue.expression

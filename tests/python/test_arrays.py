@@ -1,5 +1,6 @@
 """The operations on NumPy's arrays, and what the extension does for any array."""
 
+import importlib
 import threading
 
 import numpy as np
@@ -61,7 +62,7 @@ def test_a_transposed_convolution():
 def test_the_epilogue_writes_into_a_view():
     x, w, bias, scale = whole(1, 3, 5), whole(2, 3, 2), whole(2), np.float32([2, 0.5])
     larger = np.ones((1, 5, 4), np.float32)
-    ending = wk.Epilogue(bias, scale=scale, alpha=2, beta=3, activation="clamp:-9,50", out_zero_point=1)
+    ending = wk.Epilogue(bias=bias, scale=scale, alpha=2, beta=3, activation="clamp:-9,50", out_zero_point=1)
     view = larger[:, 1::2]
     assert wk.conv(x, w, epilogue=ending, out=view) is view
     assert_array_equal(view, (2 * scale[:, None] * convolve(x, w) + bias[:, None] + 3).clip(-9, 50) + 1)
@@ -74,7 +75,8 @@ def test_integers_zero_points_and_packed_filters():
     assert (nibbles.shape, nibbles.data.shape) == (x.shape, (2, 3, 6, 6))
     assert_array_equal(wk.convert(nibbles, np.float32), x)
     assert_array_equal(wk.conv(nibbles, wk.pack_filter(wk.convert(w, "s4")), dtype="s32"), convolve(x, w))
-    assert_array_equal(wk.convert(wk.conv(nibbles, wk.convert(w, "s4")), "f32"), convolve(x, w).clip(-8, 7))
+    narrow = wk.conv(nibbles, wk.convert(w, "s4"), dtype="s4")
+    assert_array_equal(wk.convert(narrow, "f32"), convolve(x, w).clip(-8, 7))
     shifted = wk.convert(x, np.uint8, zero_point=9), wk.convert(w, "u8", zero_point=7)
     got = wk.conv(*shifted, x_zero_point=9, w_zero_point=np.uint8([7]), dtype=np.int32)
     assert_array_equal(got, convolve(x, w))
@@ -153,6 +155,9 @@ def test_pytorchs_tensors_give_tensors(device):
     x, w = (torch.tensor(one, device=device).bfloat16() for one in (whole(2, 8, 5, 5), whole(4, 8, 1, 1)))
     y = wk.conv(x.to(torch.float8_e4m3fn), w.to(torch.float8_e5m2), dtype=torch.float32)
     assert torch.equal(y, functional.conv2d(x.float(), w.float()))
+    eights = x.to(torch.float8_e4m3fn), w.to(torch.float8_e4m3fn)
+    ending = wk.Epilogue(activation="none")
+    assert torch.equal(wk.conv(*eights, epilogue=ending, math="fast-accumulate", dtype="f32"), y)
     assert torch.equal(wk.map(x._neg_view(), x > 0, op="multiply"), -x.relu())
 
 
@@ -184,6 +189,10 @@ READ_ONLY = np.broadcast_to(X, X.shape)
             wk.InvalidError,
             "takes 2 number",
         ),
+        (lambda: wk.conv(X.astype("i1"), W.astype("i1")), wk.InvalidError, "s8.*give dtype or out"),
+        (lambda: wk.gemm(*[wk.convert(X, "s4", s4_axis=3)] * 2), wk.InvalidError, "s4.*give dtype or out"),
+        (lambda: wk.load_bundle(b"", 0), wk.InvalidError, "device is 0"),
+        (lambda: wk.Epilogue(X), TypeError, "positional"),
         (lambda: wk.conv(X, wk.pack_filter(W, 3)), wk.InvalidError, "packed for 3 groups"),
         (lambda: wk.conv(X, W, options=wk.Options(pin="family=x")), wk.UnsupportedError, "family"),
         (lambda: wk.conv(X, W, options=wk.Options(tensor_cores="require")), wk.UnsupportedError, "required"),
@@ -197,6 +206,20 @@ READ_ONLY = np.broadcast_to(X, X.shape)
 def test_refusals(call, kind, pattern):
     with pytest.raises(kind, match=pattern):
         call()
+
+
+def test_a_bundle_of_the_cpu(tmp_path):
+    wk.export_bundle(tmp_path / "bundle", "cpu")
+    wk.load_bundle(tmp_path / "bundle", device="cpu")
+    with pytest.raises(wk.InvalidError, match="bundle"):
+        wk.load_bundle((tmp_path / "bundle").read_bytes()[:-1], "cpu")
+
+
+@pytest.mark.parametrize("name", ["warpknit", "warpknit.torch", "warpknit.torch.functional"])
+def test_a_public_module_shows_only_what_it_lists(name):
+    module = importlib.import_module(name)
+    shown = {one for one in vars(module) if not one.startswith("_")}
+    assert shown - ({"torch"} if module is wk else set()) == set(module.__all__)
 
 
 def test_a_read_only_input_is_taken():

@@ -3,7 +3,11 @@
 import copy
 import pickle
 import random
+import sys
+import time
+from collections import OrderedDict
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -123,7 +127,7 @@ def test_inference_fuses_all_that_follows_a_layer(device):
     ]
     assert not {one.data_ptr() for one in made.parameters()} & {one.data_ptr() for one in model.parameters()}
     assert all(
-        layer.packed is not None
+        layer._packed is not None
         for layer in made.modules()
         if isinstance(layer, FusedConv) and not layer.transposed
     )
@@ -131,6 +135,25 @@ def test_inference_fuses_all_that_follows_a_layer(device):
     assert found.taken["2.body.0"] == "Conv2d + batch norm + residual + activation"
     assert found.left == {"8": "warpknit has no Flatten"}
     assert "  8: warpknit has no Flatten" in str(found)
+
+
+@pytest.mark.parametrize(
+    "activation",
+    [
+        nn.functional.leaky_relu,
+        lambda y: nn.functional.leaky_relu(y, 0.3, True),
+        lambda y: nn.functional.leaky_relu_(y, 0.3),
+        nn.functional.hardtanh,
+        lambda y: nn.functional.hardtanh(y, max_val=0.25),
+        lambda y: nn.functional.hardtanh_(y, 0, 0.25),
+        nn.functional.gelu,
+        lambda y: nn.functional.gelu(y, approximate="tanh"),
+        nn.functional.sigmoid,
+    ],
+)
+def test_an_activation_that_is_a_function_is_fused(activation):
+    made = same_results(Trap(lambda self, conv, norm, relu, x: activation(conv(x))), 3 * image())
+    assert Operators(made, image()).names == ["warpknit::fused_convolution"]
 
 
 CONVNEXT = [torchvision.models.convnext.CNBlockConfig(*stage) for stage in [(8, 16, 2), (16, None, 1)]]
@@ -189,7 +212,7 @@ def test_layers_lay_out_their_results_as_pytorchs_do(mode, layout):
 def test_a_layer_that_nothing_joins_is_still_packed():
     made = same_results(nn.Conv2d(3, 4, 2), image())
     assert Operators(made, image()).names == ["warpknit::fused_convolution"]
-    assert made.fused.packed is not None
+    assert made.fused._packed is not None
 
 
 def test_an_inference_model_can_be_cast_loaded_copied_and_autocast(device):
@@ -255,6 +278,7 @@ class Trap(nn.Module):
         self.layers = nn.Sequential(nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3), nn.ReLU())
         self.other, self.function, self.kept = nn.BatchNorm2d(3), function, []
         self.linear, self.row = nn.Linear(5, 5), nn.Parameter(torch.randn(5))
+        self.attention = nn.MultiheadAttention(5, 1)
 
     def forward(self, x):
         return self.function(self, *self.layers, x)
@@ -266,7 +290,69 @@ def adds_in_place(self, conv, norm, relu, x):
     return alias
 
 
+def updates_a_view(self, conv, norm, relu, x):
+    y = conv(x)
+    view = y.view(-1)
+    y **= 2
+    y %= 0.25
+    return view
+
+
+def updates_a_number(self, conv, norm, relu, x):
+    first = second = x.size(0)
+    second += 1
+    return conv(x) * first + second
+
+
+def reads_a_shape_early(self, conv, norm, relu, x):
+    y = conv(x)
+    shape = y.shape
+    return y.unsqueeze_(0).reshape(shape)
+
+
+def sets_data(self, conv, norm, relu, x):
+    y = conv(x)
+    y.data = x
+    return y
+
+
+def catches_an_error(self, conv, norm, relu, x):
+    try:
+        return conv(x.tensors)
+    except AttributeError:
+        return conv(x)
+
+
+def finds_no_weights(self, conv, norm, relu, x):
+    y, weights = self.attention(x[0], x[0], x[0], need_weights=False)
+    return conv(y) if weights is None else conv(-y)
+
+
+def branch(question):
+    return lambda self, conv, norm, relu, x: conv(x) if question(x) else conv(-x)
+
+
 TRAPS = {
+    "any operator in place": updates_a_view,
+    "a number that is updated": updates_a_number,
+    "a shape that changes later": reads_a_shape_early,
+    "an assignment to data": sets_data,
+    "an error that is caught": catches_an_error,
+    "a result that is None": finds_no_weights,
+    "a slope that is computed": lambda self, conv, norm, relu, x: nn.functional.leaky_relu(
+        conv(x), x.size(0)
+    ),
+    "a float of NumPy's": lambda self, conv, norm, relu, x: conv(x) * np.sqrt(2),
+    "a branch on a dtype's identity": branch(lambda x: x.dtype is torch.float32),
+    "a branch on a tensor's identity": branch(lambda x: x.contiguous() is x),
+    "a branch on a set of dtypes": branch(lambda x: x.dtype in {torch.float32}),
+    "a branch on a set of devices": branch(lambda x: x.device.type in {"cpu", "cuda"}),
+    "a branch on a device's name": branch(lambda x: str(x.device) == "cpu"),
+    "a branch on an attribute's type": branch(lambda x: isinstance(x.shape, tuple)),
+    "a branch on an exact type": branch(lambda x: type(x) in [torch.Tensor]),
+    "a branch on hasattr": branch(lambda x: hasattr(x, "tensors")),
+    "a branch on having keys": branch(lambda x: hasattr(x, "keys")),
+    "a branch on a gradient": branch(lambda x: x.grad is None),
     "a result with two uses": lambda self, conv, norm, relu, x: norm(y := conv(x)) + y,
     "one layer before two norms": lambda self, conv, norm, relu, x: norm(conv(x)) * self.other(conv(x)),
     "an addend that broadcasts": lambda self, conv, norm, relu, x: relu(x[:, :1] + conv(x)),
@@ -306,6 +392,44 @@ def test_a_forward_pass_with_effects_is_kept():
     assert "changes its module" in report(made).unfused[""]
 
 
+GENERATOR, FEATURES = np.random.default_rng(0), {}
+
+
+def test_what_a_forward_pass_stores_elsewhere_is_real():
+    made = optimize(Trap(lambda self, conv, norm, relu, x: FEATURES.setdefault("y", conv(x))), "inference")
+    assert FEATURES == {}
+    assert made(image()) is FEATURES.pop("y")
+
+
+def test_a_debuggers_hook_survives():
+    earlier, hook = sys.gettrace(), lambda *_: None
+    sys.settrace(hook)
+    try:
+        optimize(Trap(TRAPS["a branch on data"]), "inference")
+        assert sys.gettrace() is hook
+    finally:
+        sys.settrace(earlier)
+
+
+@pytest.mark.parametrize(
+    "tensor_of",
+    [
+        lambda self: next(self.parameters()),
+        lambda self: next(self.buffers()),
+        lambda self: self.layers[0].weight,
+        lambda self: self.other.running_mean,
+        lambda self: self.state_dict()["row"],
+    ],
+)
+def test_the_models_type_and_device_follow_a_cast(tensor_of):
+    def function(self, conv, norm, relu, x):
+        return self.linear(x.to(tensor_of(self).dtype)), tensor_of(self).device
+
+    made = optimize(Trap(function), "inference").half()
+    assert made(image())[0].dtype == torch.float16
+    assert made.to("meta")(image("meta"))[1].type == "meta"
+
+
 def under_autocast(self, conv, norm, relu, x):
     with torch.autocast("cpu", enabled=False):
         return conv(x)
@@ -317,6 +441,13 @@ def under_autocast(self, conv, norm, relu, x):
         (under_autocast, "sets autocast"),
         (lambda self, conv, norm, relu, x: conv(x) * random.random(), "random"),
         (lambda self, conv, norm, relu, x: conv(x) + torch.rand(1), "constant tensor"),
+        (lambda self, conv, norm, relu, x: conv(x) * torch.rand(1).item(), "random"),
+        (lambda self, conv, norm, relu, x: conv(x) * np.random.rand(), "random"),
+        (lambda self, conv, norm, relu, x: conv(x) * GENERATOR.normal(), "random"),
+        (lambda self, conv, norm, relu, x: conv(x) * time.time(), "clock"),
+        (lambda self, conv, norm, relu, x: conv(x) * torch.is_grad_enabled(), "is_grad_enabled"),
+        (lambda self, conv, norm, relu, x: conv(x) * torch.is_autocast_enabled("cpu"), "is_autocast_enabled"),
+        (lambda self, conv, norm, relu, x: OrderedDict(y=conv(x)), "OrderedDict"),
     ],
 )
 def test_what_a_trace_would_lose_is_not_fused(function, reason):
@@ -342,6 +473,29 @@ def test_models_that_were_transformed_already(mode):
         optimize(torch.compile(model), mode)
 
 
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_the_report_knows_of_pytorchs_fast_path(batch_first):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=batch_first).eval()
+    layer.self_attn.out_proj = nn.Linear(8, 8)
+    made = optimize(layer, "inference")
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        made(torch.randn(2, 3, 8))  # a mode, as Operators is, would turn the fast path off
+    ours = [one for one in profile.events() if one.name.startswith("warpknit::")]
+    assert len(report(made).taken) == len(ours) == (0 if batch_first else 4)
+    assert "without calling it" in report(made).left["self_attn.out_proj"]
+    assert ("except on the fast path" in report(optimize(layer)).taken["linear1"]) == batch_first
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_layer_that_only_lends_its_weights_is_not_reported_as_taken(mode):
+    attention = torchvision.models.swin_transformer.ShiftedWindowAttention(8, [2, 2], [0, 0], 2).eval()
+    found = report(same_results(attention, torch.randn(1, 2, 2, 8), mode=mode))
+    assert (found.taken, found.left["qkv"]) == (
+        {},
+        "ShiftedWindowAttention uses its weights without calling it",
+    )
+
+
 def test_what_cannot_be_taken_stays_with_pytorch():
     class Doubled(nn.Linear):
         def forward(self, x):
@@ -356,7 +510,7 @@ def test_what_cannot_be_taken_stays_with_pytorch():
         optimize(model, "eval")
 
 
-@pytest.mark.parametrize(("dtype", "largest"), [("s8", 127), ("fp8", 448), ("s4", 7)])
+@pytest.mark.parametrize(("dtype", "largest"), [("s8", 127), ("f8e4m3", 448), ("s4", 7)])
 def test_a_quantised_layer_is_exact_on_values_of_its_type(device, dtype, largest):
     layer, step = nn.Conv2d(6, 4, 3, padding=1, groups=2, padding_mode="replicate").to(device), largest / 7
     values = torch.tensor([-7, -1, 0, 2, 3, 7] if dtype != "s8" else [-7, 0, 7], device=device) * step
