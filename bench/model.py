@@ -36,6 +36,7 @@ EXTRA_WORK = {
     "first": Work(Dtype.F16, table="mobilenet", row="conv1"),
     "odd": Work(Dtype.F16, table="mixed", row="odd_channels"),
     "nchw": Work(Dtype.F16, channels_first=True),
+    "depthwise-nchw": Work(Dtype.F16, table="depthwise", channels_first=True),
     "deepbench-s8": Work(Dtype.S8, table="deepbench"),
     "deepbench-nchw": Work(Dtype.F16, table="deepbench", channels_first=True),
     "deepbench-tf32": Work(Dtype.F32, math=Math.TF32, table="deepbench"),
@@ -70,6 +71,7 @@ MODELS = {
     ),
     "conv_depthwise": Model(["depthwise"], {"mixed": 1, "mobilenet": 1}),
     "conv_planar": Model(["planar"], {"mixed-nchw": 1, "one-channel": 1, "short-filter": 1}),
+    "conv_line": Model(["line"], {"short-filter": 1, "dgrad-short": 1, "depthwise-nchw": 1}),
     "conv_banded": Model(["banded", "bricks"], {"mixed": 1, "mixed-nchw": 1, "mobilenet": 1}),
     "conv_grouped": Model(["grouped"], {"mixed": 1, "mixed-nchw": 1}),
     "conv_mma": Model(

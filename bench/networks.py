@@ -155,9 +155,15 @@ def captured(step: Step) -> tuple[Callable[[], None], Sequence[Tensor]]:
     return graph.replay, result
 
 
-def distance(results: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
-    shares = [(one.float() - each).norm() / each.norm() for one, each in zip(results, expected, strict=True)]
-    return float(torch.stack(shares).max())
+def distances(results: Sequence[Tensor], expected: Sequence[Tensor]) -> list[float]:
+    return [
+        float((one.float() - each).norm() / each.norm()) for one, each in zip(results, expected, strict=True)
+    ]
+
+
+def are_right(ours: Sequence[float], pytorchs: Sequence[float]) -> bool:
+    """Each result by itself, since rounding moves a first layer's gradient far more than it does an output."""
+    return all(one <= max(TOLERANCE, 1.5 * theirs) for one, theirs in zip(ours, pytorchs, strict=True))
 
 
 def ratios(row: Row, times: dict[str, float]) -> dict[str, float]:
@@ -169,7 +175,7 @@ def ratios(row: Row, times: dict[str, float]) -> dict[str, float]:
 
 
 def measure(name: str, row: Row, compiles: bool) -> bool:
-    """False if one of our results is wrong: further from f32 than both the tolerance and twice PyTorch's."""
+    """False if one of our results is wrong."""
     torch.compiler.reset()
     expected, steps = sides_of(row, compiles)
     graphs = {side: captured(step) for side, step in steps.items()}
@@ -181,14 +187,14 @@ def measure(name: str, row: Row, compiles: bool) -> bool:
     times = {
         side: 1e3 * statistics.median(a.elapsed_time(b) for a, b in pairs) for side, pairs in events.items()
     }
-    errors = {side: distance(result, expected) for side, (_, result) in graphs.items()}
-    print(name, *(f"\n  {side:18}{times[side]:10.1f} us, {errors[side]:.1e} from f32" for side in times))
+    errors = {side: distances(result, expected) for side, (_, result) in graphs.items()}
+    print(name)
+    for side, taken in times.items():
+        print(f"  {side:18}{taken:10.1f} us; from f32:", *(f"{error:.1e}" for error in errors[side]))
     for mode, ratio in ratios(row, times).items():
         found = verdict(ratio >= row.bar, ratio >= row.goal)
         print(f"  {mode}: {ratio:.2f} against {row.bar}/{row.goal}: {found}")
-    return all(
-        error <= max(TOLERANCE, 2 * errors["PyTorch"]) for side, error in errors.items() if "warpknit" in side
-    )
+    return all(are_right(errors[side], errors["PyTorch"]) for side in errors if "warpknit" in side)
 
 
 def measure_host() -> None:

@@ -38,7 +38,11 @@ int main(void)
     check(wk_allocate(device, sizeof pixels, &y));
     check(wk_upload(device, x, pixels, sizeof pixels, NULL));
     check(wk_upload(device, w, weights, sizeof weights, NULL));
-    check(wk_conv(device, &desc, &(wk_conv_args){sizeof(wk_conv_args), .x = x, .w = w, .y = y}, NULL, NULL));
+    wk_conv_args args = WK_CONV_ARGS_INIT;
+    args.x = x;
+    args.w = w;
+    args.y = y;
+    check(wk_conv(device, &desc, &args, NULL, NULL));
     check(wk_download(device, pixels, y, sizeof pixels, NULL));
     printf("corner %d, edge %d, middle %d\n", pixels[0][0][0] & 15, pixels[0][4][0] & 15,
            pixels[4][4][0] & 15);

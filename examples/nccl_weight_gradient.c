@@ -49,12 +49,18 @@ static void start_gradient(gpu *g, const float *images, const float *gradients, 
     conv.x = &x;
     conv.w = &w;
     conv.y = &dy;
-    const wk_conv_gradient_desc desc = {sizeof desc, &conv, WK_WEIGHT_GRADIENT, &w, NULL};
+    wk_conv_gradient_desc desc = WK_CONV_GRADIENT_DESC_INIT;
+    desc.conv = &conv;
+    desc.gradient = WK_WEIGHT_GRADIENT;
+    desc.result = &w;
 
     g->x = copy_to(g->device, images, &x);
     g->dy = copy_to(g->device, gradients, &dy);
     check(wk_allocate(g->device, wk_tensor_bytes(&w), &g->dw));
-    const wk_conv_gradient_args args = {sizeof args, .x = g->x, .dy = g->dy, .result = g->dw};
+    wk_conv_gradient_args args = WK_CONV_GRADIENT_ARGS_INIT;
+    args.x = g->x;
+    args.dy = g->dy;
+    args.result = g->dw;
     check(wk_conv_gradient(g->device, &desc, &args, NULL, NULL));
 }
 

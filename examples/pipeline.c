@@ -39,7 +39,10 @@ static wk_status convolve(void *context, const wk_chunk *chunk)
     wk_conv_desc desc = WK_CONV_DESC_INIT;
     desc.x = desc.y = &images;
     desc.w = &filter;
-    const wk_conv_args args = {sizeof args, .x = chunk->data[X], .w = chunk->data[W], .y = chunk->data[Y]};
+    wk_conv_args args = WK_CONV_ARGS_INIT;
+    args.x = chunk->data[X];
+    args.w = chunk->data[W];
+    args.y = chunk->data[Y];
     return wk_conv(chunk->device, &desc, &args, NULL, chunk->stream);
 }
 
@@ -89,7 +92,13 @@ int main(int argc, char **argv)
     /* X and Y have no memory of ours: the callbacks work in the pipeline's pinned chunks. */
     _Atomic int64_t total = 0;
     void *const host[ARRAYS] = {[W] = weights};
-    const wk_pipeline_args args = {sizeof args, images, host, make_images, convolve, add_up, (void *)&total};
+    wk_pipeline_args args = WK_PIPELINE_ARGS_INIT;
+    args.samples = images;
+    args.host = host;
+    args.before = make_images;
+    args.compute = convolve;
+    args.after = add_up;
+    args.context = (void *)&total;
     check(wk_pipeline_run(pipeline, &args));
     printf("sum %" PRId64 "\n", total);
 

@@ -12,7 +12,6 @@
  *   SKEW                    x's band starts so many columns early, to align its pairs
  *   COLUMNS, WIDTH          of a strip, and with the zeros that make it 16, 32 or 64
  *   X_ACCESS, DY_ACCESS     see parts/brick_access.h
- *   STEPS_AHEAD             whose loads are in flight
  * Numerics:  add_partial_sums.cu adds the slices. The zeros around dy would turn an infinity in x into a NaN
  *            in weights that do not depend on it, so a sum that comes out as NaN is made again without them.
  */
@@ -33,7 +32,7 @@ enum {
     BAND_PITCH = BAND_ROWS * ROW_PITCH,
     /* A plane has two places for x and a ring for dy. With one to spare in each, a step needs one sync. */
     RING_START = 2 * BAND_PITCH,
-    RING_PLACES = BANDS + 1,
+    RING_END = RING_START + (BANDS + 1) * BAND_PITCH,
 
     SHIFT_PAIRS = TAP_COLUMNS / 2,
     LANE_WORDS = WIDTH / 8,
@@ -99,25 +98,55 @@ INLINE s64 offset_of(const tensor_strides *strides, band_corner corner, int chan
            corner.down * strides->height + corner.across * strides->width;
 }
 
-/* `of_x` is a constant. Nothing exists of a band that the block will not use. */
-INLINE brick_box band_box(const kernel_args *args, const gradient_job *job, int step, bool of_x, u32 place)
+/* A step, with its bands in both tensors. It moves on by additions, since a step has little else to do. */
+typedef struct {
+    int step;
+    band_corner in_dy;
+    const char *x, *dy;
+} step_cursor;
+
+INLINE step_cursor cursor_at(const kernel_args *args, const gradient_job *job, int step)
+{
+    const band_corner in_dy = corner_in_dy(args, step);
+    const step_cursor at = {
+        step, in_dy, args->x + 2 * offset_of(&args->x_strides, corner_in_x(args, job, in_dy), job->channel),
+        args->dy + 2 * offset_of(&args->dy_strides, in_dy, job->channel)};
+    return at;
+}
+
+/* True if the axis starts again. */
+INLINE bool wraps(int *place, int distance, const banded_axis *axis)
+{
+    *place = *place + distance == axis->steps.value * distance ? 0 : *place + distance;
+    return *place == 0;
+}
+
+INLINE void advance(step_cursor *at, const kernel_args *args)
+{
+    const int jump = !wraps(&at->in_dy.down, BAND_ROWS, &args->height)  ? 0
+                     : !wraps(&at->in_dy.across, COLUMNS, &args->width) ? 1
+                     : !wraps(&at->in_dy.deep, 1, &args->depth)         ? 2
+                                                                        : 3;
+    at->x += args->x_jumps[jump];
+    at->dy += args->dy_jumps[jump];
+    at->step++;
+}
+
+/* `of_x` is a constant. Nothing exists beyond the block's last step. */
+INLINE brick_box band_box(const kernel_args *args, const gradient_job *job, const step_cursor *at, bool of_x,
+                          u32 place)
 {
     const tensor_strides *strides = of_x ? &args->x_strides : &args->dy_strides;
-    const band_corner in_dy = corner_in_dy(args, step), corner = of_x ? corner_in_x(args, job, in_dy) : in_dy;
-    const bool is_used = step < job->end_step && (!of_x || step >= job->first_step);
+    const band_corner corner = of_x ? corner_in_x(args, job, at->in_dy) : at->in_dy;
     const brick_box box = {
         of_x ? X_ACCESS : DY_ACCESS,
         1,
         BAND_ROWS,
         of_x ? COLUMNS + TAP_COLUMNS : COLUMNS,
         shared_base() + place,
-        (of_x ? args->x : args->dy) + 2 * offset_of(strides, corner, job->channel),
+        of_x ? at->x : at->dy,
         {job->channel, 1, args->channels, (int)strides->channel},
-        {corner.deep, 0,
-         !is_used ? 0
-         : of_x   ? args->depth.in
-                  : args->depth.out,
-         0},
+        {of_x ? corner.deep : 0, 0, at->step < job->end_step ? args->depth.in : 0, 0},
         {corner.down, 1, of_x ? args->height.in : args->height.out, (int)strides->height},
         {corner.across, 1, of_x ? args->width.in : args->width.out, (int)strides->width},
     };
@@ -128,38 +157,36 @@ typedef struct {
     brick_batch x, dy;
 } step_bricks;
 
-INLINE void fetch_step(step_bricks *fetched, const kernel_args *args, const gradient_job *job, int step)
+INLINE void fetch_step(step_bricks *fetched, const kernel_args *args, const gradient_job *job,
+                       const step_cursor *at)
 {
-    const brick_box x = band_box(args, job, step, true, 0), dy = band_box(args, job, step, false, 0);
+    const brick_box x = band_box(args, job, at, true, 0), dy = band_box(args, job, at, false, 0);
     fetch_bricks(&fetched->x, &x, 0);
     fetch_bricks(&fetched->dy, &dy, 0);
 }
 
-INLINE u32 place_of_x(int step)
+/* Where a step's bands lie in a plane: that of x, and those of dy from the newest back. */
+typedef struct {
+    u32 x, dy[BANDS];
+} band_places;
+
+INLINE void take_next_places(band_places *places)
 {
-    return (u32)step % 2 * BAND_PITCH;
+    places->x ^= BAND_PITCH;
+    const u32 next = places->dy[0] + BAND_PITCH;
+    UNROLL
+    for (int back = BANDS - 1; back > 0; back--)
+        places->dy[back] = places->dy[back - 1];
+    places->dy[0] = next == RING_END ? RING_START : next;
 }
 
-INLINE u32 place_of_dy(int step)
+INLINE void deposit_step(step_bricks *fetched, const kernel_args *args, const gradient_job *job,
+                         const step_cursor *at, const band_places *places)
 {
-    return RING_START + (u32)step % RING_PLACES * BAND_PITCH;
-}
-
-INLINE void deposit_step(step_bricks *fetched, const kernel_args *args, const gradient_job *job, int step)
-{
-    const brick_box x = band_box(args, job, step, true, place_of_x(step));
-    const brick_box dy = band_box(args, job, step, false, place_of_dy(step));
+    const brick_box x = band_box(args, job, at, true, places->x),
+                    dy = band_box(args, job, at, false, places->dy[0]);
     deposit_bricks(&fetched->x, &x, 0);
     deposit_bricks(&fetched->dy, &dy, 0);
-}
-
-/* `count` is a constant. */
-INLINE void load_lane_words(u32 *words, int count, u32 band)
-{
-    const u32 lane = (u32)lane_index(), first = band + lane / 4 * ROW_PITCH + lane % 4 * 4 * LANE_WORDS;
-    UNROLL
-    for (int word = 0; word < count; word += LOAD_WORDS)
-        load_shared(&words[word], first + 4 * (u32)word, 4 * LOAD_WORDS);
 }
 
 INLINE u32 shifted_by_one(const u32 *words)
@@ -167,46 +194,62 @@ INLINE u32 shifted_by_one(const u32 *words)
     return (u32)(((u64)words[1] << 32 | words[0]) >> 16);
 }
 
-INLINE void multiply_step(band_sums sums, const kernel_args *args, u32 plane, int step)
+/* Multiplies one load of each band of dy. An operand A takes four moves to put together, so it serves all the
+ * products that need it at once. */
+INLINE void multiply_words(band_sums sums, const u32 *x, u32 dy[BANDS][LOAD_WORDS], const bool exists[BANDS])
 {
-    const int down = modulo(step, args->height.steps) * BAND_ROWS;
-    u32 x[X_WORDS];
-    load_lane_words(x, X_WORDS, plane + place_of_x(step));
     UNROLL
-    for (int back = 0; back < BANDS; back++) {
-        if ((u32)(down - back * BAND_ROWS) >= (u32)args->height.out)
-            continue;
-        u32 dy[LANE_WORDS];
-        load_lane_words(dy, LANE_WORDS, plane + place_of_dy(step - back));
+    for (int shift = 0; shift < LOAD_WORDS - 2 + SHIFT_PAIRS; shift++) {
+        const u32 a[4] = {x[shift], shifted_by_one(&x[shift]), x[shift + 1], shifted_by_one(&x[shift + 1])};
         UNROLL
-        for (int index = 0; index < LANE_WORDS / 2 * SHIFT_PAIRS; index++) {
-            const int word = index / SHIFT_PAIRS * 2, pair = index % SHIFT_PAIRS;
-            const u32 *from = &x[word + pair];
-            const u32 a[4] = {from[0], shifted_by_one(from), from[1], shifted_by_one(from + 1)};
-            mma_32_bytes(sums[pair][back], a, &dy[word]);
+        for (int index = 0; index < BANDS * LOAD_WORDS / 2; index++) {
+            const int back = index % BANDS, word = index / BANDS * 2, pair = shift - word;
+            if (pair >= 0 && pair < SHIFT_PAIRS && exists[back])
+                mma_32_bytes(sums[pair][back], a, &dy[back][word]);
         }
+    }
+}
+
+/* `lane_start` is where this lane's quarter of a row lies in the first band of its plane. */
+INLINE void multiply_step(band_sums sums, const kernel_args *args, u32 lane_start, const band_places *places,
+                          int down)
+{
+    u32 x[X_WORDS];
+    UNROLL
+    for (u32 word = 0; word < X_WORDS; word += LOAD_WORDS)
+        load_shared(&x[word], lane_start + places->x + 4 * word, 4 * LOAD_WORDS);
+    UNROLL
+    for (u32 word = 0; word < LANE_WORDS; word += LOAD_WORDS) {
+        u32 dy[BANDS][LOAD_WORDS];
+        bool exists[BANDS];
+        UNROLL
+        for (int back = 0; back < BANDS; back++) {
+            exists[back] = (u32)(down - back * BAND_ROWS) < (u32)args->height.out;
+            load_shared(dy[back], lane_start + places->dy[back] + 4 * word, 4 * LOAD_WORDS);
+        }
+        multiply_words(sums, &x[word], dy, exists);
     }
 }
 
 /* A slice that starts within a strip first brings the bands of dy above it. */
 INLINE void sum_slice(band_sums sums, const kernel_args *args, const gradient_job *job, u32 plane)
 {
-    const int begin = job->first_step - smaller(modulo(job->first_step, args->height.steps), BANDS - 1);
-    step_bricks fetched[STEPS_AHEAD];
-    UNROLL
-    for (int turn = 0; turn < STEPS_AHEAD; turn++)
-        fetch_step(&fetched[turn], args, job, begin + turn);
+    const u32 lane = (u32)lane_index(), lane_start = plane + lane / 4 * ROW_PITCH + lane % 4 * 4 * LANE_WORDS;
+    step_cursor at = cursor_at(
+        args, job, job->first_step - smaller(modulo(job->first_step, args->height.steps), BANDS - 1));
+    band_places places = {0, {RING_START}};
+    step_bricks fetched;
+    fetch_step(&fetched, args, job, &at);
     NO_UNROLL
-    for (int first = begin; first < job->end_step; first += STEPS_AHEAD) {
-        UNROLL
-        for (int turn = 0; turn < STEPS_AHEAD; turn++) {
-            const int step = first + turn;
-            deposit_step(&fetched[turn], args, job, step);
-            fetch_step(&fetched[turn], args, job, step + STEPS_AHEAD);
-            sync_block();
-            if (step >= job->first_step && step < job->end_step)
-                multiply_step(sums, args, plane, step);
-        }
+    while (at.step < job->end_step) {
+        const int down = at.in_dy.down;
+        take_next_places(&places);
+        deposit_step(&fetched, args, job, &at, &places);
+        advance(&at, args);
+        fetch_step(&fetched, args, job, &at);
+        sync_block();
+        if (at.step > job->first_step)
+            multiply_step(sums, args, lane_start, &places, down);
     }
 }
 
@@ -299,7 +342,7 @@ KERNEL(weight_gradient_banded, kernel_args, THREADS, BLOCKS)
     const u32 warp = (u32)warp_broadcast(thread_index() / 32, 0);
     const u32 plane = shared_base() + warp / 8 * OCTET_PITCH + warp % 8 * PLANE_PITCH, zeros[4] = {0};
     NO_UNROLL
-    for (u32 byte = 16 * (u32)lane_index(); byte < RING_START + RING_PLACES * BAND_PITCH; byte += 16 * 32)
+    for (u32 byte = 16 * (u32)lane_index(); byte < RING_END; byte += 16 * 32)
         store_shared(plane + byte, zeros, 16);
     sync_block();
     wait_for_earlier_kernels();

@@ -19,6 +19,8 @@ typedef struct {
     const char *x, *dy;
     char *partial_sums;
     tensor_strides x_strides, dy_strides;
+    long long x_jumps[4],
+        dy_jumps[4]; /* bytes to the next band, and from the last to the next strip, plane or image */
     banded_axis depth, height, width;
     int depth_stride, depth_dilation;
     divisor channel_tiles;

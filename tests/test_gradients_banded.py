@@ -15,18 +15,18 @@ FAMILY = "weight_gradient_banded"
 DEPTHWISE = GradientCase(of="weight", n=3, c=24, k=24, groups=24, image=(19, 21), filter=7, pad=3)
 FEW = DEPTHWISE.but(n=2, c=5, k=5, groups=5)
 CASES = {
-    "slices that start within strips": (DEPTHWISE.but(out="f32", beta=1), "tile=7x16x14 ahead=2 split_k=5"),
+    "slices that start within strips": (DEPTHWISE.but(out="f32", beta=1), "tile=7x16x14 split_k=5"),
     "a filter in parts": (
         FEW.but(dtype="bf16", image=(9, 70), filter=(35, 19), pad=(17, 4), mirrored=True),
-        "tile=18x8x64 tap_columns=10 ahead=1 split_k=2",
+        "tile=18x8x64 tap_columns=10 split_k=2",
     ),
     "channels-first, an odd padding": (
         FEW.but(image=(11, 30), filter=(3, 8), pad=(0, 3), pad_after=(5, 4), **CHANNELS_FIRST),
-        "tile=3x8x30 tap_columns=6 ahead=4 split_k=1",
+        "tile=3x8x30 tap_columns=6 split_k=1",
     ),
     "3D, with empty slices": (
         FEW.but(image=(6, 5, 7), filter=(2, 5, 3), stride=(2, 1, 1), dilation=(3, 1, 1), pad=1),
-        "tile=5x8x8 ahead=1 split_k=5",
+        "tile=5x8x8 split_k=5",
     ),
 }
 
@@ -62,7 +62,7 @@ def test_an_infinity_reaches_only_the_weights_that_depend_on_it(cuda):
     np.testing.assert_array_equal(dw, expected)
 
 
-@pytest.mark.parametrize("pin", ["tile=33x8x8", "tile=7x24x8", "tile=7x8x7", "tap_columns=3", "ahead=0"])
+@pytest.mark.parametrize("pin", ["tile=33x8x8", "tile=7x24x8", "tile=7x8x7", "tap_columns=3"])
 def test_illegal_pins_are_declined(cuda, pin):
     with refused(Status.ERR_UNSUPPORTED, "no configuration"):
         cuda.device.plan(DEPTHWISE.descriptor(), pin=f"family={FAMILY} {pin}")

@@ -52,15 +52,10 @@ INLINE float max_f32(float a, float b)
     return fmaxf(a, b);
 }
 
-/* These two are within 2 ulp. */
+/* Within 2 ulp. */
 INLINE float log_f32(float value)
 {
     return logf(value);
-}
-
-INLINE float erf_f32(float value)
-{
-    return erff(value);
 }
 
 INLINE s32 add_saturating(s32 a, s32 b)

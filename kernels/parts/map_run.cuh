@@ -54,8 +54,7 @@ INLINE float map_element(const map_args *args, run_inputs inputs, int element)
     if (HAS_IN_ZERO_POINT)
         v[0] -= args->in_zero_point;
     const float scaled = multiply_f32(args->alpha, combine(v));
-    const float value =
-        ACTIVATION == ACTIVATION_GELU ? quick_gelu(scaled) : activate(scaled, args->parameter);
+    const float value = activate(scaled, args->parameter);
     return TYPE_OF(MAP_SCALE) || HAS_OUT_ZERO_POINT ? fma_f32(value, v[MAP_SCALE], args->out_zero_point)
                                                     : value;
 }

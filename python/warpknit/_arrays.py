@@ -126,6 +126,8 @@ class PyTorch(Framework):
         super().__init__(module)
         types = self.module.Tensor, self.module.nn.Parameter
         _core.use_exchange(types, getattr(types[0], "__dlpack_c_exchange_api__", None))
+        if raw_stream := getattr(self.module._C, "_cuda_getCurrentRawStream", None):
+            vars(self)["stream"] = raw_stream  # in place of the method, to save a call
 
     def export(self, array: Array, is_written: bool) -> object:
         if not isinstance(array, self.module.Tensor):
@@ -133,9 +135,6 @@ class PyTorch(Framework):
         if is_written and array.is_neg():
             raise InvalidError("an output cannot be a negated view")
         return self.module.utils.dlpack.to_dlpack(array.resolve_neg())
-
-    def stream(self, gpu: int) -> int:
-        return int(self.module._C._cuda_getCurrentRawStream(gpu))
 
     def workspace(self, like: Array, size: int) -> Array:
         return like.new_empty(size, dtype=self.module.uint8)

@@ -12,12 +12,11 @@ from ._geometry import GEOMETRY, core_geometry, empty_image, is_channels_last, o
 from ._library import FRAMEWORK, Context, Operator, math_of, only_wanted
 
 _NO_GRADIENTS = (None,) * 7  # for the geometry
-_PLAIN_ENDING = layer_ending()[1:]
 _POINTWISE = _core.Geometry([], [], [], [], False, [], 1, False)
 
 
 def compute_y(y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None, axes: _core.Geometry) -> None:
-    _core.conv(FRAMEWORK, None, x, w, y, axes, (bias, *_PLAIN_ENDING), math_of(x, True), None, 0, None)
+    _core.conv(FRAMEWORK, None, x, w, y, axes, layer_ending(bias), math_of(x, True), None, 0, None)
 
 
 convolution = Operator(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .. import _core
 from .._settings import layer_ending
-from ._convolution import compute_y, convolution, gradients
+from ._convolution import convolution, gradients
 from ._geometry import (
     Geometry,
     Size,
@@ -21,6 +21,8 @@ from ._geometry import (
     read_geometry,
 )
 from ._library import FRAMEWORK, Context, check_type, is_recorded, is_unwatched, lowered, math_of
+
+_PLAIN_ENDING = layer_ending()
 
 
 def _read(
@@ -59,7 +61,8 @@ def _problem_of(*given: Any) -> _Problem:
 
 def _run(x: Tensor, w: Tensor, bias: Tensor | None, problem: _Problem) -> Tensor:
     y = x.new_empty_strided(problem.shape, problem.strides)
-    compute_y(y, x, w, bias, problem.axes)
+    ending = _PLAIN_ENDING if bias is None else layer_ending(bias)
+    _core.conv(FRAMEWORK, None, x, w, y, problem.axes, ending, math_of(x, True), None, 0, None)
     return y
 
 

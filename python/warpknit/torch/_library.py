@@ -5,7 +5,9 @@ from typing import Any, NoReturn, TypeAlias
 
 import torch
 from torch import Tensor
+from torch._C import _any_requires_grad, _dispatch_tls_local_include_set, _is_torch_function_mode_enabled
 from torch.autograd import forward_ad, profiler
+from torch.compiler import is_compiling
 
 from .._arrays import PyTorch
 from .._errors import UnsupportedError
@@ -27,11 +29,11 @@ def is_unwatched(*tensors: Any) -> bool:
     """Whether the dispatcher would do no more than autocast, autograd and the kernel. Its way into Python and
     back takes several times as long as a launch, so it is then passed by."""
     return (
-        not torch.compiler.is_compiling()
+        not is_compiling()
         and _PLAIN_TYPES.issuperset(map(type, tensors))
         and (tensors[0].is_cuda or tensors[0].is_cpu)
-        and not torch._C._dispatch_tls_local_include_set().raw_repr() & _UNUSUAL_KEYS  # modes, vmap, tracing
-        and not torch._C._is_torch_function_mode_enabled()
+        and not _dispatch_tls_local_include_set().raw_repr() & _UNUSUAL_KEYS  # modes, vmap, tracing
+        and not _is_torch_function_mode_enabled()
         and not profiler._is_profiler_enabled
         and forward_ad._current_level < 0
     )
@@ -39,7 +41,7 @@ def is_unwatched(*tensors: Any) -> bool:
 
 def is_recorded(*tensors: Tensor | None) -> bool:
     """By autograd."""
-    return torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
+    return torch.is_grad_enabled() and _any_requires_grad(*tensors)
 
 
 def lowered(dtype: torch.dtype, tensors: Sequence[Any]) -> list[Any]:

@@ -8,6 +8,7 @@
 #include "core/tensor.h"
 #include "cuda/divisor.h"
 #include "cuda/epilogue.h"
+#include "cuda/families/fitted.h"
 #include "cuda/families/streaming.h"
 #include "cuda/gpu.h"
 #include "cuda/kernel.h"
@@ -18,6 +19,18 @@
 
 enum { OVERLAP = WK_FIRST_OWN_KNOB };
 enum { WARP_RUN = 32 * LINE_RUN, MOST_TURNS = 4, MOST_REACH = 17, MOST_LENGTH = 1 << 29 };
+
+/* Fitted on an H200. */
+FITTED struct {
+    double warp, run, end; /* instructions; the last for each element of a run at the end of a line */
+    double memory_time;    /* against streaming.h's nominal one */
+} wk_line_model = {
+    .warp = 40,
+    .run = 50,
+    .end = 2,
+    .memory_time = 0.71,
+};
+#define MODEL wk_line_model
 
 typedef struct {
     conv_line_args args; /* without addresses */
@@ -78,15 +91,15 @@ static double microseconds_of(const wk_problem *problem, const wk_device *device
     const double registers =
         32 + span + turns * (span * bits / 32 + 6) * (1 + wk_problem_has(problem, WK_ADDEND));
     const wk_streaming work = {
-        .bytes = wk_tensor_element_bytes(&problem->operand[WK_X]) +
-                 wk_tensor_element_bytes(&problem->operand[WK_Y]) +
-                 wk_tensor_element_bytes(&problem->operand[WK_ADDEND]),
+        .bytes = MODEL.memory_time * (wk_tensor_element_bytes(&problem->operand[WK_X]) +
+                                      wk_tensor_element_bytes(&problem->operand[WK_Y]) +
+                                      wk_tensor_element_bytes(&problem->operand[WK_ADDEND])),
         .blocks = (double)wk_divide_up(warps_of(problem, (int64_t)turns * WARP_RUN), LINE_THREADS / 32),
         .resident_blocks = floor(65536.0 / LINE_THREADS / registers),
         .threads = LINE_THREADS,
-        .instructions = 100 + busy_turns * (40 + 3 * span + LINE_RUN * (double)width->filter) +
-                        at_ends * 4 * (span + LINE_RUN),
-        .trips = 1 + at_ends,
+        .instructions = MODEL.warp + busy_turns * (MODEL.run + 2 * span + LINE_RUN * (double)width->filter) +
+                        at_ends * MODEL.end * (span + LINE_RUN),
+        .trips = 1,
     };
     return wk_streaming_microseconds(device, &work);
 }

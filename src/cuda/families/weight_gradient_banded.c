@@ -25,31 +25,27 @@ enum {
     CHANNELS = WK_TILE_N,
     COLUMNS = WK_TILE_K,
     TAP_COLUMNS = WK_FIRST_OWN_KNOB,
-    AHEAD,
     OVERLAP
 };
-static const wk_knob knobs[] = {
-    {.name = "tap_columns"}, {.name = "ahead"}, {.name = "overlap", .at_run_time = true}, {0}};
+static const wk_knob knobs[] = {{.name = "tap_columns"}, {.name = "overlap", .at_run_time = true}, {0}};
 
 enum {
     MOST_TAP_ROWS = 32,
     MOST_TAP_COLUMNS = 16,
     MOST_COLUMNS = 64,
-    MOST_AHEAD = 4,
     MOST_STEPS = 1 << 28,
-    OTHER_REGISTERS = 48,
+    OTHER_REGISTERS = 36,
 };
 
 /* Times are in microseconds, and the rest counts for one warp in one step. */
 FITTED struct {
-    double launch, trip, turn;  /* the last is from one sync to the next, with nothing to do */
+    double launch, trip;        /* the second is the least that a step takes */
     double step, access, share; /* instructions; `share` is what a product's operands take */
     double product, line;       /* cycles of the Tensor Cores and of the L1 cache */
     double memory_share, half_sectors;
 } wk_banded_gradient_model = {
     .launch = 3,
     .trip = 0.8,
-    .turn = 0.15,
     .step = 90,
     .access = 8,
     .share = 1,
@@ -135,8 +131,8 @@ static bool knobs_are_legal(const wk_problem *problem, const int32_t *knob)
     return knob[TAP_ROWS] >= 1 && knob[TAP_ROWS] <= MOST_TAP_ROWS &&
            (knob[CHANNELS] == 8 || knob[CHANNELS] == 16) && knob[COLUMNS] >= 2 &&
            knob[COLUMNS] <= MOST_COLUMNS && knob[COLUMNS] % 2 == 0 && knob[TAP_COLUMNS] >= 2 &&
-           knob[TAP_COLUMNS] <= MOST_TAP_COLUMNS && knob[TAP_COLUMNS] % 2 == 0 && knob[AHEAD] >= 1 &&
-           knob[AHEAD] <= MOST_AHEAD && knob[OVERLAP] <= (problem->compute_capability >= 90);
+           knob[TAP_COLUMNS] <= MOST_TAP_COLUMNS && knob[TAP_COLUMNS] % 2 == 0 &&
+           knob[OVERLAP] <= (problem->compute_capability >= 90);
 }
 
 /* False if the knobs, which may hold any pinned value, are illegal. It leaves split_k aside. */
@@ -164,8 +160,8 @@ static bool lay_out(const wk_problem *problem, const wk_device_info *device, con
     const double steps = (double)(conv->n * conv->depth.out * layout->strips) * (double)layout->strip_steps;
     layout->steps = (int64_t)fmin(steps, MOST_STEPS);
 
-    const int registers = OTHER_REGISTERS + 2 * knob[TAP_COLUMNS] * layout->bands + layout->width / 4 +
-                          knob[AHEAD] * (registers_of(layout->x) + registers_of(layout->dy));
+    const int registers = OTHER_REGISTERS + 2 * knob[TAP_COLUMNS] * layout->bands + layout->width / 8 +
+                          4 * layout->bands + registers_of(layout->x) + registers_of(layout->dy);
     const int64_t room = wk_target_shared_bytes(problem->compute_capability, device);
     layout->blocks = (int)wk_min(2048 / knob[CHANNELS] / registers, room / (layout->shared_bytes + 1024));
     return layout->blocks > 0 && steps < MOST_STEPS;
@@ -206,7 +202,7 @@ static double microseconds(const wk_problem *problem, const wk_device *device, c
 
     const double steps = ceil((double)layout->steps / knob[WK_SPLIT_K]) + (layout->bands - 1) / 2.0;
     const double blocks = ceil((double)layout->parts * knob[WK_SPLIT_K] / device->info.processors);
-    const double waiting = ceil(blocks / layout->blocks) * steps * (MODEL.turn + MODEL.trip / knob[AHEAD]);
+    const double waiting = ceil(blocks / layout->blocks) * steps * MODEL.trip;
     const double moving = (wk_tensor_element_bytes(x) + wk_tensor_element_bytes(dy)) * cycle /
                           (MODEL.memory_share * rates.memory_bytes * device->info.processors) *
                           (knob[CHANNELS] == 8 && x->strides[WK_AXIS_CHANNEL] == 1 ? MODEL.half_sectors : 1);
@@ -246,7 +242,7 @@ static void candidates(const wk_problem *problem, const wk_device *device, const
 {
     const wk_conv_geometry *conv = &problem->conv;
     const int first = list->count;
-    for (int choice = 0; choice < 2 * 2 * 2 * 3 * 3; choice++) {
+    for (int choice = 0; choice < 2 * 2 * 3 * 3; choice++) {
         wk_config config = {.knob[OVERLAP] = wk_pinned_or(pins, OVERLAP, problem->compute_capability >= 90)};
         int32_t *knob = config.knob;
         knob[CHANNELS] = wk_pinned_or(pins, CHANNELS, 16 >> choice % 2);
@@ -254,12 +250,11 @@ static void candidates(const wk_problem *problem, const wk_device *device, const
                                       wk_even_part(conv->height.filter, choice / 2 % 2 ? 17 : MOST_TAP_ROWS));
         knob[TAP_COLUMNS] = wk_pinned_or(
             pins, TAP_COLUMNS,
-            even_pairs(conv->width.filter + skew_of(problem), MOST_TAP_COLUMNS >> choice / 4 % 2));
+            even_pairs(conv->width.filter + skew_of(problem), MOST_TAP_COLUMNS - choice / 4 % 3 * 4));
         /* The middle one leaves x's band within one pass of the block. */
         const int widest[] = {MOST_COLUMNS, MOST_COLUMNS - (int)wk_min(knob[TAP_COLUMNS], MOST_TAP_COLUMNS),
                               32};
-        knob[COLUMNS] = wk_pinned_or(pins, COLUMNS, even_pairs(conv->width.out, widest[choice / 8 % 3]));
-        knob[AHEAD] = wk_pinned_or(pins, AHEAD, 1 << choice / 24);
+        knob[COLUMNS] = wk_pinned_or(pins, COLUMNS, even_pairs(conv->width.out, widest[choice / 12]));
         add_if_new(problem, device, pins, config, list, first);
     }
 }
@@ -284,7 +279,6 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
                                     {"X_ACCESS", layout.x.access},
                                     {"DY_ACCESS", layout.dy.access},
                                     {"WHOLE_OCTETS", problem->conv.k % 8 == 0},
-                                    {"STEPS_AHEAD", knob[AHEAD]},
                                     {"ROW_PITCH", layout.row_pitch},
                                     {"PLANE_PITCH", layout.plane_pitch},
                                     {"OCTET_PITCH", layout.octet_pitch},
@@ -298,6 +292,23 @@ static banded_axis axis_args(const wk_conv_axis *axis, int64_t steps, int64_t pa
 {
     return (banded_axis){wk_divisor(steps), wk_divisor(parts), (int)axis->in,
                          (int)axis->out,    (int)axis->filter, (int)axis->pad_before};
+}
+
+/* A jump along one axis also goes back to the start of the axes before it. */
+static void list_jumps(const wk_problem *problem, wk_operand factor, const gradient_layout *layout,
+                       long long jumps[4])
+{
+    const int64_t *strides = problem->operand[factor].strides;
+    const wk_conv_axis *depth = &problem->conv.depth;
+    const int64_t counts[] = {layout->strip_steps, layout->strips, depth->out, 1};
+    const int64_t distances[] = {
+        BAND_ROWS * strides[WK_AXIS_HEIGHT], layout->dy.columns * strides[WK_AXIS_WIDTH],
+        (factor == WK_X ? depth->stride : 1) * strides[WK_AXIS_DEPTH], strides[WK_AXIS_BATCH]};
+    int64_t gone = 0;
+    for (int axis = 0; axis < 4; axis++) {
+        jumps[axis] = 2 * (distances[axis] - gone);
+        gone += (counts[axis] - 1) * distances[axis];
+    }
 }
 
 static weight_gradient_banded_args arguments_of(const wk_problem *problem, const gradient_layout *layout,
@@ -337,6 +348,8 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
                    .shared_bytes = (unsigned)layout.shared_bytes,
                    .overlap = knob[OVERLAP] != 0},
     };
+    list_jumps(problem, WK_X, &layout, state->args.x_jumps);
+    list_jumps(problem, WK_W, &layout, state->args.dy_jumps);
     (void)snprintf(prepared->instruction, sizeof prepared->instruction, "mma.m16n8k16.%s",
                    wk_dtype_name(problem->operand[WK_X].dtype));
     const wk_problem result = wk_gradient_as_rows(problem);

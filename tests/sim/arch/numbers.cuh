@@ -12,7 +12,6 @@ ENGINE float divide_f32(float a, float b);
 ENGINE float sqrt_f32(float value);
 ENGINE float max_f32(float a, float b);
 ENGINE float log_f32(float value);
-ENGINE float erf_f32(float value);
 ENGINE s32 add_saturating(s32 a, s32 b);
 ENGINE float f32_from_bits(u32 bits);
 ENGINE u32 bits_of_f32(float value);

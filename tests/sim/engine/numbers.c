@@ -63,11 +63,6 @@ float log_f32(float value)
     return logf(value);
 }
 
-float erf_f32(float value)
-{
-    return canonical(erff(value));
-}
-
 s32 add_saturating(s32 a, s32 b)
 {
     return sim_clamp((s64)a + b, INT32_MIN, INT32_MAX);

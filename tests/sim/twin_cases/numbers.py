@@ -1,7 +1,6 @@
 """Cases for kernels/arch/numbers.cuh."""
 
 import itertools
-import math
 
 import numpy as np
 from runner import Launch
@@ -75,4 +74,3 @@ def cases(rng):
     operands, wide = np.repeat(x, 3).reshape(-1, 3), flushed(x).astype(np.float64)
     yield case("exp2_f32", operands, flushed(np.exp2(wide)), ulps=3)
     yield case("reciprocal_f32", operands, flushed(1 / wide), ulps=2)
-    yield case("erf_f32", operands, np.array([*map(math.erf, x)], np.float32), ulps=3)
