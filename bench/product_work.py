@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from support.python.binding import Desc, Dtype, Gradient, Library, Math, gemm_desc, gradient_desc, tensor
 
 from .layers import TABLES, Layer
-from .work import Work
+from .work import Peer, Work
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,8 @@ def for_each_gradient(suffix: str, work: GradientWork) -> dict[str, Work]:
     return {name + suffix: dataclasses.replace(work, gradient=gradient) for name, gradient in names.items()}
 
 
-def cliff(row: str, dtype: Dtype) -> GradientWork:
-    return GradientWork(dtype, table="cliffs", row=row, channels_first=True)
+def cliff(row: str, dtype: Dtype, peer: Peer) -> GradientWork:
+    return GradientWork(dtype, table="cliffs", row=row, peer=peer, channels_first=True)
 
 
 SKINNY = tuple(product(m, 8192, 4096, transposes) for m in (1, 4, 8, 16) for transposes in ("NT", "NN"))
@@ -105,9 +105,9 @@ PRODUCT_GROUPS: dict[str, dict[str, Work]] = {
         **for_each_gradient("-f32", GradientWork(Dtype.F32, 32)),
     },
     "gradient-cliffs": {
-        **for_each_gradient("-dilated", cliff("dilated_f32", Dtype.F32)),
-        **for_each_gradient("-short", cliff("short_filter", Dtype.BF16)),
-        **for_each_gradient("-patches", cliff("patches", Dtype.BF16)),
+        **for_each_gradient("-dilated", cliff("dilated_f32", Dtype.F32, Peer.CUDNN)),
+        **for_each_gradient("-short", cliff("short_filter", Dtype.BF16, Peer.FLOOR)),
+        **for_each_gradient("-patches", cliff("patches", Dtype.BF16, Peer.FLOOR)),
     },
     "gemm": {
         "gemm-bf16": GemmWork(Dtype.BF16, products=cubes((4096, 8192), "NT", "NN"), bar=0.97, goal=1.05),

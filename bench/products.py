@@ -14,7 +14,7 @@ from .product_operands import GemmOperands, GradientOperands, ResultOperands
 from .product_work import GemmWork, GradientWork, Product, describe_product
 from .report import Row
 from .timing import Replay, Side, race
-from .work import Work
+from .work import Peer, Work
 
 
 def our_side(name: str, plan: Plan, operands: ResultOperands) -> Side:
@@ -47,17 +47,19 @@ class Bench(convolution.Bench):
     def row_of(self, work: Work, operands: ResultOperands) -> Row:
         layer = operands.layer
         with contextlib.ExitStack() as stack:
-            peer, plans = operands.peer(), self.our_plans(work, layer, stack)
-            sides = {"peer": peer} | {name: our_side(name, plan, operands) for name, plan in plans.items()}
+            sides = {} if work.peer == Peer.FLOOR else {"peer": operands.peer()}
+            plans = self.our_plans(work, layer, stack)
+            sides |= {name: our_side(name, plan, operands) for name, plan in plans.items()}
             rounds = convolution.QUICK_ROUNDS if self.default_only else convolution.ROUNDS
             times = dict(zip(sides, race([*map(Replay, sides.values())], rounds), strict=True))
-        counted = next(iter(plans.values()))
+        counted, floor = next(iter(plans.values())), floor_us(work, layer)
+        peer = sides["peer"].name if "peer" in sides else work.peer.value
         return Row(
             layer.name,
             str(layer),
-            floor_us(work, layer),
-            *(times["peer"], times.get("tuned"), times["default"], times.get("no overlap")),
-            *(peer.name, counted.choice, plans["default"].choice, counted.workspace_bytes),
+            floor,
+            *(times.get("peer", floor), times.get("tuned"), times["default"], times.get("no overlap")),
+            *(peer, counted.choice, plans["default"].choice, counted.workspace_bytes),
         )
 
     def run(self, name: str, work: Work, layers: list[Layer]) -> None:
