@@ -29,6 +29,7 @@ enum {
     AHEAD = 4, /* so that a band is one batch */
 
     BANDS = BANDS_MET(TAP_ROWS),
+    BANDS_AT_ONCE = BANDS_TAKEN_AT_ONCE(BANDS),
     BAND_PITCH = BAND_ROWS * ROW_PITCH,
     /* A plane has two places for x and a ring for dy. With one to spare in each, a step needs one sync. */
     RING_START = 2 * BAND_PITCH,
@@ -194,18 +195,25 @@ INLINE u32 shifted_by_one(const u32 *words)
     return (u32)(((u64)words[1] << 32 | words[0]) >> 16);
 }
 
-/* Multiplies one load of each band of dy. An operand A takes four moves to put together, so it serves all the
- * products that need it at once. */
-INLINE void multiply_words(band_sums sums, const u32 *x, u32 dy[BANDS][LOAD_WORDS], const bool exists[BANDS])
+INLINE void load_lane_words(u32 *words, int count, u32 first)
 {
     UNROLL
-    for (int shift = 0; shift < LOAD_WORDS - 2 + SHIFT_PAIRS; shift++) {
+    for (int word = 0; word < count; word += LOAD_WORDS)
+        load_shared(&words[word], first + 4 * (u32)word, 4 * LOAD_WORDS);
+}
+
+/* An operand A takes four moves to put together, so it serves all the products that need it at once. */
+INLINE void multiply_bands(band_sums sums, const u32 x[X_WORDS], u32 dy[BANDS_AT_ONCE][LANE_WORDS],
+                           int first_back, const bool exists[BANDS])
+{
+    UNROLL
+    for (int shift = 0; shift < LANE_WORDS - 2 + SHIFT_PAIRS; shift++) {
         const u32 a[4] = {x[shift], shifted_by_one(&x[shift]), x[shift + 1], shifted_by_one(&x[shift + 1])};
         UNROLL
-        for (int index = 0; index < BANDS * LOAD_WORDS / 2; index++) {
-            const int back = index % BANDS, word = index / BANDS * 2, pair = shift - word;
-            if (pair >= 0 && pair < SHIFT_PAIRS && exists[back])
-                mma_32_bytes(sums[pair][back], a, &dy[back][word]);
+        for (int index = 0; index < BANDS_AT_ONCE * LANE_WORDS / 2; index++) {
+            const int band = index % BANDS_AT_ONCE, word = index / BANDS_AT_ONCE * 2, pair = shift - word;
+            if (pair >= 0 && pair < SHIFT_PAIRS && exists[first_back + band])
+                mma_32_bytes(sums[pair][first_back + band], a, &dy[band][word]);
         }
     }
 }
@@ -214,20 +222,20 @@ INLINE void multiply_words(band_sums sums, const u32 *x, u32 dy[BANDS][LOAD_WORD
 INLINE void multiply_step(band_sums sums, const kernel_args *args, u32 lane_start, const band_places *places,
                           int down)
 {
-    u32 x[X_WORDS];
+    u32 x[X_WORDS], dy[BANDS_AT_ONCE][LANE_WORDS];
+    bool exists[BANDS];
+    load_lane_words(x, X_WORDS, lane_start + places->x);
     UNROLL
-    for (u32 word = 0; word < X_WORDS; word += LOAD_WORDS)
-        load_shared(&x[word], lane_start + places->x + 4 * word, 4 * LOAD_WORDS);
+    for (int back = 0; back < BANDS; back++)
+        exists[back] = (u32)(down - back * BAND_ROWS) < (u32)args->height.out;
     UNROLL
-    for (u32 word = 0; word < LANE_WORDS; word += LOAD_WORDS) {
-        u32 dy[BANDS][LOAD_WORDS];
-        bool exists[BANDS];
+    for (int back = 0; back < BANDS; back += BANDS_AT_ONCE) {
+        if (BANDS_AT_ONCE == 1 && !exists[back])
+            continue;
         UNROLL
-        for (int back = 0; back < BANDS; back++) {
-            exists[back] = (u32)(down - back * BAND_ROWS) < (u32)args->height.out;
-            load_shared(dy[back], lane_start + places->dy[back] + 4 * word, 4 * LOAD_WORDS);
-        }
-        multiply_words(sums, &x[word], dy, exists);
+        for (int band = 0; band < BANDS_AT_ONCE; band++)
+            load_lane_words(dy[band], LANE_WORDS, lane_start + places->dy[back + band]);
+        multiply_bands(sums, x, dy, back, exists);
     }
 }
 

@@ -9,6 +9,10 @@ enum { BAND_ROWS = 8 };
 /* The bands of dy that a band of x meets. */
 #define BANDS_MET(tap_rows) (((tap_rows) + 2 * BAND_ROWS - 2) / BAND_ROWS)
 
+/* Bands that are taken together share the work on x. But a product that is predicated off, for a band beyond
+ * the image, holds the Tensor Cores as long as any other. So many bands go one by one, behind branches. */
+#define BANDS_TAKEN_AT_ONCE(bands) ((bands) == 2 ? 2 : 1)
+
 typedef struct {
     divisor steps; /* planes of dy, bands or strips */
     divisor parts; /* of the filter: each is one block's */

@@ -37,22 +37,19 @@ enum {
     OTHER_REGISTERS = 36,
 };
 
-/* Times are in microseconds, and the rest counts for one warp in one step. */
+/* Fitted on an H200. Times are in microseconds, and the rest counts for one warp in one step. */
 FITTED struct {
     double launch, trip;        /* the second is the least that a step takes */
     double step, access, share; /* instructions; `share` is what a product's operands take */
     double product, line;       /* cycles of the Tensor Cores and of the L1 cache */
-    double memory_share, half_sectors;
 } wk_banded_gradient_model = {
-    .launch = 3,
-    .trip = 0.8,
-    .step = 90,
-    .access = 8,
-    .share = 1,
-    .product = 1.5,
-    .line = 1,
-    .memory_share = 0.8,
-    .half_sectors = 1.3,
+    .launch = 5.32,
+    .trip = 0.599,
+    .step = 176,
+    .access = 2.73,
+    .share = 8.13,
+    .product = 2.34,
+    .line = 1.01,
 };
 #define MODEL wk_banded_gradient_model
 
@@ -160,8 +157,8 @@ static bool lay_out(const wk_problem *problem, const wk_device_info *device, con
     const double steps = (double)(conv->n * conv->depth.out * layout->strips) * (double)layout->strip_steps;
     layout->steps = (int64_t)fmin(steps, MOST_STEPS);
 
-    const int registers = OTHER_REGISTERS + 2 * knob[TAP_COLUMNS] * layout->bands + layout->width / 8 +
-                          4 * layout->bands + registers_of(layout->x) + registers_of(layout->dy);
+    const int registers = OTHER_REGISTERS + 2 * knob[TAP_COLUMNS] * layout->bands + layout->width / 4 +
+                          registers_of(layout->x) + registers_of(layout->dy);
     const int64_t room = wk_target_shared_bytes(problem->compute_capability, device);
     layout->blocks = (int)wk_min(2048 / knob[CHANNELS] / registers, room / (layout->shared_bytes + 1024));
     return layout->blocks > 0 && steps < MOST_STEPS;
@@ -187,11 +184,13 @@ static double microseconds(const wk_problem *problem, const wk_device *device, c
     static const double cycle = 0.00057;
     const wk_tensor *x = &problem->operand[WK_X], *dy = &problem->operand[WK_W];
     const wk_chip_rates rates = wk_chip_rates_of(&device->info);
-    const double bands =
-        layout->bands * ceil((double)problem->conv.height.out / BAND_ROWS) / (double)layout->strip_steps;
+    const double share_inside =
+        ceil((double)problem->conv.height.out / BAND_ROWS) / (double)layout->strip_steps;
+    const int at_once = BANDS_TAKEN_AT_ONCE(layout->bands);
+    const double bands = layout->bands * (at_once > 1 ? 1 : share_inside);
     const double products = bands * layout->width / 16 * knob[TAP_COLUMNS] / 2;
     const double issuing = (MODEL.step + (accesses_of(layout->x) + accesses_of(layout->dy)) * MODEL.access +
-                            products * MODEL.share) /
+                            products * MODEL.share / at_once) /
                            4;
     const double multiplying = products * MODEL.product * 1365 / rates.f16_products;
     const double caching =
@@ -204,8 +203,7 @@ static double microseconds(const wk_problem *problem, const wk_device *device, c
     const double blocks = ceil((double)layout->parts * knob[WK_SPLIT_K] / device->info.processors);
     const double waiting = ceil(blocks / layout->blocks) * steps * MODEL.trip;
     const double moving = (wk_tensor_element_bytes(x) + wk_tensor_element_bytes(dy)) * cycle /
-                          (MODEL.memory_share * rates.memory_bytes * device->info.processors) *
-                          (knob[CHANNELS] == 8 && x->strides[WK_AXIS_CHANNEL] == 1 ? MODEL.half_sectors : 1);
+                          (rates.memory_bytes * device->info.processors);
     return MODEL.launch + cbrt(pow(blocks * steps * step, 3) + pow(waiting, 3) + pow(moving, 3));
 }
 
