@@ -162,7 +162,7 @@ def distances(results: Sequence[Tensor], expected: Sequence[Tensor]) -> list[flo
 
 
 def are_right(ours: Sequence[float], pytorchs: Sequence[float]) -> bool:
-    """Each result by itself, since rounding moves a first layer's gradient far more than it does an output."""
+    """Each result by itself, since rounding moves a first layer's gradient far more than an output."""
     return all(one <= max(TOLERANCE, 1.5 * theirs) for one, theirs in zip(ours, pytorchs, strict=True))
 
 

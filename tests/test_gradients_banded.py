@@ -76,6 +76,13 @@ def test_large_filters_get_it_by_default(gpu, side):
         check(gpu.device, case, plan, budget=2**27)
 
 
+def test_it_takes_gigabytes_of_dy(sim):
+    case = DEPTHWISE.but(n=256, c=384, k=384, groups=384, image=(112, 112))
+    pin = CASES["slices that start within strips"][1]
+    with sim.device.plan(case.descriptor(), pin=f"family={FAMILY} {pin}") as plan:
+        assert plan.family == FAMILY
+
+
 def sanitizer_runs(device):
     for case, pin in CASES.values():
         planned(device, case, pin=f"family={FAMILY} {pin}")

@@ -69,18 +69,20 @@ def test_each_path(target, name):
         case.check(target.device, with_specials(case.data()), pin=pin)
 
 
-BY_AXES = {
-    "maxima": Pool((2, 4, 9, 11), (5, 9), (1, 2), (2, 4), dtype="f16"),
-    "averages in 3D": Pool((1, 2, 3, 11, 9), (2, 8, 4), (1, 2, 1), 1, "average", "bf16", "first", ceil=True),
-}
-
-
-@pytest.mark.parametrize("name", BY_AXES)
-def test_a_pass_for_each_axis(cuda, name):
-    case = BY_AXES[name]
+@pytest.mark.parametrize(
+    "case",
+    [
+        Pool((2, 4, 9, 11), (5, 9), (1, 2), (2, 4), dtype="f16"),
+        Pool((1, 2, 3, 11, 9), (2, 8, 4), (1, 2, 1), 1, "max", "bf16", "first", ceil=True),
+    ],
+)
+def test_maxima_in_a_pass_for_each_axis(cuda, case):
     for data in [case.data(), with_specials(case.data())]:
         case.check(cuda.device, data, pin="parts=axes")
-    dataclasses.replace(case, count_padding=True).check(cuda.device, pin="parts=axes")
+
+
+def test_a_large_average_of_whole_numbers_is_rounded_once(cuda):
+    Pool((2, 8, 24, 24), 13, 1, 6, "average", "f32").check(cuda.device)
 
 
 @pytest.mark.parametrize("shape", [(0, 4, 5, 5), (2, 0, 5, 5)])

@@ -64,7 +64,7 @@ wk_divider wk_divide_gemm;
  */
 wk_divider wk_divide_weight_gradient;
 
-/* Pooling in windows that overlap much, on a GPU: along the width, and then along the rest. */
+/* Max pooling in windows that overlap much, on a GPU: along the width, and then along the rest. */
 wk_divider wk_divide_pool_by_axes;
 
 /* A sum without terms: all of y is blank. */

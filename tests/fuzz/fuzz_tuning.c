@@ -30,6 +30,9 @@ static const char *const problems[] = {
     "norm --shape=50,1000 --pass=gradient",
     "attention --shape=1,2,200,64 --dtype=f16",
     "attention --shape=1,2,200,64 --dtype=f16 --pass=gradient",
+    "conv --dtype=f16 --c=32 --k=32 --groups=32 --r=7 --s=7 --pass=weight-gradient",
+    "conv --dtype=f16 --c=8 --k=8 --groups=8 --r=1 --s=4 --layout=nchw",
+    "conv --dtype=f16 --c=3 --r=7 --s=7 --stride=2 --pass=data-gradient",
 };
 
 enum { RECORDS_DESCRIPTOR = 200 };

@@ -89,7 +89,9 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
         !wk_bricks_strides_fit(&problem->operand[WK_W], 1, 1, 1) ||
         wk_tensor_elements(&problem->operand[WK_Y]) > MOST_STEPS)
         return "needs strides of under 2^30 elements, and at most 2^28 weights";
-    return wk_bricks_limit(problem);
+    wk_problem layer = *problem;
+    layer.operand[WK_W] = problem->operand[WK_Y]; /* the limit on a filter's size is none on dy's */
+    return wk_bricks_limit(&layer);
 }
 
 static int skew_of(const wk_problem *problem)
