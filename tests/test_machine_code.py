@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from cases import INPUT_TYPES, Case, benchmark_layers
+from cases import CHANNELS_FIRST, INPUT_TYPES, Case, benchmark_layers
 from covering import cover, family_table, first_of_each_family
 from disassembly import cuobjdump, instructions_in
 from product_cases import GemmCase, GradientCase
@@ -36,6 +36,7 @@ KINDS = [
     # Twice, since one of them may be paired with s4.
     *[Case(n=1, image=(2, 3), c=1024, k=20, filter=1)] * 2,
 ]
+LINES = Case(n=1, image=(900,), c=4, k=4, groups=4, **CHANNELS_FIRST)  # for a family that takes few types
 
 
 @pytest.fixture
@@ -144,6 +145,7 @@ def test_no_kernel_holds_a_matrix_instruction_when_they_are_forbidden(cpu, pose_
         cases.append(kind.but(dtype=dtype, math="tf32", **layouts))
     with pose_as(chip) as device:
         plans = list(checked_plans(device, cubins, chip, cases, families, TensorCores.FORBID))
+        plans += checked_plans(device, cubins, chip, [LINES], ["conv_line"], TensorCores.FORBID)
         unpinned, _ = plan_and_dump(device, cubins, cases[0], tensor_cores=TensorCores.FORBID)
     assert not any(plan.tensor_cores for plan in [unpinned, *plans])
     ruled_out = re.findall(r"declined: (\w+): (?:uses Tensor Cores|runs on the CPU)", unpinned.explanation)

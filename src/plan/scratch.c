@@ -5,7 +5,6 @@
 #include "core/operations.h"
 #include "core/status.h"
 
-#include <math.h>
 #include <stdlib.h>
 
 enum {
@@ -39,7 +38,8 @@ static float noise(wk_dtype dtype, wk_operand operand, int64_t offset)
 {
     const int magnitude_bits = wk_dtype_is_integer(dtype) ? wk_dtype_bits(dtype) - 1 : 1;
     const float middle = dtype == WK_U8 ? 128 : 0;
-    return middle + ldexpf((float)(int32_t)random_bits(operand, offset), magnitude_bits - 31);
+    return middle +
+           (float)(int32_t)random_bits(operand, offset) * 0x1p-31F * (float)(UINT64_C(1) << magnitude_bits);
 }
 
 /* An output has one more set, which is never written: the poison. */

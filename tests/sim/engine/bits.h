@@ -1,9 +1,15 @@
-/* Conversions that the compiler can vectorise, for wgmma.c and numbers.c. */
+/* Conversions that the compiler can vectorise, for the matrix instructions and numbers.c. */
 #pragma once
 
 #include <string.h>
 
 #include "arch/base.cuh"
+
+#if defined(__x86_64__)
+#define VECTORISED __attribute__((target_clones("avx2", "default")))
+#else
+#define VECTORISED
+#endif
 
 static inline float sim_float(u32 bits)
 {

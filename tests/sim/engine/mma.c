@@ -34,7 +34,7 @@ u32 widen_f8e4m3(u32 four, int pair)
 }
 
 /* Integers go through f32 too: one instruction's products sum to less than 2^21, which is exact. */
-static void widen(float *restrict to, const u32 *restrict words, int count, int type)
+VECTORISED static void widen(float *restrict to, const u32 *restrict words, int count, int type)
 {
     const u8 *bytes = (const u8 *)words;
     const u16 *halves = (const u16 *)words;
@@ -54,16 +54,16 @@ static void widen(float *restrict to, const u32 *restrict words, int count, int 
 }
 
 /* B has a row for each column of the products. */
-static void multiply(float products[ROWS][COLUMNS], const float *a, const float *b, int depth)
+VECTORISED static void multiply(float products[ROWS][COLUMNS], const float *a, const float *b, int depth)
 {
-    typedef float strip __attribute__((vector_size(COLUMNS / 2 * sizeof(float))));
-    strip sums[ROWS][2] = {0};
+    typedef float strip __attribute__((vector_size(COLUMNS * sizeof(float))));
+    strip sums[ROWS] = {0};
     for (int k = 0; k < depth; k++) {
-        strip columns[2];
+        strip columns;
         for (int column = 0; column < COLUMNS; column++)
-            columns[column / 4][column % 4] = b[column * depth + k];
-        for (int i = 0; i < 2 * ROWS; i++)
-            sums[i / 2][i % 2] += a[i / 2 * depth + k] * columns[i % 2];
+            columns[column] = b[column * depth + k];
+        for (int row = 0; row < ROWS; row++)
+            sums[row] += a[row * depth + k] * columns;
     }
     memcpy(products, sums, sizeof sums);
 }

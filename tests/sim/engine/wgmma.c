@@ -10,12 +10,6 @@
 
 enum { ROWS = 64, MAX_N = 256, K_BYTES = 32, STRIP = 8 };
 
-#if defined(__x86_64__)
-#define VECTORISED __attribute__((target_clones("avx2", "default")))
-#else
-#define VECTORISED
-#endif
-
 /* What all 128 threads must agree on. */
 typedef struct {
     u64 a, b;
