@@ -29,7 +29,8 @@
 #include "parts/store_pixels.cuh"
 #endif
 
-enum { X_LOADER_WARP = MATH_WARPS, W_LOADER_WARP, X_LOADERS = LOADER == LOADER_GATHER ? GATHER_WARPS : 1 };
+enum { X_LOADER_WARP = MATH_WARPS, W_LOADER_WARP, FIRST_TURNING_WARP };
+enum { X_LOADERS = LOADER == LOADER_GATHER ? GATHER_WARPS : 1 + TURNS_WINDOWS * TURNING_WARPS };
 
 /* Touches no global memory, so it can overlap the kernel before this one. */
 INLINE void set_up(const conv_wgmma_args *args, int warp)
@@ -153,6 +154,10 @@ KERNEL(conv_wgmma, conv_wgmma_args, THREADS, BLOCKS)
             load_gradients(&args);
         if (warp == W_LOADER_WARP && elect_one())
             load_windows(&args);
+#if TURNS_WINDOWS
+        if (warp >= FIRST_TURNING_WARP)
+            turn_windows(&args, warp - FIRST_TURNING_WARP);
+#endif
 #elif LOADER == LOADER_GATHER
         if (warp != W_LOADER_WARP)
             gather_inputs(&args, warp == X_LOADER_WARP ? 0 : warp - W_LOADER_WARP);

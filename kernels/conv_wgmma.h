@@ -18,7 +18,8 @@
 #define FILTER_TRANSPOSED 2 /* the output channels are */
 #define FILTER_WINDOWS 3    /* likewise; a term is a pixel, and a column a tap and a channel of its window */
 
-enum { PATCH_SIDE = 8, GATHER_WARPS = 3, GATHER_STAGES = 3, GATHER_ROW_BYTES = 128, GATHER_AXES = 4 };
+enum { PATCH_SIDE = 8, TURNING_WARPS = 2 };
+enum { GATHER_WARPS = 3, GATHER_STAGES = 3, GATHER_ROW_BYTES = 128, GATHER_AXES = 4 };
 
 typedef struct {
     divisor positions; /* output pixels along the axis, or squares, or strips */

@@ -72,6 +72,7 @@ CASES = {
     "fp8 summed in f32": ("split_k=1", Case("f8e4m3", w_dtype="f8e5m2", c=304, pad=1, out="f32")),
 }
 WEIGHTS = GradientCase(of="weight", n=3, c=64, k=136, image=(11, 13), pad=1)
+TF32 = WEIGHTS.but(dtype="f32", math="tf32")
 WEIGHT_GRADIENTS = {
     "straight to dw": ("meet=cluster split_k=1 share=w", WEIGHTS.but(beta=1, out="f32", filter=(1, 3))),
     "in a cluster": ("meet=cluster split_k=2", WEIGHTS.but(c=96, stride=2, mirrored=True)),
@@ -82,6 +83,14 @@ WEIGHT_GRADIENTS = {
     ),
     "odd channels": ("split_k=2", WEIGHTS.but(c=58, k=35, beta=1)),
     "channels-first, 3D": ("split_k=1", WEIGHTS.but(c=8, k=16, image=(4, 5, 6), **CHANNELS_FIRST)),
+    "tf32, tile after tile": ("tile=64x32x32 split_k=1 teams=2 stages=2", TF32.but(n=1, k=70, filter=(1, 3))),
+    "tf32, sharing x": ("tile=128x96x32 meet=memory split_k=3 share=w", TF32.but(c=90, stride=2, beta=1)),
+    "tf32, sharing dy": ("tile=256x128x32 split_k=1 share=x", TF32.but(n=1, c=256, k=250, filter=1, pad=0)),
+    "tf32, in a cluster": ("meet=cluster split_k=2", TF32.but(c=32, k=35, image=(3, 4, 5), mirrored=True)),
+    "tf32, patches": (
+        "fold=window",
+        TF32.but(c=3, image=(20, 45), filter=(4, 9), stride=(4, 9), pad=0, **CHANNELS_FIRST),
+    ),
 }
 CHOICES = {"sim": 1, "gpu": 4}
 

@@ -11,6 +11,10 @@
 #include "parts/schedule.cuh"
 #include "parts/wgmma_descriptor.cuh"
 
+#if TURNS_WINDOWS
+#include "parts/turned_windows.cuh"
+#endif
+
 enum {
     INSTRUCTION_BYTES = 32, /* of a filter row */
     INSTRUCTIONS = W_ROW_BYTES / INSTRUCTION_BYTES,
@@ -53,7 +57,29 @@ INLINE void release(const stages_in_use *used, const kernel_args *args)
         ring_release(&used->w);
 }
 
-#if IN_TYPE != TYPE_S4
+#if IN_TYPE == TYPE_S4 || TURNS_WINDOWS
+
+/* x passes through registers. A step goes in two halves, so that one is prepared while the Tensor Cores read
+ * the other. */
+enum { HALVES = INSTRUCTIONS > 1 ? 2 : 1, HALF_INSTRUCTIONS = INSTRUCTIONS / HALVES };
+
+typedef u32 half_fragments[HALF_INSTRUCTIONS][SLABS][4];
+
+INLINE void multiply_half(warp_sums sums, half_fragments fragments, u64 w, bool add)
+{
+    wgmma_fence();
+    UNROLL
+    for (u32 instruction = 0; instruction < HALF_INSTRUCTIONS; instruction++) {
+        UNROLL
+        for (int slab = 0; slab < SLABS; slab++)
+            wgmma_from_registers(sums[slab], fragments[instruction][slab],
+                                 w + instruction * INSTRUCTION_BYTES / 16, add || instruction > 0);
+    }
+    wgmma_commit();
+    wgmma_wait(HALVES - 1);
+}
+
+#else
 
 INLINE u64 describe_inputs(const kernel_args *args, const operand_cursor *next, int team_warp)
 {
@@ -111,6 +137,36 @@ INLINE void multiply_tile(warp_sums sums, const kernel_args *args, operand_curso
     }
 }
 
+#elif TURNS_WINDOWS
+
+INLINE void fetch_half(half_fragments fragments, const ring *x, int team_warp, u32 half)
+{
+    UNROLL
+    for (u32 index = 0; index < HALF_INSTRUCTIONS * SLABS; index++)
+        fetch_gradients(fragments[index / SLABS][index % SLABS], x->data,
+                        (u32)first_row_of(team_warp, (int)(index % SLABS)),
+                        half * HALF_INSTRUCTIONS + index / SLABS);
+}
+
+INLINE void multiply_tile(warp_sums sums, const kernel_args *args, operand_cursor *next, stages_in_use *used,
+                          int team_warp)
+{
+    half_fragments fragments[2];
+    int step = 0;
+    NO_UNROLL
+    do {
+        const u64 w = describe_filter(&next->w);
+        ring_wait(&next->x);
+        fetch_half(fragments[0], &next->x, team_warp, 0);
+        multiply_half(sums, fragments[0], w, step > 0);
+        fetch_half(fragments[1], &next->x, team_warp, 1);
+        if (step > 0)
+            release(used, args);
+        move_on(next, used, args);
+        multiply_half(sums, fragments[1], w + HALF_INSTRUCTIONS * INSTRUCTION_BYTES / 16, true);
+    } while (++step < step_count(args));
+}
+
 #elif IN_TYPE != TYPE_S4
 
 INLINE void multiply_tile(warp_sums sums, const kernel_args *args, operand_cursor *next, stages_in_use *used,
@@ -133,12 +189,8 @@ INLINE void multiply_tile(warp_sums sums, const kernel_args *args, operand_curso
 
 #else
 
-/* s4 passes through registers to be widened. A step goes in two halves, so that one is widened while the
- * Tensor Cores read the other, and the next step's nibbles are fetched before the second half starts. */
-enum { HALVES = INSTRUCTIONS > 1 ? 2 : 1, HALF_INSTRUCTIONS = INSTRUCTIONS / HALVES };
-
+/* s4 is widened in the registers. The next step's nibbles are fetched before the second half starts. */
 typedef u32 step_nibbles[SLABS][2 * INSTRUCTIONS];
-typedef u32 half_fragments[HALF_INSTRUCTIONS][SLABS][4];
 
 INLINE void fetch_nibbles(step_nibbles nibbles, const kernel_args *args, const operand_cursor *next,
                           u32 lane_offset)
@@ -171,20 +223,6 @@ INLINE void widen_half(half_fragments fragments, step_nibbles nibbles, int half)
         fragment[3] = words[1] & 0xF0F0F0F0;
         wgmma_hold_fragment(fragment);
     }
-}
-
-INLINE void multiply_half(warp_sums sums, half_fragments fragments, u64 w, bool add)
-{
-    wgmma_fence();
-    UNROLL
-    for (u32 instruction = 0; instruction < HALF_INSTRUCTIONS; instruction++) {
-        UNROLL
-        for (int slab = 0; slab < SLABS; slab++)
-            wgmma_from_registers(sums[slab], fragments[instruction][slab],
-                                 w + instruction * INSTRUCTION_BYTES / 16, add || instruction > 0);
-    }
-    wgmma_commit();
-    wgmma_wait(HALVES - 1);
 }
 
 INLINE void multiply_tile(warp_sums sums, const kernel_args *args, operand_cursor *next, stages_in_use *used,

@@ -12,6 +12,7 @@
  *   SIXTEENFOLD_SUMS          the sums of s4 stay 16 times too large, which the epilogue's factor undoes
  *   WGMMA_TRANSPOSES          see arch/wgmma.cuh; a transposed w comes in blocks of W_BLOCK_COLUMNS
  *   GATHER_BYTES              see window_gather.cuh; 0 if that is not used
+ *   TURNS_WINDOWS             see turned_windows.cuh
  *   MATH_REGISTERS, LOADER_REGISTERS   what each kind of warp has after an exchange, or 0 for none */
 #pragma once
 
@@ -40,8 +41,8 @@ enum {
     CLUSTER_BLOCKS = SHARE == SHARE_NONE ? SPLIT_K : 2,
     TEAM_WARPS = 4 * GROUPS,
     MATH_WARPS = TEAMS * TEAM_WARPS,
-    /* Two warps load, or four if they gather. Only a whole warpgroup can give its registers away. */
-    THREADS = 32 * (MATH_WARPS + (MATH_REGISTERS || GATHER_BYTES ? 4 : 2)),
+    /* Two warps load, or four if they gather or turn. Only a whole warpgroup can give its registers away. */
+    THREADS = 32 * (MATH_WARPS + (MATH_REGISTERS || GATHER_BYTES || TURNS_WINDOWS ? 4 : 2)),
 };
 
 typedef wgmma_sum warp_sums[SLABS][TILE_N / 2];

@@ -7,7 +7,11 @@
 
 #include "parts/conv_loaders.cuh"
 
-enum { COLUMN_BLOCKS = TILE_N / W_BLOCK_COLUMNS };
+enum {
+    ELEMENT_BYTES = TYPE_BITS(IN_TYPE) / 8,
+    STRIP_ROWS = X_SWIZZLE_BYTES / ELEMENT_BYTES,
+    COLUMN_BLOCKS = TILE_N / W_BLOCK_COLUMNS,
+};
 
 /* Blocks that share an operand each load half of a step's pixels. */
 INLINE int own_first_pixel(bool is_shared)
@@ -31,9 +35,9 @@ INLINE void load_gradients(const kernel_args *args)
             ring_claim(&dy);
             wait_before_first_load(&waited);
             UNROLL
-            for (int slab = 0; slab < TILE_M / SLAB_ROWS; slab++)
-                tma_load_3d(dy.data + (u32)(slab * TILE_K + part) * X_SWIZZLE_BYTES, &args->x,
-                            dy.full_barrier, filter + slab * SLAB_ROWS, pixel, 0,
+            for (int strip = 0; strip < TILE_M / STRIP_ROWS; strip++)
+                tma_load_3d(dy.data + (u32)(strip * TILE_K + part) * X_SWIZZLE_BYTES, &args->x,
+                            dy.full_barrier, filter + strip * STRIP_ROWS, pixel, 0,
                             SHARE == SHARE_X ? BOTH_BLOCKS : 0);
             ring_advance(&dy);
         }
@@ -51,7 +55,7 @@ INLINE window_column find_column(const conv_geometry_args *conv, int column)
 {
     const int last_tap = conv->plane_taps * conv->depth.filter.value - 1;
     const int tap = smaller(quotient(column, conv->group_filters), last_tap);
-    const window_column found = {2 * modulo(column, conv->group_filters),
+    const window_column found = {ELEMENT_BYTES * modulo(column, conv->group_filters),
                                  step_at(conv, conv->tap_step > 0 ? tap : last_tap - tap)};
     return found;
 }

@@ -140,13 +140,12 @@ bool wk_conv_is_pointwise(const wk_conv_geometry *conv)
            wk_axis_is_pointwise(&conv->width);
 }
 
-/* wgmma transposes only 16-bit types. */
 bool wk_has_strips(const wk_tensor *x)
 {
     const int64_t channel = stride_bytes(x, WK_AXIS_CHANNEL), image = stride_bytes(x, WK_AXIS_BATCH);
-    return wk_dtype_bits(x->dtype) == 16 && x->strides[WK_AXIS_WIDTH] == 1 && x->alignment >= MAP_ALIGNMENT &&
-           channel > 0 && (image > 0 || x->shape[WK_AXIS_BATCH] == 1) &&
-           (channel | image) % MAP_ALIGNMENT == 0 && wk_max(channel, image) < WK_MAP_STRIDE_LIMIT;
+    return x->strides[WK_AXIS_WIDTH] == 1 && x->alignment >= MAP_ALIGNMENT && channel > 0 &&
+           (image > 0 || x->shape[WK_AXIS_BATCH] == 1) && (channel | image) % MAP_ALIGNMENT == 0 &&
+           wk_max(channel, image) < WK_MAP_STRIDE_LIMIT;
 }
 
 bool wk_fits_im2col(const wk_conv_geometry *conv)
@@ -197,11 +196,13 @@ wk_status wk_map_input(wk_device *device, const wk_problem *problem, const int32
     }
     if (knob[WK_LOADER] == LOADER_STRIP) {
         const int64_t channel = stride_bytes(x, WK_AXIS_CHANNEL), images = x->shape[WK_AXIS_BATCH];
-        const wk_map_tensor lines = {2,
+        const int element_bytes = wk_dtype_bits(x->dtype) / 8;
+        const wk_map_tensor lines = {element_bytes,
                                      3,
                                      {width->in, x->shape[WK_AXIS_CHANNEL], images},
                                      {0, channel, images > 1 ? stride_bytes(x, WK_AXIS_BATCH) : channel}};
-        const int box[] = {SLAB_ROWS, knob[WK_TILE_K] / (knob[WK_SHARE] == SHARE_X ? 2 : 1), 1};
+        const int box[] = {WK_STRIP_BYTES / element_bytes,
+                           knob[WK_TILE_K] / (knob[WK_SHARE] == SHARE_X ? 2 : 1), 1};
         return wk_tensor_map_tiled(device, &lines, box, map);
     }
     if (knob[WK_LOADER] == LOADER_PATCH) {

@@ -278,9 +278,9 @@ static bool arrange(const wk_problem *problem, wk_arrangement arrangement, wk_wg
         operands->x.repacked = false;
         operands->gather_bytes = wk_gather_bytes(&problem->operand[WK_X], &operands->x.job);
         return operands->gather_bytes > 0;
-    } else if (arrangement == WK_AS_STRIPS)
-        return join_pixels(&operands->problem) && wk_has_strips(&operands->problem.operand[WK_X]) &&
-               arrange_filter(problem, operands);
+    } else if (arrangement == WK_AS_STRIPS) /* wgmma transposes only 16-bit types */
+        return wk_dtype_bits(problem->operand[WK_X].dtype) == 16 && join_pixels(&operands->problem) &&
+               wk_has_strips(&operands->problem.operand[WK_X]) && arrange_filter(problem, operands);
     else if (arrangement == WK_AS_PIXELS && wk_wgmma_has_batch_along_width(problem))
         return wk_wgmma_arrange_width_as_batch(problem, operands);
     else if (arrangement == WK_AS_PIXELS) {

@@ -125,6 +125,7 @@ static wk_kernel_spec main_spec(const blueprint *plan)
     const wk_problem *problem = &plan->stored;
     const wk_wgmma_layout *layout = &plan->layout;
     const int32_t *knob = plan->knob;
+    const int transposed = (knob[WK_LOADER] == LOADER_STRIP) | (plan->product.w_block_columns > 0) << 1;
     const wk_define defines[] = {
         {"LOADER", knob[WK_LOADER]},
         {"GATHER_BYTES", plan->operands.gather_bytes},
@@ -148,7 +149,8 @@ static wk_kernel_spec main_spec(const blueprint *plan)
         {"PIXEL_RUN", layout->pixel_run},
         {"PROMOTES", plan->product.promotes},
         {"SIXTEENFOLD_SUMS", keeps_sixteenfold_sums(problem)},
-        {"WGMMA_TRANSPOSES", (knob[WK_LOADER] == LOADER_STRIP) | (plan->product.w_block_columns > 0) << 1},
+        {"WGMMA_TRANSPOSES", plan->product.turns_windows ? 0 : transposed},
+        {"TURNS_WINDOWS", plan->product.turns_windows},
         {"W_BLOCK_COLUMNS", (int)wk_max(wk_wgmma_block_columns(&plan->product, knob), 32)},
         {"MATH_REGISTERS", layout->math_registers},
         {"LOADER_REGISTERS", layout->loader_registers},
@@ -241,7 +243,7 @@ static wk_status make_maps(const blueprint *plan, conv_state *state)
             wk_map_input(state->device, problem, plan->knob, by_images, plan->layout.x_box_rows, &args->x));
     if (has_windows(plan))
         WK_TRY(wk_map_windows(state->device, &plan->operands.layer.conv, &plan->operands.images,
-                              2 * wk_wgmma_block_columns(&plan->product, plan->knob),
+                              plan->product.w_bits / 8 * wk_wgmma_block_columns(&plan->product, plan->knob),
                               plan->knob[WK_TILE_K] / (plan->knob[WK_SHARE] == SHARE_W ? 2 : 1), &args->w));
     else
         WK_TRY(wk_map_filter(state->device, &plan->operands.filter, plan->product.w_bits / 8, plan->knob,

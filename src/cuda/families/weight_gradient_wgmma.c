@@ -42,7 +42,8 @@ bool wk_wgmma_arrange_gradient(const wk_problem *problem, wk_wgmma_operands *ope
     const wk_tensor *x = &problem->operand[WK_X], *dy = &problem->operand[WK_W];
     const int64_t filters = problem->conv.k, pixels = wk_tensor_elements(dy) / filters;
     operands->filter.form = FILTER_WINDOWS;
-    operands->filter_bytes = 2 * (double)(problem->conv.n * problem->conv.c) * wk_pixels_read(&problem->conv);
+    operands->filter_bytes = (double)(problem->conv.n * problem->conv.c) * wk_pixels_read(&problem->conv) *
+                             wk_dtype_bits(x->dtype) / 8;
     operands->layer = *problem;
     operands->images = channels_last(x, wk_fits_copy_engine(x), &operands->w.repacked, &operands->w.job);
     operands->tap_columns = wk_round_up(problem->conv.c, LEAST_BLOCK_COLUMNS);
@@ -83,8 +84,9 @@ static const char *supports(const wk_problem *problem, const wk_device *device)
     const wk_tensor *x = &problem->operand[WK_X];
     if (problem->compute_capability != 90 || device->info.compute_capability != 90)
         return "needs compute capability 9.0";
-    if (wk_dtype_bits(x->dtype) != 16 || conv->groups > 1)
-        return "needs f16 or bf16, and one group";
+    if ((wk_dtype_bits(x->dtype) != 16 && (x->dtype != WK_F32 || problem->math != WK_MATH_TF32)) ||
+        conv->groups > 1)
+        return "needs f16, bf16 or tf32, and one group";
     if (wk_max(wk_tensor_elements(x) / conv->c, wk_tensor_elements(&problem->operand[WK_W]) / conv->k) >
             WK_WGMMA_MAX_INDEX / 4 ||
         wk_tensor_elements(&problem->operand[WK_Y]) / conv->c >

@@ -26,6 +26,7 @@ typedef struct {
         addend_wait;                 /* outputs; how much slower without the copy engine; latency */
     double gather_copy, gather_line; /* shared memory is kept from the Tensor Cores: by a warp's copy, and for
                                         each line that it reads */
+    double fetched_row, turned_column; /* its cycles in a step whose operands threads transpose */
 } wgmma_model;
 
 /* Fitted on an H200; the last two by themselves, to four patch embeddings. */
@@ -62,7 +63,8 @@ FITTED wgmma_model wk_wgmma_model = {
     .gather_line = 0.00045,
 };
 
-/* A weight gradient has other loaders and far longer sums. Fitted on an H100. */
+/* A weight gradient has other loaders and far longer sums. Fitted on an H100; the last two are
+ * counted. */
 FITTED wgmma_model wk_wgmma_gradient_model = {
     .start = 0.978,
     .pair_start = 1.16,
@@ -94,6 +96,8 @@ FITTED wgmma_model wk_wgmma_gradient_model = {
     .addend_wait = 0.278,
     .gather_copy = 0.001,
     .gather_line = 0.00045,
+    .fetched_row = 2,
+    .turned_column = 3,
 };
 #define MODEL (*(product->is_like_gradient ? &wk_wgmma_gradient_model : &wk_wgmma_model))
 
@@ -146,7 +150,11 @@ static double step_time(const wk_wgmma_product *product, const int32_t *knob, co
                         const workload *work)
 {
     const double n = knob[WK_TILE_N], x_ahead = (double)layout->pipeline.x.stages * layout->steps_per_load;
-    const double multiplying = work->instructions * fmax(n / 2, MODEL.slab_read_cycles + n / 4) * MODEL.cycle;
+    const double x_cycles = product->turns_windows
+                                ? MODEL.fetched_row * knob[WK_TILE_M] + MODEL.turned_column * n
+                                : work->instructions * MODEL.slab_read_cycles;
+    const double multiplying =
+        fmax(work->instructions * n / 2, x_cycles + work->instructions * n / 4) * MODEL.cycle;
     const double issuing =
         MODEL.step + (product->x_bits < product->w_bits) * MODEL.widening / knob[WK_GROUPS] +
         product->promotes * (multiplying + MODEL.promotion * knob[WK_TILE_M] / SLAB_ROWS * n) /
@@ -203,8 +211,8 @@ static double store_time(const wk_wgmma_product *product, const int32_t *knob, c
 static double step_traffic(const wk_wgmma_product *product, const int32_t *knob,
                            const wk_wgmma_layout *layout, const workload *work)
 {
-    const double x_row =
-                     (knob[WK_LOADER] == LOADER_STRIP ? SLAB_ROWS : knob[WK_TILE_K]) * product->x_bits / 8.0,
+    const double x_row = knob[WK_LOADER] == LOADER_STRIP ? WK_STRIP_BYTES
+                                                         : knob[WK_TILE_K] * product->x_bits / 8.0,
                  w_row =
                      (product->w_block_columns ? wk_wgmma_block_columns(product, knob) : knob[WK_TILE_K]) *
                      product->w_bits / 8.0;

@@ -17,7 +17,7 @@ enum {
     SCHEDULER_REGISTERS = 512,    /* for each lane, in each quarter of a multiprocessor */
     MAX_REGISTERS = 248,
     MIN_REGISTERS = 24,
-    GATHER_REGISTERS = 56,
+    COPYING_REGISTERS = 56, /* of warps that gather or turn */
 };
 
 static bool is_between(int value, int least, int most)
@@ -85,6 +85,8 @@ static bool knobs_are_legal(const wk_wgmma_product *product, const int32_t *knob
         return false;
     if (knob[WK_LOADER] == LOADER_GATHER && (knob[WK_SHARE] == SHARE_X || row_bytes != GATHER_ROW_BYTES))
         return false;
+    if (product->turns_windows && (row_bytes != WK_STRIP_BYTES || knob[WK_RESIDENT]))
+        return false;
     /* Neither a step nor the tiles that share x may reach into the next group. */
     const int width = knob[WK_TILE_N] * (knob[WK_SHARE] == SHARE_X ? 2 : 1);
     if (product->groups > 1 &&
@@ -108,6 +110,7 @@ static bool fit_registers(const wk_wgmma_product *product, const int32_t *knob, 
               slabs = knob[WK_TILE_M] / SLAB_ROWS / knob[WK_GROUPS];
     const int loop = product->promotes                   ? knob[WK_TILE_N] / 2
                      : product->x_bits < product->w_bits ? 8 + 24 * slabs
+                     : product->turns_windows            ? 8 + 16 * slabs
                                                          : 0;
     const int epilogue = 16 + (product->has_addend ? 8 + 8 * !layout->addend_by_copy : 0) +
                          (knob[WK_STORE] == WK_STORE_PIXELS ? 2 * slabs * (1 + product->has_addend) : 0) +
@@ -118,14 +121,14 @@ static bool fit_registers(const wk_wgmma_product *product, const int32_t *knob, 
     /* The estimate is rough, so a large tile that only just fits takes the loaders' registers too. */
     const int margin = slabs * knob[WK_TILE_N] > 128 ? 8 : 0;
     const bool gathers = knob[WK_LOADER] == LOADER_GATHER;
-    const int warps = 4 * groups + 1 + (gathers ? GATHER_WARPS : 1);
+    const int warps = 4 * groups + 1 + (gathers ? GATHER_WARPS : 1) + product->turns_windows * TURNING_WARPS;
     layout->threads = 32 * warps;
     if (needed + margin <= registers_at_launch(warps * knob[WK_BLOCKS]))
         return true;
     layout->threads = 128 * (groups + 1);
     layout->launch_registers = registers_at_launch(4 * (groups + 1) * knob[WK_BLOCKS]);
     const int pool = layout->launch_registers * (groups + 1);
-    const int for_loaders = gathers ? GATHER_REGISTERS : MIN_REGISTERS;
+    const int for_loaders = gathers || product->turns_windows ? COPYING_REGISTERS : MIN_REGISTERS;
     layout->math_registers = (int)wk_min((pool - for_loaders) / groups, MAX_REGISTERS) / 8 * 8;
     layout->loader_registers = (int)wk_min(pool - groups * layout->math_registers, layout->launch_registers);
     /* The compiler wants each single instruction to fit the registers that the block starts with. */
@@ -318,7 +321,8 @@ bool wk_wgmma_lay_out(const wk_wgmma_product *product, const wk_device_info *dev
         return false;
     fit_stores(product, knob, layout);
     return fit_registers(product, knob, layout) && fit_loads(product, knob, layout) &&
-           fit_grid(product, device, knob, layout) && fit_shared_memory(device, knob, layout);
+           fit_grid(product, device, knob, layout) && fit_shared_memory(device, knob, layout) &&
+           (!product->turns_windows || layout->pipeline.x.stages == layout->pipeline.w.stages);
 }
 
 schedule_args wk_wgmma_schedule(const wk_wgmma_product *product, const int32_t *knob,

@@ -30,6 +30,9 @@ enum { WK_MEET_CLUSTER, WK_MEET_MEMORY };
 /* Indices are 32-bit, with room for the tiles that hang over an edge. */
 enum { WK_WGMMA_MAX_INDEX = INT32_MAX - 4096 };
 
+/* A term's row in a load of LOADER_STRIP. */
+enum { WK_STRIP_BYTES = 128 };
+
 enum { WK_FOLD_NONE, WK_FOLD_WIDTH, WK_FOLD_WINDOW };
 
 extern const wk_knob wk_wgmma_knobs[];
@@ -52,6 +55,7 @@ typedef struct {
     bool promotes;                 /* each step's sums move to f32 */
     int w_block_columns;           /* the most in one load of a transposed w, or else 0 */
     bool is_like_gradient;         /* one product of two transposed operands, as a weight gradient is */
+    bool turns_windows;            /* threads transpose both, since they have 32 bits */
     bool must_meet_in_memory;      /* y is beyond the reach of the kernel */
     bool has_addend;
     int y_reach, addend_reach;
