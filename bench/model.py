@@ -88,7 +88,7 @@ MODELS = {
     # The other weight gradients share its second kernel, so it is fitted before them.
     "weight_gradient_wgmma": Model(
         ["wgmma_gradient", "gradient_adding"],
-        {"wgrad": 1, "wgrad-n256": 5, "wgrad-mixed": 1, "wgrad-deepbench": 6},
+        {"wgrad": 1, "wgrad-tf32": 2, "wgrad-n256": 5, "wgrad-mixed": 1, "wgrad-deepbench": 6},
         slack=3,
     ),
     "weight_gradient_mma": Model(

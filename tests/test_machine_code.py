@@ -234,6 +234,16 @@ def test_patches_are_gathered_in_the_widest_copies_without_spills(pose_as, cubin
     assert {name for code in codes for name in re.findall(r"\b(?:LDGSTS|LDL|STL)\b[\w.]*", code)} == {copy}
 
 
+def test_the_tf32_weight_gradient_keeps_its_instructions_in_flight_without_spills(pose_as, cubins):
+    layer = benchmark_layers("f32")["conv_10"].but(math="tf32")
+    pin = "family=weight_gradient_wgmma tile=256x128x32 groups=2 split_k=1"
+    with pose_as(90) as device:
+        _, (cubin,) = plan_and_dump(device, cubins, GradientCase.of_layer(layer, "weight"), pin=pin)
+    products = re.findall(r"HGMMA.64x128x8.F32.TF32 .*?;", cuobjdump("-sass", cubin))
+    assert ["gsb0" in one for one in products] == [False, False, False, True] * 2  # a wait for each half step
+    assert "STACK:0" in cuobjdump("-res-usage", cubin)
+
+
 def test_the_classic_int4_kernel_uses_the_8x8x32_instruction(pose_as, cubins):
     pin = "family=conv_mma tile=128x128x128 warp_m=64 warp_n=64 stages=2"
     with pose_as(75) as device:

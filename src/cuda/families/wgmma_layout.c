@@ -17,7 +17,8 @@ enum {
     SCHEDULER_REGISTERS = 512,    /* for each lane, in each quarter of a multiprocessor */
     MAX_REGISTERS = 248,
     MIN_REGISTERS = 24,
-    COPYING_REGISTERS = 56, /* of warps that gather or turn */
+    GATHER_REGISTERS = 56,
+    TURNING_REGISTERS = 72,
 };
 
 static bool is_between(int value, int least, int most)
@@ -128,7 +129,9 @@ static bool fit_registers(const wk_wgmma_product *product, const int32_t *knob, 
     layout->threads = 128 * (groups + 1);
     layout->launch_registers = registers_at_launch(4 * (groups + 1) * knob[WK_BLOCKS]);
     const int pool = layout->launch_registers * (groups + 1);
-    const int for_loaders = gathers || product->turns_windows ? COPYING_REGISTERS : MIN_REGISTERS;
+    const int for_loaders = gathers                  ? GATHER_REGISTERS
+                            : product->turns_windows ? TURNING_REGISTERS
+                                                     : MIN_REGISTERS;
     layout->math_registers = (int)wk_min((pool - for_loaders) / groups, MAX_REGISTERS) / 8 * 8;
     layout->loader_registers = (int)wk_min(pool - groups * layout->math_registers, layout->launch_registers);
     /* The compiler wants each single instruction to fit the registers that the block starts with. */
