@@ -18,9 +18,10 @@
 
 #include "parts/split_sum.cuh"
 #include "parts/wgmma_loop.cuh"
-#include "parts/window_loaders.cuh"
 
-#if LOADER == LOADER_GATHER
+#if FILTER_FORM == FILTER_WINDOWS
+#include "parts/window_loaders.cuh"
+#elif LOADER == LOADER_GATHER
 #include "parts/window_gather.cuh"
 #endif
 #if STORE_BUFFERS > 0
