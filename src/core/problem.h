@@ -154,6 +154,7 @@ typedef struct {
     bool batch_invariant;
     int32_t compute_capability; /* that kernels are written for: the device's, or an older one */
 
+    bool is_gradient; /* to its caller; that of a transposed layer's data is a forward convolution here */
     bool filter_is_packed; /* operand[WK_W] still describes the filter before packing */
     bool addend_defaults_to_y;
     bool is_empty; /* it has no output elements: planned with axes of 1 in place of 0, and never run */

@@ -62,6 +62,16 @@ static long long skew_bytes(const wk_problem *problem, wk_operand operand)
     return problem->group_skew[operand] * wk_dtype_bits(problem->operand[operand].dtype) / 8;
 }
 
+int64_t wk_follow_window(const wk_problem *problem, wk_tensor *filter)
+{
+    int64_t first_tap = 0;
+    for (int axis = WK_AXIS_DEPTH; problem->conv.mirrored && axis <= WK_AXIS_WIDTH; axis++) {
+        first_tap += (filter->shape[axis] - 1) * filter->strides[axis];
+        filter->strides[axis] = -filter->strides[axis];
+    }
+    return first_tap;
+}
+
 group_skews wk_group_skew_args(const wk_problem *problem)
 {
     return (group_skews){skew_bytes(problem, WK_X),         skew_bytes(problem, WK_W),

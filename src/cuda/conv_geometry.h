@@ -11,6 +11,10 @@ const char *wk_conv_geometry_limit(const wk_problem *problem);
 /* `filter` says how the kernel will find w, as wk_filter_as_given() does. */
 conv_geometry wk_conv_geometry_args(const wk_problem *problem, const wk_tensor *filter);
 
+/* A mirrored filter is read backwards from its last tap. Gives `filter` the strides from tap to tap of a
+ * window, and returns the element at which the window starts. */
+int64_t wk_follow_window(const wk_problem *problem, wk_tensor *filter);
+
 group_skews wk_group_skew_args(const wk_problem *problem);
 
 /* The most adjacent channels, a power of two of at most 16 bytes, that are always one aligned access if they

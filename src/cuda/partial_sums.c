@@ -85,12 +85,17 @@ int64_t wk_gradient_workspace_bound(const wk_problem *problem)
     return (int64_t)fmin(fmax(2 * bytes, 64e6), 0x1p62);
 }
 
+double wk_adding_microseconds(const wk_device *device, int64_t bytes, bool is_like_gradient)
+{
+    const adding_model *model = is_like_gradient ? &wk_gradient_adding_model : &usual_model;
+    const double written_and_read = 2 * (double)bytes;
+    return model->launch + written_and_read / (model->byte_rate * device->info.processors);
+}
+
 double wk_partial_sums_microseconds(const wk_problem *problem, const wk_device *device, int splits)
 {
-    const double written_and_read = 2 * (double)wk_partial_sums_bytes(problem, splits);
-    const adding_model *model =
-        problem->op == WK_OP_WEIGHT_GRADIENT ? &wk_gradient_adding_model : &usual_model;
-    return model->launch + written_and_read / (model->byte_rate * device->info.processors);
+    return wk_adding_microseconds(device, wk_partial_sums_bytes(problem, splits),
+                                  problem->op == WK_OP_WEIGHT_GRADIENT);
 }
 
 wk_kernel_spec wk_partial_sums_spec(const wk_problem *problem)

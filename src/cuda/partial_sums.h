@@ -29,6 +29,9 @@ int64_t wk_gradient_workspace_bound(const wk_problem *problem);
 /* For writing the partial sums and for the second kernel. */
 double wk_partial_sums_microseconds(const wk_problem *problem, const wk_device *device, int splits);
 
+/* The same for so many bytes of them, where another operation may be priced as a weight gradient. */
+double wk_adding_microseconds(const wk_device *device, int64_t bytes, bool is_like_gradient);
+
 /* How often the second kernel waits for its loads, which that time leaves out. */
 int wk_partial_sums_rounds(const wk_problem *problem, int splits);
 

@@ -17,6 +17,7 @@ static wk_tensor choose_operation(const wk_conv_desc *layer, wk_gradient gradien
                                   const wk_tensor *operands[WK_OPERANDS], wk_problem *problem)
 {
     problem->signature = &from_dy;
+    problem->is_gradient = true;
     operands[WK_X] = layer->y;
     if (gradient == WK_DATA_GRADIENT) {
         problem->op = layer->transposed ? WK_OP_CONV_FORWARD : WK_OP_CONV_TRANSPOSED;

@@ -68,6 +68,22 @@ bool wk_has_families(wk_op op, const wk_device *device)
     return false;
 }
 
+bool wk_names_family_of(const char *pin, wk_op op)
+{
+    static const char setting[] = "family=";
+    const char *name = strstr(pin, setting);
+    if (!name)
+        return false;
+    name += strlen(setting);
+    const size_t length = strcspn(name, " ");
+    for (int index = 0; index < WK_COUNT(families); index++) {
+        const wk_family *family = families[index];
+        if (family->op == op && strlen(family->name) == length && strncmp(name, family->name, length) == 0)
+            return true;
+    }
+    return false;
+}
+
 bool wk_parse_choice(const char *choice, wk_config *pins)
 {
     for (int index = 0; index < WK_COUNT(families); index++)

@@ -15,6 +15,9 @@ typedef struct {
 
 bool wk_has_families(wk_op op, const wk_device *device);
 
+/* Whether a pin has family=NAME, for a family of this operation. */
+bool wk_names_family_of(const char *pin, wk_op op);
+
 /* Why a family of the request's operation may not run its problem, or NULL if it may. */
 const char *wk_family_obstacle(const wk_family *family, const wk_request *request);
 

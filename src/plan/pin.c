@@ -1,6 +1,7 @@
 #include "plan/pin.h"
 
 #include "core/status.h"
+#include "plan/families.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -33,8 +34,7 @@ wk_status wk_pin_read(const char *text, wk_pin *pin)
 const char *wk_pin_of_part(const wk_pin *pin, int index, const wk_problem *problem)
 {
     const char *choice = pin->choices;
-    if (pin->count == 1 && wk_only_finishes(problem->op) &&
-        !(problem->op == WK_OP_BLANKS && strstr(choice, "family=blanks")))
+    if (pin->count == 1 && wk_only_finishes(problem->op) && !wk_names_family_of(choice, problem->op))
         return "";
     for (; pin->count > 1 && index > 0; index--)
         choice += strlen(choice) + 1;

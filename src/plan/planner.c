@@ -8,7 +8,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* Views of operands can make a family's repacking outgrow them. It may take twice their size, or this. */
 static const int64_t least_workspace_limit = 64000000;
@@ -17,9 +16,7 @@ static void measure_operands(wk_plan *plan)
 {
     const wk_problem *problem = &plan->problem;
     int64_t total = 0;
-    /* A transposed layer's data gradient is a forward convolution too, but not to its caller. */
-    const bool is_forward =
-        problem->op == WK_OP_CONV_FORWARD && strcmp(problem->signature->name, "conv") == 0;
+    const bool is_forward = problem->op == WK_OP_CONV_FORWARD && !problem->is_gradient;
     if (is_forward)
         plan->packed_filter_bytes = plan->device->backend->packed_filter_bytes(plan->device, problem);
     for (wk_operand operand = 0; operand < WK_OPERANDS; operand++) {

@@ -60,6 +60,7 @@ def _problem_of(*given: Any) -> _Problem:
 
 
 def _run(x: Tensor, w: Tensor, bias: Tensor | None, problem: _Problem) -> Tensor:
+    """Does what compute_y does, without the time of two more calls."""
     y = x.new_empty_strided(problem.shape, problem.strides)
     ending = _PLAIN_ENDING if bias is None else layer_ending(bias)
     _core.conv(FRAMEWORK, None, x, w, y, problem.axes, ending, math_of(x, True), None, 0, None)

@@ -6,6 +6,7 @@
 #include "core/dtype.h"
 #include "core/status.h"
 #include "core/tensor.h"
+#include "cuda/conv_geometry.h"
 #include "cuda/divisor.h"
 #include "cuda/epilogue.h"
 #include "cuda/families/fitted.h"
@@ -132,15 +133,15 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
                          wk_prepared *prepared)
 {
     const wk_conv_geometry *conv = &problem->conv;
-    const wk_tensor w = wk_filter_as_given(problem);
-    const int64_t stretch = config->knob[WK_TILE_M], tap_stride = w.strides[WK_AXIS_WIDTH];
+    wk_tensor w = wk_filter_as_given(problem);
+    const int64_t stretch = config->knob[WK_TILE_M], first_tap = wk_follow_window(problem, &w);
     line_state *state = prepared->state = malloc(sizeof *state);
     if (!state)
         return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
     *state = (line_state){
         .args = {.x_strides = wk_strides_of(&problem->operand[WK_X]),
                  .filter_stride = w.strides[0],
-                 .tap_stride = conv->mirrored ? -tap_stride : tap_stride,
+                 .tap_stride = w.strides[WK_AXIS_WIDTH],
                  .stretches = wk_divisor(stretches_of(problem, stretch)),
                  .height = wk_divisor(conv->height.out),
                  .depth = wk_divisor(conv->depth.out),
@@ -150,8 +151,7 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
                  .out = (int)conv->width.out,
                  .pad = (int)conv->width.pad_before,
                  .epilogue = wk_epilogue_args(problem)},
-        .first_tap_bytes =
-            conv->mirrored ? (conv->width.filter - 1) * tap_stride * wk_dtype_bits(w.dtype) / 8 : 0,
+        .first_tap_bytes = first_tap * wk_dtype_bits(w.dtype) / 8,
         .launch = {.blocks = wk_divide_up(warps_of(problem, stretch), LINE_THREADS / 32),
                    .threads = LINE_THREADS,
                    .overlap = config->knob[OVERLAP] != 0},

@@ -6,6 +6,7 @@
 #include "core/dtype.h"
 #include "core/status.h"
 #include "core/tensor.h"
+#include "cuda/conv_geometry.h"
 #include "cuda/divisor.h"
 #include "cuda/epilogue.h"
 #include "cuda/families/stem_search.h"
@@ -108,7 +109,7 @@ static stem_axis axis_args(const wk_problem *problem, const wk_tensor *w, int in
         .dilation = (int)axis->dilation,
         .pad = (int)axis->pad_before,
         .x_stride = (int)problem->operand[WK_X].strides[index],
-        .w_stride = (int)(problem->conv.mirrored ? -w->strides[index] : w->strides[index]),
+        .w_stride = (int)w->strides[index],
     };
 }
 
@@ -116,16 +117,17 @@ static conv_stem_args arguments_of(const wk_problem *problem, const int32_t *kno
                                    const wk_stem_layout *layout)
 {
     const wk_conv_geometry *conv = &problem->conv;
-    const wk_tensor *x = &problem->operand[WK_X], w = wk_filter_as_given(problem);
+    const wk_tensor *x = &problem->operand[WK_X];
     const wk_stem_cells *cells = &layout->cells;
-    const int64_t last_tap = span_after_first_axis(&w) - (conv->c - 1) * w.strides[WK_AXIS_CHANNEL];
+    wk_tensor w = wk_filter_as_given(problem);
+    const int64_t first_tap = wk_follow_window(problem, &w);
     return (conv_stem_args){
         .image_stride = x->strides[WK_AXIS_BATCH],
         .filter_stride = w.strides[0],
         .channels = (int)conv->c,
         .x_channel_stride = (int)x->strides[WK_AXIS_CHANNEL],
         .w_channel_stride = (int)w.strides[WK_AXIS_CHANNEL],
-        .first_tap = conv->mirrored ? (int)last_tap : 0,
+        .first_tap = (int)first_tap,
         .element_bytes = wk_dtype_bits(x->dtype) / 8,
         .filters = (int)conv->k,
         .filter_tiles = wk_divisor(layout->filter_tiles),

@@ -56,16 +56,14 @@ void wk_wgmma_candidates(const wk_problem *problem, const wk_device *device, con
                 (operands.x.repacked ? wk_repack_microseconds(&device->info, &operands.x.job) : 0) +
                 (operands.w.repacked ? wk_repack_microseconds(&device->info, &operands.w.job) : 0)};
         const int first = list->count;
-        wk_problem sums = operands.problem;
-        sums.op = product.is_like_gradient ? WK_OP_WEIGHT_GRADIENT : problem->op; /* for its model */
         wk_wgmma_search(&product, &device->info, &base, pins, list);
         for (int index = first; index < list->count; index++) {
             wk_config *each = &list->items[index];
             if (!wk_wgmma_meets_in_memory(each->knob))
                 continue;
-            each->workspace_bytes =
-                slices_offset(&operands) + wk_partial_sums_bytes(&sums, each->knob[WK_SPLIT_K]);
-            each->microseconds += wk_partial_sums_microseconds(&sums, device, each->knob[WK_SPLIT_K]);
+            const int64_t bytes = wk_partial_sums_bytes(&operands.problem, each->knob[WK_SPLIT_K]);
+            each->workspace_bytes = slices_offset(&operands) + bytes;
+            each->microseconds += wk_adding_microseconds(device, bytes, product.is_like_gradient);
         }
     }
 }

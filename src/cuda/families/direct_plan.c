@@ -2,6 +2,7 @@
 #include "core/arithmetic.h"
 #include "core/dtype.h"
 #include "core/status.h"
+#include "cuda/conv_geometry.h"
 #include "cuda/divisor.h"
 #include "cuda/epilogue.h"
 #include "cuda/families/direct_tier.h"
@@ -186,14 +187,10 @@ static direct_axis axis_args(const wk_direct_axis *axis, int tile_length)
     };
 }
 
-/* A mirrored filter is read backwards from its last tap. */
 static void place_filter(const wk_direct_view *view, direct_state *state)
 {
     wk_tensor w = view->w;
-    for (int axis = WK_AXIS_DEPTH; view->problem->conv.mirrored && axis <= WK_AXIS_WIDTH; axis++) {
-        state->first_tap_bytes += (w.shape[axis] - 1) * w.strides[axis] * wk_dtype_bits(w.dtype) / 8;
-        w.strides[axis] = -w.strides[axis];
-    }
+    state->first_tap_bytes = wk_follow_window(view->problem, &w) * wk_dtype_bits(w.dtype) / 8;
     state->args.w_strides = wk_strides_of(&w);
 }
 

@@ -4,6 +4,7 @@
 #include "core/arithmetic.h"
 #include "core/status.h"
 #include "core/tensor.h"
+#include "cuda/conv_geometry.h"
 #include "cuda/divisor.h"
 #include "cuda/epilogue.h"
 #include "cuda/families/streaming.h"
@@ -86,18 +87,16 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
     return 1;
 }
 
-static overlap_axis axis_args(const wk_problem *problem, int axis, int64_t *first_tap_bytes)
+static overlap_axis axis_args(const wk_problem *problem, const wk_tensor *taps, int axis)
 {
     const wk_conv_axis *along = WK_CONV_AXIS(&problem->conv, axis);
-    const int64_t tap_stride = problem->operand[WK_W].strides[axis];
-    *first_tap_bytes += problem->conv.mirrored ? (along->filter - 1) * tap_stride * SUM_BYTES : 0;
     return (overlap_axis){.out = wk_divisor(along->out),
                           .stride = wk_divisor(along->stride),
                           .in = (int)along->in,
                           .filter = (int)along->filter,
                           .pad = (int)along->pad_before,
                           .input_stride = (int)problem->operand[WK_X].strides[axis],
-                          .tap_stride = (int)(problem->conv.mirrored ? -tap_stride : tap_stride)};
+                          .tap_stride = (int)taps->strides[axis]};
 }
 
 static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_config *config,
@@ -118,9 +117,11 @@ static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_
                    .threads = OVERLAP_THREADS,
                    .overlap = problem->compute_capability >= 90},
     };
-    state->args.depth = axis_args(problem, WK_AXIS_DEPTH, &state->first_tap_bytes);
-    state->args.height = axis_args(problem, WK_AXIS_HEIGHT, &state->first_tap_bytes);
-    state->args.width = axis_args(problem, WK_AXIS_WIDTH, &state->first_tap_bytes);
+    wk_tensor taps = problem->operand[WK_W];
+    state->first_tap_bytes = wk_follow_window(problem, &taps) * SUM_BYTES;
+    state->args.depth = axis_args(problem, &taps, WK_AXIS_DEPTH);
+    state->args.height = axis_args(problem, &taps, WK_AXIS_HEIGHT);
+    state->args.width = axis_args(problem, &taps, WK_AXIS_WIDTH);
     (void)snprintf(prepared->instruction, sizeof prepared->instruction, "none");
     wk_kernel_spec specs[WK_MAX_KERNELS];
     (void)specialise(problem, device, config, specs);
