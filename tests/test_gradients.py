@@ -145,6 +145,14 @@ PINNED = {
         GradientCase(of="bias", n=3, k=5, c=1, image=(301,), out="f32", **CHANNELS_FIRST),
         "tile=1024x1x8",
     ),
+    "bias, such lines of several channels in a block": (
+        GradientCase(of="bias", n=3, k=10, c=1, image=(901,), out="f32", **CHANNELS_FIRST),
+        "tile=256x4x8 split_k=2",
+    ),
+    "bias, planes of three channels in a block": (
+        GradientCase(of="bias", n=20, k=5, c=1, image=(7, 7), beta=1, **CHANNELS_FIRST),
+        "tile=340x3x1 split_k=1",
+    ),
     "blanks with an epilogue": (
         Case(transposed=True, c=8, k=16, filter=1, stride=2, bias="f32", beta=0.5, activation="relu"),
         "family=conv_simt",

@@ -1,5 +1,5 @@
-/* The bias gradient: kernels/channel_sums.cu as a family. The tile follows from the layout, so only split_k
- * is chosen. */
+/* The bias gradient: kernels/channel_sums.cu as a family. It chooses split_k and, where channels lie apart,
+ * how many of them share a block. */
 #include "channel_sums.h"
 
 #include "core/status.h"
@@ -14,10 +14,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MOST_ACCESS = 8, MOST_LANES = 16, MOST_SPLITS = 4096 };
+enum { MOST_ACCESS = 8, MOST_LANES = 16, MOST_CHANNELS_APART = 8, MOST_SPLITS = 4096 };
 enum { SHORTEST_RAGGED = 256, LONGEST_RAGGED = 1 << 30 };
 /* From times on an H200. */
 static const double launch_microseconds = 1, batch_microseconds = 0.8, round_microseconds = 0.55;
+static const double end_microseconds = 1; /* in which a block adds the sums of its threads */
 static const double bytes_per_processor_microsecond = 32e3;
 
 typedef struct {
@@ -54,7 +55,8 @@ static bool is_worth_ragged_lines(const wk_tensor *x, int access)
            x->shape[WK_AXIS_WIDTH] >= SHORTEST_RAGGED && x->shape[WK_AXIS_WIDTH] <= LONGEST_RAGGED;
 }
 
-static reading reading_of(const wk_problem *problem)
+/* `channels` bounds a block's, unless they adjoin. */
+static reading reading_of(const wk_problem *problem, int channels)
 {
     reading read = {.pixels = *problem};
     wk_tensor *x = &read.pixels.operand[WK_X];
@@ -76,7 +78,7 @@ static reading reading_of(const wk_problem *problem)
         WK_CONV_AXIS(&read.pixels.conv, axis)->in = WK_CONV_AXIS(&read.pixels.conv, axis)->out =
             x->shape[axis];
     read.work = wk_sweep(wk_min(problem->conv.k, INT32_MAX) / read.run, /* more are refused */
-                         x->strides[WK_AXIS_CHANNEL] == 1 ? MOST_LANES * MOST_ACCESS / read.run : 1);
+                         x->strides[WK_AXIS_CHANNEL] == 1 ? MOST_LANES * MOST_ACCESS / read.run : channels);
     return read;
 }
 
@@ -90,7 +92,7 @@ static wk_problem result_of(const wk_problem *problem)
 static const char *supports(const wk_problem *problem, const wk_device *device)
 {
     (void)device;
-    const reading read = reading_of(problem);
+    const reading read = reading_of(problem, 1);
     return wk_conv_geometry_limit(&read.pixels);
 }
 
@@ -105,13 +107,14 @@ static wk_config configure(const wk_problem *problem, const wk_device *device, c
 {
     const int processors = device->info.processors;
     const int64_t blocks = (int64_t)splits * read->work.tiles_across.value;
-    const int64_t turns = wk_divide_up(blocks, (int64_t)CHANNEL_SUMS_BLOCKS * processors) *
-                          wk_divide_up(batches_of(read), splits);
+    const double waves = (double)wk_divide_up(blocks, (int64_t)CHANNEL_SUMS_BLOCKS * processors);
+    const double waiting = (double)wk_divide_up(batches_of(read), splits) * batch_microseconds;
     const double streaming =
         wk_tensor_element_bytes(&problem->operand[WK_X]) / (bytes_per_processor_microsecond * processors);
     wk_config config = {
         .knob = {wk_sweep_pixels(&read->work), read->work.lanes.value * read->run, read->access, splits},
-        .microseconds = launch_microseconds + hypot(streaming, (double)turns * batch_microseconds)};
+        .microseconds =
+            launch_microseconds + hypot(streaming, waves * waiting + (waves - 1) * end_microseconds)};
     if (splits > 1) {
         config.workspace_bytes = wk_partial_sums_bytes(problem, splits);
         config.microseconds += wk_partial_sums_microseconds(problem, device, splits) +
@@ -121,22 +124,34 @@ static wk_config configure(const wk_problem *problem, const wk_device *device, c
 }
 
 /* No split, and those that give each multiprocessor a few blocks. */
-static void candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
-                       wk_config_list *list)
+static void add_splits(const wk_problem *problem, const wk_device *device, const reading *read,
+                       const wk_config *pins, wk_config_list *list)
 {
-    const reading read = reading_of(problem);
-    const int64_t tiles = read.work.tiles_across.value, most = wk_min(MOST_SPLITS, INT32_MAX / tiles);
+    const int64_t tiles = read->work.tiles_across.value, most = wk_min(MOST_SPLITS, INT32_MAX / tiles);
     int64_t before = 0;
     for (int64_t blocks = 0; blocks <= CHANNEL_SUMS_BLOCKS; blocks++) {
         const int64_t filling =
-            wk_min(wk_min(blocks * device->info.processors / tiles, batches_of(&read)), most);
+            wk_min(wk_min(blocks * device->info.processors / tiles, batches_of(read)), most);
         const int64_t splits =
             pins->knob[WK_SPLIT_K] == WK_UNPINNED ? wk_max(filling, 1) : pins->knob[WK_SPLIT_K];
         if (splits > before && splits <= most) {
-            const wk_config config = configure(problem, device, &read, (int)splits);
+            const wk_config config = configure(problem, device, read, (int)splits);
             wk_config_list_add(list, &config, pins);
         }
         before = splits;
+    }
+}
+
+/* A block that has little of one channel to read spends much of its time on ending. */
+static void candidates(const wk_problem *problem, const wk_device *device, const wk_config *pins,
+                       wk_config_list *list)
+{
+    int lanes = 0;
+    for (int channels = 1; channels <= MOST_CHANNELS_APART; channels *= 2) {
+        const reading read = reading_of(problem, channels);
+        if (read.work.lanes.value > lanes)
+            add_splits(problem, device, &read, pins, list);
+        lanes = read.work.lanes.value;
     }
 }
 
@@ -144,7 +159,7 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
                       wk_kernel_spec specs[WK_MAX_KERNELS])
 {
     (void)device;
-    const reading read = reading_of(problem);
+    const reading read = reading_of(problem, config->knob[WK_TILE_N]);
     const bool splits = config->knob[WK_SPLIT_K] > 1;
     specs[0] = wk_spec_with_epilogue("channel_sums", problem, false);
     wk_add_defines(&specs[0], (wk_define[]){{"ACCESS", read.access},
@@ -159,7 +174,7 @@ static int specialise(const wk_problem *problem, const wk_device *device, const 
 static wk_status prepare(const wk_problem *problem, wk_device *device, const wk_config *config,
                          wk_prepared *prepared)
 {
-    const reading read = reading_of(problem);
+    const reading read = reading_of(problem, config->knob[WK_TILE_N]);
     const wk_problem result = result_of(problem);
     const int splits = config->knob[WK_SPLIT_K];
     sums_state *state = prepared->state = malloc(sizeof *state);
