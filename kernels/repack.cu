@@ -5,6 +5,8 @@
  *
  * Constants: those above; FROM_TYPE; READ, the channels that one aligned access fetches, unless it fetches
  *            PIXELS adjacent pixels; HAS_WINDOW, if a channel is a place in a window of up to four axes.
+ * ALONG_IMAGES: the source's images adjoin, as those of a transposed filter do. The arguments then give
+ *            them as the width, so that neighbouring threads take neighbouring images.
  * WIDEN:     s4 becomes s8, for GPUs that have no 4-bit instruction. In each run the even channels come first
  *            and the odd ones second: the order in which a main loop gets x out of its nibbles. */
 #include "repack.h"
@@ -84,6 +86,11 @@ INLINE void read_pixel(run_words runs[PIXELS], const repack_args *args, int pixe
     }
 }
 
+INLINE int place_in_target(const repack_args *args, int pixel)
+{
+    return ALONG_IMAGES ? modulo(pixel, args->line) * args->lines + quotient(pixel, args->line) : pixel;
+}
+
 KERNEL(repack, repack_args, REPACK_THREADS, 1)
 {
     const int run = modulo(block_index(), args.run_blocks) * LANE_RUNS + thread_index() % LANE_RUNS;
@@ -104,7 +111,7 @@ KERNEL(repack, repack_args, REPACK_THREADS, 1)
     for (int index = 0; index < TURNS * PIXELS; index++) {
         const int pixel = first + index / PIXELS * TURN_PIXELS + index % PIXELS;
         if (pixel < args.pixels && run < args.runs)
-            write_run(args.to + ((s64)pixel * args.runs + run) * TO_BYTES,
+            write_run(args.to + ((s64)place_in_target(&args, pixel) * args.runs + run) * TO_BYTES,
                       runs[index / PIXELS][index % PIXELS]);
     }
 }

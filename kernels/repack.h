@@ -11,7 +11,7 @@ typedef struct {
     char *to;
     tensor_strides strides;      /* of the source */
     int channels, width, shift;  /* the source's; its column 0 goes to column `shift` */
-    int runs, pixels;            /* of the target: in a pixel, and in all */
+    int runs, pixels, lines;     /* of the target: in a pixel, and in all */
     divisor run_blocks;          /* that share a pixel */
     divisor line, plane, volume; /* of the target: its width, height and depth */
     struct {

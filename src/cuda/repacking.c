@@ -25,6 +25,7 @@ enum { MOST_TURNS = 4, PLENTY_OF_BLOCKS = 2048 };
 /* How the work falls to the threads. */
 typedef struct {
     wk_tensor from, to; /* the job's, with whole images as lines where that allows wider reads */
+    bool along_images;  /* the batch has become the width of those two, and the other axes have moved up */
     int run, read, pixels, lane_runs, turns;
     int64_t runs, run_blocks, pixel_count, blocks;
 } partition;
@@ -46,6 +47,16 @@ int64_t wk_repack_channels_per_read(const wk_repack_job *job)
     return wk_channels_per_access(&from, multiples);
 }
 
+static void make_images_the_width(wk_tensor *tensor)
+{
+    static const int order[] = {WK_AXIS_BATCH, WK_AXIS_DEPTH, WK_AXIS_HEIGHT, WK_AXIS_WIDTH};
+    const wk_tensor before = *tensor;
+    for (int index = 0; index < WK_COUNT(order); index++) {
+        const int source = order[(index + 1) % WK_COUNT(order)];
+        wk_tensor_set_axis(tensor, order[index], before.shape[source], before.strides[source]);
+    }
+}
+
 static partition partition_of(const wk_repack_job *job)
 {
     const int bits = wk_dtype_bits(job->from.dtype);
@@ -56,7 +67,11 @@ static partition partition_of(const wk_repack_job *job)
     parts.read = (int)wk_min(wk_max(wk_repack_channels_per_read(job), 8 / bits), parts.run);
     if (job->shift == 0 && job->from.shape[WK_AXIS_WIDTH] == job->to.shape[WK_AXIS_WIDTH] &&
         !has_window(job)) {
-        if (wk_join_pixels(&parts.from))
+        parts.along_images = parts.read == 1 && job->from.strides[WK_AXIS_BATCH] == 1;
+        if (parts.along_images) {
+            make_images_the_width(&parts.from);
+            make_images_the_width(&parts.to);
+        } else if (wk_join_pixels(&parts.from))
             (void)wk_join_pixels(&parts.to);
         if (parts.read == 1)
             parts.pixels =
@@ -111,7 +126,6 @@ bool wk_repack_fits(const wk_repack_job *job)
 
 double wk_repack_microseconds(const wk_device_info *device, const wk_repack_job *job)
 {
-
     const partition parts = partition_of(job);
     const double elements = (double)wk_tensor_elements(&job->from);
     const double bytes = elements * wk_dtype_bits(job->from.dtype) / 8 + (double)wk_tensor_bytes(&job->to);
@@ -135,6 +149,7 @@ wk_kernel_spec wk_repack_spec(const wk_repack_job *job)
                                 {"LANE_RUNS", parts.lane_runs},
                                 {"TURNS", parts.turns},
                                 {"HAS_WINDOW", has_window(job)},
+                                {"ALONG_IMAGES", parts.along_images},
                                 {"WIDEN", job->from.dtype != job->to.dtype},
                             }};
 }
@@ -154,6 +169,7 @@ wk_status wk_repack_prepare(wk_device *device, const wk_repack_job *job, bool ov
                 .shift = job->shift,
                 .runs = (int)parts.runs,
                 .pixels = (int)parts.pixel_count,
+                .lines = (int)(parts.pixel_count / parts.to.shape[WK_AXIS_WIDTH]),
                 .run_blocks = wk_divisor(parts.run_blocks),
                 .line = wk_divisor(parts.to.shape[WK_AXIS_WIDTH]),
                 .plane = wk_divisor(parts.to.shape[WK_AXIS_HEIGHT]),
