@@ -14,7 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MOST_ACCESS = 8, MOST_LANES = 16, MOST_CHANNELS_APART = 8, MOST_SPLITS = 4096 };
+enum { MOST_ACCESS = 8, MOST_LANES = 16, MOST_CHANNELS_APART = 4, MOST_SPLITS = 4096 };
 enum { SHORTEST_RAGGED = 256, LONGEST_RAGGED = 1 << 30 };
 /* From times on an H200. */
 static const double launch_microseconds = 1, batch_microseconds = 0.8, round_microseconds = 0.55;
@@ -109,8 +109,9 @@ static wk_config configure(const wk_problem *problem, const wk_device *device, c
     const int64_t blocks = (int64_t)splits * read->work.tiles_across.value;
     const double waves = (double)wk_divide_up(blocks, (int64_t)CHANNEL_SUMS_BLOCKS * processors);
     const double waiting = (double)wk_divide_up(batches_of(read), splits) * batch_microseconds;
+    const double busiest_share = (double)wk_divide_up(blocks, processors) / (double)blocks;
     const double streaming =
-        wk_tensor_element_bytes(&problem->operand[WK_X]) / (bytes_per_processor_microsecond * processors);
+        busiest_share * wk_tensor_element_bytes(&problem->operand[WK_X]) / bytes_per_processor_microsecond;
     wk_config config = {
         .knob = {wk_sweep_pixels(&read->work), read->work.lanes.value * read->run, read->access, splits},
         .microseconds =
