@@ -84,7 +84,7 @@ MODELS = {
         {"mixed": 1, "mixed-nchw": 1, "mobilenet": 1, "unet3d": 1, "deepbench": 1}
         | {"deepbench-s8": 3, "deepbench-nchw": 4, "deepbench-tf32": 4},
     ),
-    "conv_simt": Model(["simt"], {"f32": 1, "dilated-f32": 1}),
+    "conv_simt": Model(["simt"], {"f32": 1, "dilated-f32": 1, "dgrad-f32": 3}),
     # The other weight gradients share its second kernel, so it is fitted before them.
     "weight_gradient_wgmma": Model(
         ["wgmma_gradient", "gradient_adding"],

@@ -117,6 +117,10 @@ double wk_simt_microseconds(const wk_simt_product *product, const wk_device_info
     int64_t blocks = wk_divide_up(layout->blocks, device->processors); /* on the busiest multiprocessor */
     /* Blocks that start early go wherever there is room, and so spread less evenly. */
     blocks += knob[WK_SIMT_OVERLAP] && blocks < resident;
+    /* With two warps on a scheduler, blocks end together. Their successors then fill one multiprocessor after
+     * the other, so the last wave is as slow as a full one. */
+    if (blocks > resident && resident * layout->threads <= 2 * SCHEDULERS * 32)
+        blocks = wk_round_up(blocks, resident);
 
     const warp_cycles warp = cycles_of_warp(product, knob, layout);
     const int64_t full_waves = blocks / resident;
