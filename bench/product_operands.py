@@ -15,6 +15,7 @@ from .timing import Side
 
 Multiply = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 TYPES = {**FLOATS, Dtype.S8: torch.int8, Dtype.S32: torch.int32}
+TF32_DROPPED_BITS = 13
 
 
 class ResultOperands(Operands):
@@ -49,7 +50,7 @@ class ResultOperands(Operands):
         """What a sum may be off by. The expected values are summed in f32 too."""
         if self.dtype == Dtype.F8E4M3:
             return 2**-4 if self.pool.mode == Math.FAST_ACCUMULATE else 2**-7
-        return 2**-4 if peer else 2**-7 if self.pool.mode == Math.TF32 else 2**-10
+        return 2**-4 if peer else 2**-8 if self.pool.mode == Math.TF32 else 2**-10
 
     def check(self, who: str, *, peer: bool) -> None:
         for copy, expected in self.expected.items():
@@ -78,6 +79,8 @@ class GradientOperands(ResultOperands):
         self.gradient = gradient
         for memory in (self.x, self.w, self.y):  # an earlier layer's results lie anywhere in them
             memory.view(FLOATS[self.dtype]).normal_()
+            if pool.mode == Math.TF32:  # so that only the sums are rounded
+                memory.view(torch.int32).bitwise_and_(-1 << TF32_DROPPED_BITS)
         self.xs, self.ws, self.dys = as_torch_tensors(self)
         biases = list(self.ws[0].new_empty(self.copies, -(-layer.w[0] // 8) * 8)[:, : layer.w[0]])
         self.results = [self.xs, self.ws, biases][gradient - 1]

@@ -102,6 +102,7 @@ PRODUCT_GROUPS: dict[str, dict[str, Work]] = {
             "-mixed", GradientWork(Dtype.F16, table="mixed", bar=1.5, goal=2.5, worst_bar=0.85)
         ),
         **for_each_gradient("-tf32", GradientWork(Dtype.F32, 32, math=Math.TF32)),
+        **for_each_gradient("-mixed-tf32", GradientWork(Dtype.F32, table="mixed", math=Math.TF32)),
         **for_each_gradient("-f32", GradientWork(Dtype.F32, 32)),
     },
     "gradient-cliffs": {
