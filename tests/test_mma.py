@@ -127,6 +127,22 @@ def test_a_repacked_filter_and_split_sums_share_the_workspace(cuda):
     assert plan.workspace_bytes > 3 * 4 * np.prod(case.y_shape) + 2 * case.k * case.terms
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"dtype": "f32", "math": "tf32", "c": 20, "k": 36, "mirrored": True},
+        {"c": 35, "k": 24, "filter": (3, 2), "stride": (2, 1)},  # a phase takes every other row of taps
+        {"dtype": "s8", "c": 48, "k": 7, "image": (3, 4, 5), "filter": (2, 1, 3)},
+        {"c": 16, "k": 600, "image": (2, 2), "filter": 1},
+    ],
+    ids=str,
+)
+def test_a_transposed_filter_is_repacked_along_its_output_channels(cuda, changes):
+    case = Case(transposed=True, n=1, **changes)
+    plan, _ = run(cuda.device, case, "parts=phases repack_w=1")
+    assert "repack_w=1" in plan.choice
+
+
 def test_tf32_is_rounded_and_not_cut(cuda):
     case = Case("f32", n=1, c=1, k=1, image=(1,), filter=1, math="tf32", alpha=1.0)
     _, y = run(cuda.device, case, x=1 + 3 * 2**-12, w=-1 - 3 * 2**-12)
