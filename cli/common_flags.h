@@ -9,6 +9,7 @@ typedef struct {
     flag_value device, dtype, out_dtype, ref_check, perf_check, iterations, tag, json;
     flag_value fast_accumulate, tensor_cores, compare_tensor_cores, batch_invariant, arch;
     flag_value explain, tune, tune_candidates, workspace_limit, family, tile, stages, split_k, pin, bundle;
+    bool only_tunes; /* no flag: the command is `tune` */
 } common_flags;
 
 /* Groups for a command's syntax, over a common_flags. A command has the last, and the one of the others

@@ -30,8 +30,10 @@ static void print_system(const wk_system_info *system)
         printf("                %s\n", system->nvrtc_path);
     if (system->nvrtc_advice)
         printf("                %s\n", system->nvrtc_advice);
-    printf("Kernel cache:   %s\n",
-           system->cache_folder ? system->cache_folder : "none; set WARPKNIT_CACHE to a folder of your own");
+    printf("Kernel cache:   %s\n", system->cache_folder ? system->cache_folder : "none");
+    if (!system->cache_folder)
+        printf("                $WARPKNIT_CACHE, or else ~/.cache/warpknit, must be a folder of your own\n"
+               "                that nobody else can write to: see `chmod go-w`.\n");
     printf("Tuning records: %s\n", system->tuning_file
                                        ? system->tuning_file
                                        : "none; set WARPKNIT_TUNING_FILE to a file of your own");

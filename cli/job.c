@@ -163,6 +163,20 @@ static void announce(const job *j)
         fputs(j->info.explanation, stderr);
 }
 
+/* The plan runs all the same, so this fails only if the record was all that the command would have left. */
+static exit_status check_record_was_saved(const job *j)
+{
+    const common_flags *flags = j->session->flags;
+    const char *line = strstr(j->info.explanation, "the tuning record was not saved");
+    if (!line)
+        return EXIT_OK;
+    const int length = (int)strcspn(line, "\n");
+    if (flags->only_tunes && !flags->bundle.given)
+        return fail(EXIT_RUN_FAILED, "%.*s", length, line);
+    note("%.*s", length, line);
+    return EXIT_OK;
+}
+
 /* Gives the mean time of `runs` launches, one after the other. */
 static exit_status time_launches(const job *j, int64_t runs, double *milliseconds)
 {
@@ -211,6 +225,7 @@ static exit_status perform(job *j)
 {
     TRY(prepare(j));
     announce(j);
+    TRY(check_record_was_saved(j));
     report_row row = {.name = j->name,
                       .problem = j->problem,
                       .sizes = j->sizes,

@@ -9,14 +9,14 @@
 static exit_status tune_layers(const void *given)
 {
     conv_flags flags = *(const conv_flags *)given;
-    flags.sum.common.tune.on = true;
+    flags.sum.common.tune.on = flags.sum.common.only_tunes = true;
     return conv_run(&flags);
 }
 
 static exit_status tune_products(const void *given)
 {
     gemm_flags flags = *(const gemm_flags *)given;
-    flags.sum.common.tune.on = true;
+    flags.sum.common.tune.on = flags.sum.common.only_tunes = true;
     return gemm_run(&flags);
 }
 

@@ -47,3 +47,10 @@ def test_with_a_driver_but_no_nvrtc(cuda, tmp_path):
     outcome = warpknit("conv", settings={**settings, "WARPKNIT_CACHE": str(tmp_path)})
     assert (outcome.status, outcome.stdout) == (3, "")
     assert re.search(r"NVRTC.*--device=cpu", outcome.stderr)
+
+
+def test_a_cache_that_the_group_can_write_to_gets_advice(tmp_path):
+    tmp_path.chmod(0o775)
+    text, found = info({"WARPKNIT_CACHE": str(tmp_path)})
+    assert found["cache_folder"] is None
+    assert "chmod go-w" in text

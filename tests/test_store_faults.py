@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.sim, pytest.mark.conformance]
 LIBC = ctypes.CDLL(None)
 TINY = ["--c=1", "--k=1", "--h=1", "--w=1", "--r=1", "--s=1", "--iterations=1", "--ref-check", "--json"]
 CONVOLVE = ["conv", "--device=cuda", "--dtype=f32", *TINY]
-TUNE = ["tune", "--dtype=f32", "--tune-candidates=1", *TINY]
+TUNE = ["conv", "--dtype=f32", "--tune-candidates=1", *TINY]
 OLD_RECORDS = b"# warpknit tuning records, format 1\n" + b"a device | a problem | a choice | 1.00 us\n" * 200
 
 
@@ -101,11 +101,21 @@ def test_a_child_does_not_keep_the_lock_of_a_parent_that_was_killed_in_mid_write
 def assert_costs_only_time(run, disk, reason):
     """`run` gives the outcome of the program, and the folder in which it left the disk's files."""
     before = contents(disk)
-    for command in (CONVOLVE, [*TUNE, "--device=cpu", "--explain"]):
+    for command in (CONVOLVE, [*TUNE, "--device=cpu"]):
         outcome, after = run(command)
         assert succeeded(outcome).results[0]["check"] == "passed"
         assert contents(after) == before
     assert re.search(f"the tuning record was not saved: .*{reason}", outcome.stderr)
+
+
+def test_tune_fails_if_it_can_keep_nothing(tmp_path):
+    def tune(*flags):
+        nowhere = {"WARPKNIT_TUNING_FILE": "/dev/null/records"}
+        return warpknit("tune", *TUNE[1:], "--device=cpu", *flags, settings=nowhere)
+
+    outcome = tune()
+    assert (outcome.status, "the tuning record was not saved" in outcome.stderr) == (4, True)
+    assert "the tuning record was not saved" in succeeded(tune(f"--export={tmp_path}/bundle")).stderr
 
 
 def test_a_disk_that_fills_in_mid_write(disk, mishaps):
