@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import json
 import re
 import sys
 
@@ -60,13 +61,29 @@ def flags():
     return (f"flag {command} {flag}" for command, each in flags_by_command().items() for flag in each)
 
 
+def outputs():
+    """The columns of the CSV and the keys of the JSON, for a command of each kind."""
+    for command, *sizes in [
+        ("conv", "--h=4", "--w=4"),
+        ("gemm", "--m=1", "--k=1"),
+        ("softmax", "--shape=2,2"),
+    ]:
+        run = (command, *sizes, "--device=cpu", "--iterations=1")
+        heading = succeeded(warpknit(*run)).stdout.splitlines()[0]
+        yield from (f"column {command} {index} {name}" for index, name in enumerate(heading.split(",")))
+        yield from (f"key {command} results.{key}" for key in succeeded(warpknit(*run, "--json")).results[0])
+    info = json.loads(succeeded(warpknit("info", "--json")).stdout)
+    yield from (f"key info {key}" for key in [*info, *(f"results.{key}" for key in info["results"][0])])
+
+
 def variables():
     text = "".join((ROOT / "docs" / page).read_text() for page in ["tuning.md", "tensor-cores.md"])
     return (f"variable {name}" for name in sorted(set(re.findall(r"WARPKNIT_\w+", text))))
 
 
 def present():
-    return [*functions(), *constants(), *layouts(), *flags(), *variables(), *python_interface.facts()]
+    of_library = [*functions(), *constants(), *layouts()]
+    return [*of_library, *flags(), *outputs(), *variables(), *python_interface.facts()]
 
 
 def recorded():

@@ -2,11 +2,13 @@
 
 python NAME                                    a public name, or a member of a public class
 base CLASS BASE
+key FUNCTION KEY                               of the dict that it returns
 parameter CALLABLE PLACE NAME [= DEFAULT]      PLACE is 0, 0/ (by position only), 0* (the rest), keyword or **
 """
 
 import ast
 import functools
+import re
 
 from targets import ROOT
 
@@ -83,6 +85,8 @@ def class_facts(module, owner, node):
     for base in bases:
         if base in exported(owner.rpartition(".")[0]) or not definition(module, base)[1]:
             yield f"base {owner} {base}"
+    if "Opaque:" in (ast.get_docstring(node) or ""):  # only its name is promised
+        return
     decorators = " ".join(map(ast.unparse, node.decorator_list))
     takes_fields = "dataclass" in decorators or "NamedTuple" in bases
     by_keyword, index = "kw_only=True" in decorators, 0
@@ -108,6 +112,8 @@ def exported(module):
 
 
 def facts():
+    binding = (ROOT / "python/binding/module.cpp").read_text()
+    yield from (f"key warpknit.system_info {key}" for key in re.findall(r'found\["(\w+)"\]', binding))
     for file in sorted((ROOT / "python").glob("warpknit/**/*.py")):
         module = ".".join(file.relative_to(ROOT / "python").with_suffix("").parts).removesuffix(".__init__")
         for name in exported(module) if "._" not in module else []:

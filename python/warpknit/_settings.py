@@ -1,9 +1,10 @@
 """The settings that operations share, from their names to the C API's numbers."""
 
 import functools
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 from . import _core
 from ._arrays import Array
@@ -22,6 +23,15 @@ MATHS = {"default": 0, "tf32": 1, "fast-accumulate": 2}
 _ACTIVATIONS = {"none": 0, "relu": 0, "clamp": 2, "leaky-relu": 1} | dict.fromkeys(
     ["gelu", "gelu-tanh", "gelu-sigmoid", "silu", "sigmoid"], 0
 )
+
+
+Settings = TypeVar("Settings")
+
+
+def or_default(subject: str, given: Settings | None, default: Settings) -> Settings:
+    if given is not None and not isinstance(given, type(default)):
+        raise InvalidError(f"{subject} is {given!r}; it must be None or a warpknit.{type(default).__name__}")
+    return default if given is None else given
 
 
 def number_of(subject: str, name: str | None, numbers: Mapping[str, int]) -> int:
@@ -48,8 +58,17 @@ def read_activation(text: str | None) -> tuple[int, float, float]:
     return number, first, second
 
 
+def _listed(given: Array) -> list[Any]:
+    """The items of a sequence or an array, or else the one value."""
+    is_several = (isinstance(given, Sequence) and not isinstance(given, str)) or getattr(given, "ndim", 0) > 0
+    return list(given) if is_several else [given]
+
+
 def per_axis(subject: str, given: PerAxis, axes: int) -> list[int]:
-    values = list(given) if isinstance(given, Sequence) else [given]
+    try:
+        values = [operator.index(value) for value in _listed(given)]
+    except TypeError:
+        raise InvalidError(f"{subject} is {given!r}; it must be made of whole numbers") from None
     if len(values) not in (1, axes):
         raise InvalidError(f"{subject} has {len(values)} values, but there are {axes} spatial axes")
     return values * (axes if len(values) == 1 else 1)
@@ -57,9 +76,7 @@ def per_axis(subject: str, given: PerAxis, axes: int) -> list[int]:
 
 def read_padding(given: Padding, axes: int) -> tuple[list[int], list[int]]:
     """What goes before each axis, and what goes after."""
-    pairs = [
-        per_axis("a pair of padding", one, 2) for one in (given if isinstance(given, Sequence) else [given])
-    ]
+    pairs = [per_axis("an axis's padding", one, 2) for one in _listed(given)]
     before, after = (per_axis("padding", [pair[side] for pair in pairs], axes) for side in (0, 1))
     return before, after
 
@@ -73,7 +90,7 @@ class Options:
     tensor_cores: Literal["auto", "require", "forbid"] | None = None
     batch_invariant: bool = False
     workspace_limit: int = 2**63 - 1
-    pin: str = ""
+    pin: str | None = None
     compute_capability: int = 0
 
 
@@ -81,12 +98,13 @@ class Options:
 def read_options(options: Options | None) -> _core.Options | None:
     if options is None:
         return None
+    options = or_default("options", options, Options())
     return _core.Options(
         number_of("effort", options.effort, {"reuse": 1, "model": 2, "tune": 3}),
         number_of("tensor_cores", options.tensor_cores, {"auto": 1, "require": 2, "forbid": 3}),
         options.batch_invariant,
         options.workspace_limit,
-        options.pin,
+        options.pin or "",
         options.compute_capability,
     )
 
@@ -112,6 +130,8 @@ class Epilogue:
     expression: str | None = None
 
 
+_PLAIN = Epilogue()
+
 Ending: TypeAlias = tuple[object, ...]
 """An epilogue as binding/sums.cpp wants it."""
 
@@ -124,7 +144,8 @@ def layer_ending(
     return bias, addend, scale, None, 1.0, beta, 0, *read_activation(activation), None
 
 
-def read_epilogue(epilogue: Epilogue, out: Array) -> Ending:
+def read_epilogue(given: Epilogue | None, out: Array) -> Ending:
+    epilogue = or_default("epilogue", given, _PLAIN)
     addend, beta = epilogue.addend, epilogue.beta
     if beta and addend is None and out is None:
         raise InvalidError(f"beta is {beta}, but there is neither an addend nor an out to add to")

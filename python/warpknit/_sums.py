@@ -14,13 +14,12 @@ from ._settings import (
     Padding,
     PerAxis,
     number_of,
+    or_default,
     per_axis,
     read_epilogue,
     read_options,
     read_padding,
 )
-
-_PLAIN = Epilogue()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,8 +73,8 @@ def pack_filter(w: Array, groups: int = 1) -> PackedFilter:
 def conv(
     x: Array,
     w: Array | PackedFilter,
-    geometry: Geometry = _DENSE,
-    epilogue: Epilogue = _PLAIN,
+    geometry: Geometry | None = None,
+    epilogue: Epilogue | None = None,
     *,
     math: Math = "default",
     x_zero_point: int = 0,
@@ -86,7 +85,7 @@ def conv(
 ) -> Array:
     """x is (N, C, spatial...) and w is (K, C / groups, spatial...), with any strides. The result lies in
     memory in x's order, and has x's type by default. Integers and 8-bit floats need `dtype` or `out`."""
-    framework, packed = framework_of(x), None
+    framework, packed, geometry = framework_of(x), None, or_default("geometry", geometry, _DENSE)
     axes, ending = geometry._read(x), read_epilogue(epilogue, out)
     if isinstance(w, PackedFilter):
         if w._groups != geometry.groups:
@@ -107,7 +106,7 @@ def _gradient(
     dy: Array,
     other: Array,
     shape: Sequence[int] | None,
-    geometry: Geometry,
+    geometry: Geometry | None,
     math: Math,
     dtype: Dtype,
     out: Array,
@@ -119,9 +118,9 @@ def _gradient(
     if out is None and shape is not None:
         check_result_type("conv_gradient", dy, dtype)
         out = empty(dy, shape, dtype, order_of(dy) if len(shape) == len(dy.shape) else None)
-    how = number_of("math", math, MATHS)
+    axes, how = or_default("geometry", geometry, _DENSE)._read(dy), number_of("math", math, MATHS)
     _core.conv_gradient(
-        framework_of(dy), read_options(options), kind, dy, other, out, geometry._read(dy), how, 1, accumulate
+        framework_of(dy), read_options(options), kind, dy, other, out, axes, how, 1, accumulate
     )
     return out
 
@@ -130,7 +129,7 @@ def conv_data_gradient(
     dy: Array,
     w: Array,
     x_shape: Sequence[int] | None = None,
-    geometry: Geometry = _DENSE,
+    geometry: Geometry | None = None,
     *,
     math: Math = "default",
     dtype: Dtype = None,
@@ -146,7 +145,7 @@ def conv_weight_gradient(
     dy: Array,
     x: Array,
     w_shape: Sequence[int] | None = None,
-    geometry: Geometry = _DENSE,
+    geometry: Geometry | None = None,
     *,
     math: Math = "default",
     dtype: Dtype = None,
@@ -167,13 +166,13 @@ def conv_bias_gradient(
     options: Options | None = None,
 ) -> Array:
     """The gradient of conv's bias. With `accumulate` it is added to `out`."""
-    return _gradient(3, dy, None, dy.shape[1:2], _DENSE, "default", dtype, out, accumulate, options)
+    return _gradient(3, dy, None, dy.shape[1:2], None, "default", dtype, out, accumulate, options)
 
 
 def gemm(
     a: Array,
     b: Array,
-    epilogue: Epilogue = _PLAIN,
+    epilogue: Epilogue | None = None,
     *,
     math: Math = "default",
     a_zero_point: int = 0,

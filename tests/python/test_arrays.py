@@ -162,6 +162,15 @@ def test_pytorchs_tensors_give_tensors(device):
 
 
 X, W = whole(1, 2, 4, 4), whole(3, 2, 1, 1)
+
+
+def test_settings_may_be_none_and_their_numbers_arrays():
+    np.testing.assert_array_equal(wk.conv(X, W, None, None, options=wk.Options(pin=None)), wk.conv(X, W))
+    in_arrays = wk.Geometry(stride=np.array([2, 1]), padding=np.array([[0, 1], [2, 0]]), dilation=np.int64(1))
+    in_tuples = wk.Geometry(stride=(2, 1), padding=((0, 1), (2, 0)))
+    np.testing.assert_array_equal(wk.conv(X, W, in_arrays), wk.conv(X, W, in_tuples))
+
+
 READ_ONLY = np.broadcast_to(X, X.shape)
 
 
@@ -179,6 +188,10 @@ READ_ONLY = np.broadcast_to(X, X.shape)
         (lambda: wk.softmax(np.zeros([1] * 9, "f")), wk.UnsupportedError, "9 axes"),
         (lambda: wk.conv(torch.tensor(X), W), wk.InvalidError, "ndarray cannot stand beside"),
         (lambda: wk.conv(X, W, wk.Geometry(stride=(1, 2, 3))), wk.InvalidError, "stride has 3 values"),
+        (lambda: wk.conv(X, W, wk.Geometry(padding="same")), wk.InvalidError, "'same'.*whole numbers"),
+        (lambda: wk.conv(X, W, wk.Geometry(dilation=1.5)), wk.InvalidError, "1.5.*whole numbers"),
+        (lambda: wk.conv(X, W, wk.Epilogue()), wk.InvalidError, "must be None or a warpknit.Geometry"),
+        (lambda: wk.softmax(X, options="tune"), wk.InvalidError, "must be None or a warpknit.Options"),
         (
             lambda: wk.conv(X, W, epilogue=wk.Epilogue(beta=1)),
             wk.InvalidError,
