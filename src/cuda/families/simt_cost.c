@@ -119,7 +119,7 @@ double wk_simt_microseconds(const wk_simt_product *product, const wk_device_info
     blocks += knob[WK_SIMT_OVERLAP] && blocks < resident;
     /* With two warps on a scheduler, blocks end together. Their successors then fill one multiprocessor after
      * the other, so the last wave is as slow as a full one. */
-    if (blocks > resident && resident * layout->threads <= 2 * SCHEDULERS * 32)
+    if (blocks > resident && wk_divide_up(resident * layout->threads / 32, SCHEDULERS) <= 2)
         blocks = wk_round_up(blocks, resident);
 
     const warp_cycles warp = cycles_of_warp(product, knob, layout);
