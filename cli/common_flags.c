@@ -25,14 +25,15 @@ const flag running_flags[] = {
     {0},
 };
 
-#define FLOATS "f32|f16|bf16"
+#define FLOATS_IN "f32|tf32|f16|bf16"
+#define FLOATS_OUT "f32|f16|bf16"
 #define THE_REST "|f8e4m3|f8e5m2|s64|s32|s8|u8|s4|bool"
-const flag map_running_flags[] = {RUNNING_FLAGS(FLOATS THE_REST, FLOATS THE_REST, AS_INPUTS), {0}};
+const flag map_running_flags[] = {RUNNING_FLAGS(FLOATS_IN THE_REST, FLOATS_OUT THE_REST, AS_INPUTS), {0}};
 const flag reduce_running_flags[] = {
-    RUNNING_FLAGS(FLOATS "|s8|u8|bool", FLOATS "|s64|s32|s8|u8|bool", AS_INPUTS), {0}};
-const flag histogram_running_flags[] = {RUNNING_FLAGS(FLOATS, "s64", "s64"), {0}};
-const flag pool_running_flags[] = {RUNNING_FLAGS(FLOATS "|s8|u8", FLOATS "|s8|u8", AS_INPUTS), {0}};
-const flag float_running_flags[] = {RUNNING_FLAGS(FLOATS, FLOATS, AS_INPUTS), {0}};
+    RUNNING_FLAGS(FLOATS_IN "|s8|u8|bool", FLOATS_OUT "|s64|s32|s8|u8|bool", AS_INPUTS), {0}};
+const flag histogram_running_flags[] = {RUNNING_FLAGS(FLOATS_IN, "s64", "s64"), {0}};
+const flag pool_running_flags[] = {RUNNING_FLAGS(FLOATS_IN "|s8|u8", FLOATS_OUT "|s8|u8", AS_INPUTS), {0}};
+const flag float_running_flags[] = {RUNNING_FLAGS(FLOATS_IN, FLOATS_OUT, AS_INPUTS), {0}};
 
 const flag planning_flags[] = {
     {"explain", FLAG_SWITCH, AT(explain), .help = "say what was chosen and why"},
