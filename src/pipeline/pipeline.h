@@ -68,7 +68,7 @@ typedef struct {
 /* A chunk goes through these in turn. Each has a thread of its own, and its own fields of the lane's report.
  */
 typedef wk_status wk_stage(const wk_passage *passage, wk_slot *slot);
-wk_stage wk_stage_send, wk_stage_compute, wk_stage_await, wk_stage_receive;
+wk_stage wk_stage_fill, wk_stage_send, wk_stage_compute, wk_stage_await, wk_stage_receive;
 
 /* ---- schedule.c ---- */
 

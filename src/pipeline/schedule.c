@@ -11,9 +11,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { STAGES = 4, COPIERS_FOR_A_BUS = 16 };
+enum { STAGES = 5, COPIERS_FOR_A_BUS = 16 };
 
-static wk_stage *const stages[STAGES] = {wk_stage_send, wk_stage_compute, wk_stage_await, wk_stage_receive};
+static wk_stage *const stages[STAGES] = {wk_stage_fill, wk_stage_send, wk_stage_compute, wk_stage_await,
+                                         wk_stage_receive};
 
 typedef struct schedule schedule;
 typedef struct traffic traffic;
@@ -153,7 +154,8 @@ static bool has_large_copies(const schedule *run, const wk_lane *lane)
     return false;
 }
 
-/* The two stages that ask for copies take part in them. */
+/* The two stages that ask for copies take part in them. A quarter of the cores stay free for the other stages
+ * and the driver, whose threads would otherwise displace a copier that a chunk is waiting for. */
 static wk_status count_helpers(const schedule *run, int *helpers)
 {
     int32_t threads = 0;
@@ -161,7 +163,7 @@ static wk_status count_helpers(const schedule *run, int *helpers)
     WK_TRY(wk_count_threads(&threads));
     for (int i = 0; i < run->pipeline->lane_count; i++)
         buses += run->lanes[i].reached[0] > 0 && has_large_copies(run, &run->pipeline->lanes[i]);
-    *helpers = (int)(wk_min(threads, buses * COPIERS_FOR_A_BUS) - 2 * buses);
+    *helpers = (int)(wk_min(threads - threads / 4, buses * COPIERS_FOR_A_BUS) - 2 * buses);
     return WK_OK;
 }
 

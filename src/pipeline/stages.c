@@ -1,4 +1,5 @@
-/* What happens to one chunk. Only one stage waits for the device. */
+/* What happens to one chunk. Only one stage waits for the device. The first and the last make no calls to the
+ * driver, since they are the slowest if they copy pageable memory. */
 #include "pipeline/pipeline.h"
 
 #include "core/clock.h"
@@ -77,7 +78,7 @@ static wk_status transfer(const wk_passage *p, const wk_slot *slot, int directio
     return end(p->lane, slot, direction);
 }
 
-wk_status wk_stage_send(const wk_passage *p, wk_slot *slot)
+wk_status wk_stage_fill(const wk_passage *p, wk_slot *slot)
 {
     const int64_t start = wk_nanoseconds();
     find_on_host(p, slot);
@@ -86,6 +87,11 @@ wk_status wk_stage_send(const wk_passage *p, wk_slot *slot)
         if (wk_array_goes_up(&p->pipeline->arrays[i]) && bus_side(p, slot, i) != slot->host[i])
             wk_copy_crew_copy(p->crew, slot->pinned[i], slot->host[i], bytes_of(p, slot, i));
     p->lane->report.before_ms += wk_milliseconds_since(start);
+    return WK_OK;
+}
+
+wk_status wk_stage_send(const wk_passage *p, wk_slot *slot)
+{
     WK_TRY(transfer(p, slot, WK_UPLOADING));
     p->lane->report.samples += slot->chunk.samples;
     return WK_OK;
@@ -99,7 +105,6 @@ wk_status wk_stage_compute(const wk_passage *p, wk_slot *slot)
     return transfer(p, slot, WK_DOWNLOADING);
 }
 
-/* The driver's calls stay out of the next stage, which is the slowest if it copies to pageable memory. */
 wk_status wk_stage_await(const wk_passage *p, wk_slot *slot)
 {
     wk_device *device = p->lane->device;
