@@ -317,10 +317,15 @@ def test_each_driver_call_can_fail_and_leaves_nothing_behind(two_gpus):
                 assert controls.wk_sim_held_work() == 0
 
     work()  # loads the kernels, which stay
-    messages = " ".join(filter(None, fail_each_call(controls, work)))
+    # The threads' calls interleave anew in each run, so one sweep can pass over a particular call.
+    messages, particular = "", "cuda:1, samples 3 to 3: cuEventSynchronize failed"
+    for _ in range(10):
+        messages += " ".join(filter(None, fail_each_call(controls, work)))
+        if particular in messages:
+            break
     for function in ("MemAlloc", "MemHostAlloc", "MemcpyHtoDAsync", "StreamWaitEvent", "LaunchKernelEx"):
         assert f"cu{function} failed" in messages
-    assert "cuda:1, samples 3 to 3: cuEventSynchronize failed" in messages
+    assert particular in messages
 
 
 def test_chunks_that_do_not_fit_the_device_are_refused(two_gpus):
