@@ -167,13 +167,11 @@ static void announce(const job *j)
 static exit_status check_record_was_saved(const job *j)
 {
     const common_flags *flags = j->session->flags;
-    const char *line = strstr(j->info.explanation, "the tuning record was not saved");
-    if (!line)
+    if (!j->info.record_error)
         return EXIT_OK;
-    const int length = (int)strcspn(line, "\n");
     if (flags->only_tunes && !flags->bundle.given)
-        return fail(EXIT_RUN_FAILED, "%.*s", length, line);
-    note("%.*s", length, line);
+        return fail(EXIT_RUN_FAILED, "the tuning record was not saved: %s", j->info.record_error);
+    note("the tuning record was not saved: %s", j->info.record_error);
     return EXIT_OK;
 }
 

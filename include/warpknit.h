@@ -242,10 +242,11 @@ typedef struct wk_plan_info {
     const char *origin;      /* of the choice: "model", "reuse", "record", "tuner" or "bundle" */
     const char
         *explanation; /* lines of text: all of the above, the runners-up, why other families declined */
+    const char *record_error; /* why the tuner's choice could not be saved, or NULL */
 } wk_plan_info;
-#define WK_PLAN_INFO_INIT                                               \
-    {                                                                   \
-        sizeof(wk_plan_info), 0, 0, false, NULL, NULL, NULL, NULL, NULL \
+#define WK_PLAN_INFO_INIT                                                     \
+    {                                                                         \
+        sizeof(wk_plan_info), 0, 0, false, NULL, NULL, NULL, NULL, NULL, NULL \
     }
 
 WK_API wk_status wk_plan_get_info(const wk_plan *plan, wk_plan_info *info);

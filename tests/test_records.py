@@ -192,7 +192,7 @@ def test_a_file_in_another_format_is_neither_used_nor_changed(process, records, 
     records.write_bytes(before)
     tuned = tune(process)
     assert tuned.origin == "tuner"
-    assert reason in tuned.explanation
+    assert reason in tuned.record_error
     assert records.read_bytes() == before
     assert plan(process).origin == "record"
 
@@ -201,7 +201,7 @@ def test_a_file_in_another_format_is_neither_used_nor_changed(process, records, 
 def test_a_record_that_cannot_be_saved_still_serves_its_process(process, records, obstacle):
     obstacle(records)
     mode = records.stat().st_mode
-    assert f"{records}: it is not a regular file" in tune(process, 1).explanation
+    assert f"{records}: it is not a regular file" in tune(process, 1).record_error
     tune(process, 2)
     assert [plan(process, n).origin for n in (1, 2, 3)] == ["record", "record", "model"]
     assert records.stat().st_mode == mode

@@ -12,7 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from cases import Case
 from commands import succeeded, warpknit
+from product_cases import GradientCase
+from support.python.binding import Effort
 from targets import simulator
 
 pytestmark = [pytest.mark.sim, pytest.mark.conformance]
@@ -106,6 +109,17 @@ def assert_costs_only_time(run, disk, reason):
         assert succeeded(outcome).results[0]["check"] == "passed"
         assert contents(after) == before
     assert re.search(f"the tuning record was not saved: .*{reason}", outcome.stderr)
+
+
+@pytest.mark.parametrize("case", [Case(c=8, k=8), GradientCase(c=32, k=32, groups=2, stride=2)])
+def test_a_plan_says_why_its_record_was_not_saved(cpu, afresh, case):
+    def record_error(**settings):
+        device = afresh(cpu, **settings).device
+        with device.plan(case.descriptor(), effort=Effort.TUNE, tune_candidates=1) as plan:
+            return plan.record_error
+
+    assert record_error() is None
+    assert "Not a directory" in record_error(WARPKNIT_TUNING_FILE="/dev/null/records")
 
 
 def test_tune_fails_if_it_can_keep_nothing(tmp_path):

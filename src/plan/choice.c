@@ -14,6 +14,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { RANKS_EXPLAINED = 4 };
 
@@ -66,9 +67,17 @@ static void set_trying(const wk_device *device, bool trying)
         device->backend->set_trying(trying);
 }
 
-static wk_status choose_by_tuning(const wk_request *request, const char *problem_text, int count,
-                                  wk_config_list *list, wk_config *config, FILE *notes)
+wk_status wk_choice_set_record_error(wk_choice *choice)
 {
+    free(choice->record_error);
+    choice->record_error = strdup(wk_last_error());
+    return choice->record_error ? WK_OK : wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan");
+}
+
+static wk_status choose_by_tuning(const wk_request *request, const char *problem_text, int count,
+                                  wk_config_list *list, wk_choice *choice, FILE *notes)
+{
+    wk_config *config = &choice->config;
     double microseconds = 0;
     count = (int)wk_min(count, list->count);
     pick_contestants(list, count);
@@ -79,11 +88,11 @@ static wk_status choose_by_tuning(const wk_request *request, const char *problem
     WK_TRY(status);
     if (list->is_narrowed)
         return WK_OK;
-    char choice[WK_CONFIG_TEXT_BYTES];
-    wk_config_text(config, choice);
-    if (wk_records_keep(request->device, problem_text, choice, microseconds) != WK_OK)
-        (void)fprintf(notes, "the tuning record was not saved: %s\n", wk_last_error());
-    return WK_OK;
+    char text[WK_CONFIG_TEXT_BYTES];
+    wk_config_text(config, text);
+    if (wk_records_keep(request->device, problem_text, text, microseconds) == WK_OK)
+        return WK_OK;
+    return wk_choice_set_record_error(choice);
 }
 
 static wk_status list_invariant_candidates(wk_request *request, wk_config *chosen, wk_config_list *list,
@@ -146,8 +155,7 @@ static wk_status choose(wk_request request, int64_t own_limit, const wk_plan_opt
         choice->config = list->items[0];
     } else if (options->effort == WK_EFFORT_TUNE && wk_spot_check_knows(request.problem->op)) {
         choice->origin = "tuner";
-        WK_TRY(
-            choose_by_tuning(&request, problem_text, options->tune_candidates, list, &choice->config, notes));
+        WK_TRY(choose_by_tuning(&request, problem_text, options->tune_candidates, list, choice, notes));
     } else if (options->effort == WK_EFFORT_REUSE && wk_reuse_choose(&request, list, &choice->config))
         choice->origin = "reuse";
     else {

@@ -56,6 +56,14 @@ wk_status wk_pack_filter(const wk_plan *plan, const void *filter, void *packed, 
     return plan->device->backend->pack_filter(plan->device, &plan->problem, filter, packed, stream);
 }
 
+static const char *first_record_error(const wk_plan *plan)
+{
+    for (int index = 0; index < plan->parts.count; index++)
+        if (plan->choices[index].record_error)
+            return plan->choices[index].record_error;
+    return NULL;
+}
+
 wk_status wk_plan_get_info(const wk_plan *plan, wk_plan_info *info)
 {
     WK_TRY(wk_check_given("plan", plan));
@@ -70,6 +78,7 @@ wk_status wk_plan_get_info(const wk_plan *plan, wk_plan_info *info)
         .instruction = chief->prepared.instruction,
         .origin = chief->origin,
         .explanation = plan->explanation,
+        .record_error = first_record_error(plan),
     };
     return wk_write_struct("info", info, &known);
 }
@@ -122,8 +131,10 @@ void wk_plan_destroy(wk_plan *plan)
 {
     if (!plan)
         return;
-    for (int index = 0; plan->choices && index < plan->parts.count; index++)
+    for (int index = 0; plan->choices && index < plan->parts.count; index++) {
         free(plan->choices[index].prepared.state);
+        free(plan->choices[index].record_error);
+    }
     free(plan->choices);
     free(plan->rules);
     free(plan->parts.items);

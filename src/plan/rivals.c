@@ -60,13 +60,14 @@ static wk_status announce(const rival *rivals, int count, const rival *winner, c
     wk_text_print(&text, "%s", plan->explanation);
     for (const rival *each = rivals; each < rivals + count; each++)
         wk_text_print(&text, "timed whole: %.2f us: %s\n", each->microseconds, each->plan->choice.bytes);
-    if (!options->pin[0] && options->workspace_limit >= plan->workspace_limit &&
-        wk_record_division(plan->device, &plan->problem, plan->division.name, winner->microseconds) != WK_OK)
-        wk_text_print(&text, "the tuning record was not saved: %s\n", wk_last_error());
     free(plan->explanation);
     plan->explanation = text.bytes;
-    return text.out_of_memory ? wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan's explanation")
-                              : WK_OK;
+    if (text.out_of_memory)
+        return wk_fail(WK_ERR_OUT_OF_MEMORY, "no host memory for a plan's explanation");
+    if (!options->pin[0] && options->workspace_limit >= plan->workspace_limit &&
+        wk_record_division(plan->device, &plan->problem, plan->division.name, winner->microseconds) != WK_OK)
+        return wk_choice_set_record_error(&plan->choices[plan->main_part]);
+    return WK_OK;
 }
 
 wk_status wk_time_rivals(wk_plan **plan, const wk_plan_options *options)

@@ -287,6 +287,7 @@ class Plan(_Handle):
         self.instruction: str = info.instruction.decode()
         self.origin: str = info.origin.decode()
         self.explanation: str = info.explanation.decode()
+        self.record_error: str | None = info.record_error and info.record_error.decode()
 
     def choices(self) -> dict[str, float]:
         """Each choice that could run the problem, the model's best first, with its modelled microseconds."""

@@ -206,6 +206,7 @@ class PlanInfo(Growable):
         ("instruction", c_char_p),
         ("origin", c_char_p),
         ("explanation", c_char_p),
+        ("record_error", c_char_p),
     )
 
 
