@@ -53,6 +53,11 @@ def test_the_interim_counts_as_workspace(sim):
         assert sim.device.plan(STEM.descriptor(), pin=plan.choice).choice == plan.choice
 
 
+def test_a_pin_that_names_only_the_second_pass_holds_for_the_product_too(sim):
+    with refused(Status.ERR_UNSUPPORTED, "the pin asks for the family overlap_add"):
+        sim.device.plan(STEM.descriptor(), pin=f"{PIN} family=overlap_add")
+
+
 def test_the_cpu_is_not_offered_it(cpu):
     with cpu.device.plan(STEM.descriptor()) as plan:
         assert PIN not in divisions_of(plan)

@@ -179,6 +179,16 @@ wk_status wk_config_parse(const wk_family *family, const char *text, wk_config *
     return WK_OK;
 }
 
+bool wk_config_names_family(const wk_family *family, const char *text)
+{
+    char setting[WK_CONFIG_TEXT_BYTES];
+    const size_t length = (size_t)snprintf(setting, sizeof setting, "family=%s", family->name);
+    for (const char *at = strstr(text, setting); at; at = strstr(at + length, setting))
+        if ((at == text || at[-1] == ' ') && (at[length] == '\0' || at[length] == ' '))
+            return true;
+    return false;
+}
+
 void wk_config_text(const wk_config *config, char text[WK_CONFIG_TEXT_BYTES])
 {
     const int32_t *values = config->knob;

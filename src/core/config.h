@@ -61,6 +61,9 @@ int wk_config_list_rank_other_families(wk_config_list *list, int count);
  * WK_ERR_UNSUPPORTED for a setting that this family lacks, and WK_ERR_INVALID for malformed text. */
 wk_status wk_config_parse(const wk_family *family, const char *text, wk_config *pins);
 
+/* Whether one of the settings in such a text asks for this family, whatever the others are. */
+bool wk_config_names_family(const wk_family *family, const char *text);
+
 enum { WK_CONFIG_TEXT_BYTES = 384 };
 /* Also takes what wk_config_order gives, whose tile it writes as "*x*xK". */
 void wk_config_text(const wk_config *config, char text[WK_CONFIG_TEXT_BYTES]);

@@ -70,17 +70,9 @@ bool wk_has_families(wk_op op, const wk_device *device)
 
 bool wk_names_family_of(const char *pin, wk_op op)
 {
-    static const char setting[] = "family=";
-    const char *name = strstr(pin, setting);
-    if (!name)
-        return false;
-    name += strlen(setting);
-    const size_t length = strcspn(name, " ");
-    for (int index = 0; index < WK_COUNT(families); index++) {
-        const wk_family *family = families[index];
-        if (family->op == op && strlen(family->name) == length && strncmp(name, family->name, length) == 0)
+    for (int index = 0; index < WK_COUNT(families); index++)
+        if (families[index]->op == op && wk_config_names_family(families[index], pin))
             return true;
-    }
     return false;
 }
 
