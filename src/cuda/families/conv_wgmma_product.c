@@ -24,10 +24,15 @@ int64_t wk_wgmma_block_side(int loader, int axis)
                                                              : 1;
 }
 
+static bool turns_windows(const wk_wgmma_operands *operands)
+{
+    return operands->filter.form == FILTER_WINDOWS && operands->images.dtype == WK_F32;
+}
+
 static int block_columns(const wk_wgmma_operands *operands)
 {
     if (operands->filter.form == FILTER_WINDOWS)
-        return operands->tap_columns % 64 == 0 && operands->images.dtype != WK_F32 ? 64 : 32;
+        return operands->tap_columns % 64 == 0 && !turns_windows(operands) ? 64 : 32;
     return operands->filter.form == FILTER_TRANSPOSED ? 64 : 0;
 }
 
@@ -68,7 +73,7 @@ wk_wgmma_product wk_wgmma_product_of(const wk_wgmma_operands *operands)
         .is_like_gradient =
             operands->filter.form == FILTER_WINDOWS ||
             (operands->filter.form == FILTER_TRANSPOSED && padding_loader == LOADER_STRIP && conv->n == 1),
-        .turns_windows = operands->filter.form == FILTER_WINDOWS && bits == 32,
+        .turns_windows = turns_windows(operands),
         .must_meet_in_memory = operands->must_meet_in_memory,
         .y_reach = wk_reach_of(y),
         .channel_run = y->strides[WK_AXIS_CHANNEL] > 1 ? 0 : wk_output_run(problem, WK_AXIS_CHANNEL, conv->k),
