@@ -28,10 +28,14 @@ _ACTIVATIONS = {"none": 0, "relu": 0, "clamp": 2, "leaky-relu": 1} | dict.fromke
 Settings = TypeVar("Settings")
 
 
+def checked(subject: str, given: object, kind: type[Settings]) -> Settings:
+    if not isinstance(given, kind):
+        raise InvalidError(f"{subject} is {given!r}; it must be None or a warpknit.{kind.__name__}")
+    return given
+
+
 def or_default(subject: str, given: Settings | None, default: Settings) -> Settings:
-    if given is not None and not isinstance(given, type(default)):
-        raise InvalidError(f"{subject} is {given!r}; it must be None or a warpknit.{type(default).__name__}")
-    return default if given is None else given
+    return default if given is None else checked(subject, given, type(default))
 
 
 def number_of(subject: str, name: str | None, numbers: Mapping[str, int]) -> int:
@@ -98,7 +102,7 @@ class Options:
 def read_options(options: Options | None) -> _core.Options | None:
     if options is None:
         return None
-    options = or_default("options", options, Options())
+    checked("options", options, Options)
     return _core.Options(
         number_of("effort", options.effort, {"reuse": 1, "model": 2, "tune": 3}),
         number_of("tensor_cores", options.tensor_cores, {"auto": 1, "require": 2, "forbid": 3}),
