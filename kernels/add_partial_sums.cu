@@ -53,8 +53,10 @@ KERNEL(add_partial_sums, add_partial_sums_args, PARTIAL_SUMS_THREADS, 1)
 {
     const int sharer = quotient(thread_index(), args.pairs_in_block);
     const int wanted = (block_index() - sharer) * args.pairs_in_block.value + thread_index();
-    const int pair = smaller(wanted, args.pairs - 1), row = quotient(pair, args.pairs_in_row);
-    const int in_row = pair - row * args.pairs_in_row.value;
+    const int pair = wanted >> args.band_bits, band = quotient(pair, args.pairs_in_row);
+    const int in_row = pair - band * args.pairs_in_row.value;
+    const int wanted_row = (band << args.band_bits) + (wanted & ((1 << args.band_bits) - 1));
+    const int row = smaller(wanted_row, args.rows - 1);
     const int group = GROUP_SKEWS ? quotient(in_row, args.pairs_in_group) : 0;
     const epilogue_args epilogue = epilogue_of_group(&args.epilogue, &args.skews, group);
     const output_pixel pixel =
@@ -69,6 +71,6 @@ KERNEL(add_partial_sums, add_partial_sums_args, PARTIAL_SUMS_THREADS, 1)
     add_splits(sums, &args, row, channels.channel, sharer);
     if (args.sharers > 1)
         add_sharers(sums, &args, sharer);
-    if (sharer == 0 && wanted == pair)
+    if (sharer == 0 && wanted_row == row)
         store_pair(&epilogue, pixel, &channels, finish_pair(&epilogue, pixel, &channels, sums));
 }

@@ -11,9 +11,9 @@ enum {
 
 typedef struct {
     const char *partial_sums;
-    int splits, output_channels;
-    int pairs;   /* of channels, in all of y */
-    int sharers; /* the threads that add one pair's parts */
+    int splits, rows, output_channels;
+    int sharers;   /* the threads that add the parts of one pair of channels */
+    int band_bits; /* neighbouring threads take the same pair of 2^band_bits rows */
     divisor pairs_in_block, pairs_in_row, pairs_in_group, filters;
     group_skews skews;
     conv_geometry conv;

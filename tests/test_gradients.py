@@ -166,6 +166,13 @@ def test_each_kernel(cuda, name):
     planned(cuda.device, case, pin=pin)
 
 
+@pytest.mark.parametrize("splits", [3, 19, 70])  # which 1, 8 and 32 threads share
+@pytest.mark.parametrize(("c", "side"), [(1, 1), (3, 1), (1, 3), (5, 3)])
+def test_split_sums_are_added_in_bands_of_rows_that_may_end_early(cuda, c, side, splits):
+    case = GradientCase("f32", of="weight", n=5, c=c, k=11, image=(18, 18), filter=side, beta=0.5)
+    planned(cuda.device, case, pin=f"family=weight_gradient_simt tile=32x32x16 split_k={splits}")
+
+
 def test_every_division_is_right_and_its_choice_gives_it_again(cpu):
     case = Case(transposed=True, c=6, k=4, groups=2, filter=2, stride=3, bias="f32", beta=0.5)
     with cpu.device.plan(case.descriptor()) as plan:

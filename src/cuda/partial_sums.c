@@ -50,6 +50,31 @@ static int sharers_of(const wk_problem *problem, int splits)
     return splits >= MANY_SPLITS ? 8 : 1;
 }
 
+static bool has_adjacent_rows(const wk_tensor *y)
+{
+    for (int axis = WK_AXIS_WIDTH; axis >= WK_AXIS_DEPTH; axis--)
+        if (y->shape[axis] > 1)
+            return y->strides[axis] == 1;
+    return y->strides[0] == 1;
+}
+
+/* Sums are loaded along their rows. If y runs the other way, a warp takes a sector of each of several rows,
+ * so that its stores fill sectors too. */
+static int band_bits_of(const wk_problem *problem, int sharers)
+{
+    enum { PAIRS_IN_SECTOR = 4, WARP = 32 };
+    const int64_t most =
+        wk_min(wk_min(PARTIAL_SUMS_THREADS / sharers, WARP) / PAIRS_IN_SECTOR, rows_of(problem));
+    /* Whole bands have under twice the pairs. */
+    if (!has_adjacent_rows(&problem->operand[WK_Y]) ||
+        pairs_of(problem) > INT32_MAX / 2 - PARTIAL_SUMS_THREADS)
+        return 0;
+    int bits = 0;
+    while (2 << bits <= most)
+        bits++;
+    return bits;
+}
+
 int wk_partial_sums_rounds(const wk_problem *problem, int splits)
 {
     return (int)wk_divide_up(splits, (int64_t)PARTIAL_SUMS_BATCH * sharers_of(problem, splits));
@@ -112,12 +137,14 @@ wk_status wk_partial_sums_prepare(const wk_problem *problem, wk_device *device, 
                                   wk_partial_sums *prepared)
 {
     const wk_conv_geometry *conv = &problem->conv;
-    const int sharers = sharers_of(problem, splits);
+    const int sharers = sharers_of(problem, splits), band_bits = band_bits_of(problem, sharers);
+    const int64_t pairs = wk_round_up(rows_of(problem), 1 << band_bits) * pairs_in_row(problem);
     prepared->args = (add_partial_sums_args){
         .splits = splits,
+        .rows = (int)rows_of(problem),
         .output_channels = (int)conv->k,
-        .pairs = (int)pairs_of(problem),
         .sharers = sharers,
+        .band_bits = band_bits,
         .pairs_in_block = wk_divisor(PARTIAL_SUMS_THREADS / sharers),
         .pairs_in_row = wk_divisor(pairs_in_row(problem)),
         .pairs_in_group = wk_divisor(wk_divide_up(conv->k / conv->groups, 2)),
@@ -127,7 +154,7 @@ wk_status wk_partial_sums_prepare(const wk_problem *problem, wk_device *device, 
         .epilogue = wk_epilogue_args(problem),
     };
     prepared->launch = (wk_launch_shape){
-        .blocks = wk_divide_up(pairs_of(problem), PARTIAL_SUMS_THREADS / sharers),
+        .blocks = wk_divide_up(pairs, PARTIAL_SUMS_THREADS / sharers),
         .threads = PARTIAL_SUMS_THREADS,
         .shared_bytes = sharers > 1 ? 8 * PARTIAL_SUMS_THREADS : 0,
         .overlap = overlap,
