@@ -11,7 +11,7 @@ CASE_SECTIONS = [name for group in CASE_GROUPS.values() for name in group]
 COPY, EAGER, TRITON = "copy", "PyTorch", "Triton"  # the copy moves as many bytes as the operation must
 Targets = Mapping[str, tuple[float, float]]  # by peer, the bar and the goal for its time over ours
 
-CASE_HEADING = f"{'microseconds':52}   tuned  default      rate  each peer's time over ours"
+CASE_HEADING = f"{'microseconds':62}   tuned  default      rate  each peer's time over ours"
 
 
 def verdict(meets_bar: bool, meets_goal: bool) -> str:
@@ -47,7 +47,7 @@ class CaseRow:
             else f"{self.bytes_moved / self.ours_us / 1e6:4.2f} TB/s"
         )
         ratios = ", ".join(f"{peer} {self.ratio(peer):.2f}" for peer in self.peer_us)
-        return f"{self.name:22}{self.shape:30}{tuned} {self.default_us:8.1f} {rate}  {ratios}  {self.choice}"
+        return f"{self.name:31} {self.shape:30}{tuned} {self.default_us:8.1f} {rate}  {ratios}  {self.choice}"
 
 
 def peer_line(peer: str, target: tuple[float, float] | None, rows: list[CaseRow]) -> str:
@@ -58,7 +58,7 @@ def peer_line(peer: str, target: tuple[float, float] | None, rows: list[CaseRow]
         return line
     worst = min(timed, key=lambda row: row.ratio(peer))
     least, mean = worst.ratio(peer), statistics.geometric_mean(row.ratio(peer) for row in timed)
-    line += f"{mean:6.2f} {least:6.2f} {worst.name:22}"
+    line += f"{mean:6.2f} {least:6.2f} {worst.name:31} "
     if target:
         met = verdict(least >= target[0], least >= target[1]) if len(timed) == len(rows) else "-"
         line += f"{f'{target[0]:g}/{target[1]:g}':11}{met}"
@@ -71,7 +71,7 @@ def case_lines(name: str, rows: list[CaseRow]) -> list[str]:
     for row in rows:
         for peer in dict.fromkeys([*row.targets, *row.peer_us]):
             groups.setdefault((peer, row.targets.get(peer)), []).append(row)
-    heading = f"{name:18}rows        mean  worst {'':22}bar/goal"
+    heading = f"{name:18}rows        mean  worst {'':32}bar/goal"
     if defaults := [row.default_us / row.tuned_us for row in rows if row.tuned_us]:
         heading += (
             f"   (default plans take {statistics.geometric_mean(defaults):.3f} of the tuned ones' time)"
