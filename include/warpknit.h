@@ -242,7 +242,7 @@ typedef struct wk_plan_info {
     const char *origin;      /* of the choice: "model", "reuse", "record", "tuner" or "bundle" */
     const char
         *explanation; /* lines of text: all of the above, the runners-up, why other families declined */
-    const char *record_error; /* why the tuner's choice could not be saved, or NULL */
+    const char *record_error; /* NULL, unless saving the tuner's choice failed: then the reason */
 } wk_plan_info;
 #define WK_PLAN_INFO_INIT                                                     \
     {                                                                         \
