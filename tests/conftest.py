@@ -1,6 +1,7 @@
 """Fixtures that all tests share. docs/testing.md says how the suite is laid out."""
 
 import contextlib
+import gc
 import itertools
 import os
 from pathlib import Path
@@ -44,6 +45,7 @@ def pytest_collection_finish(session):
         stretch = (len(items) - len(ordered)) // (workers - worker)
         ordered += [*own, *itertools.islice(others, max(stretch - len(own), 0))]
     items[:] = ordered
+    gc.freeze()  # or each full collection would walk through all the tests again
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -11,20 +11,20 @@ static bool is_in_image(const void *address)
            place.dli_fbase == image.dli_fbase;
 }
 
-__attribute__((noinline)) static void check_beyond_stack(const void *address, size_t bytes, size_t alignment)
+__attribute__((noinline)) static void check_elsewhere(const void *address, size_t bytes, size_t alignment)
 {
-    const sim_kernel *kernel = sim_cluster.launch->kernel;
-    if ((uintptr_t)address - (uintptr_t)kernel->args < kernel->args_bytes)
-        return;
     if (sim_allocation_near(address) || !is_in_image(address))
         sim_check_global("an access through a pointer", address, bytes, alignment);
 }
 
-/* Most accesses are to a thread's own variables, and take only this. */
+/* Most accesses are to a thread's own variables or to the kernel's arguments, and take only this. */
 static inline void check(const void *address, size_t bytes, size_t alignment)
 {
-    if ((uintptr_t)address - (uintptr_t)sim_self->stack >= SIM_STACK_BYTES)
-        check_beyond_stack(address, bytes, alignment);
+    if ((uintptr_t)address - (uintptr_t)sim_self->stack < SIM_STACK_BYTES)
+        return;
+    const sim_kernel *kernel = sim_cluster.launch->kernel;
+    if ((uintptr_t)address - (uintptr_t)kernel->args >= kernel->args_bytes)
+        check_elsewhere(address, bytes, alignment);
 }
 
 #define HOOK(name, bytes, alignment)               \
